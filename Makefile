@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint acceptance lab clean
+
+demo: .venv/installed
+	$(BIN)/clusterman demo
+
+test: lint
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+acceptance: .venv/installed-dev .tools/installed
+	$(BIN)/pytest -q -n 2 --dist loadfile acceptance
+
+lab: .venv/installed-dev .tools/installed
+	$(BIN)/python -m acceptance.lab .lab
+
+clean:
+	rm -rf .venv .tools .lab .tox dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@ .venv/installed
+
+.tools/installed: acceptance/install-tools
+	acceptance/install-tools .tools
+	touch $@

@@ -1,0 +1,199 @@
+"""The one decision function, shared by the daemon, the dry run, the demo and the simulator."""
+
+import math
+from collections.abc import Iterator
+from typing import Final
+
+from msgspec import Struct, structs
+
+from clusterman.core.demand import describe
+from clusterman.core.growth import Growth
+from clusterman.core.members import State
+from clusterman.core.memory import GroupMemory, Memory, back_off
+from clusterman.core.orphans import review_orphans
+from clusterman.core.plan import GroupChange, Plan, Reason
+from clusterman.core.removal import Removals
+from clusterman.core.resources import spell
+from clusterman.core.sizing import size
+from clusterman.core.snapshot import Pause, Reading
+from clusterman.core.supply import Supply
+from clusterman.core.survey import Survey
+from clusterman.core.targets import Targets
+from clusterman.core.wording import count, duration, moment, some
+
+# A launch that was under way when we lowered the desired capacity has shown up by then.
+_SHIELD_SECONDS: Final = 300
+_POD_TROUBLES: Final = ("pod_unfit", "pod_blocked", "pod_not_helped")
+_MOST_POD_REASONS: Final = 20
+
+
+class Decision(Struct, frozen=True):
+    plan: Plan
+    memory: Memory
+
+
+def decide(survey: Survey, reading: Reading) -> Decision:
+    """The plan for a surveyed pool, and what the next cycle must remember."""
+    policy = survey.policy
+    goal = size(survey, reading.request)
+    doubts = [*reading.doubts, *goal.doubts, *_doubts(survey)]
+    orphans = review_orphans(survey)
+    targets = Targets(survey)
+    removals = Removals(survey, targets, goal, doubts[0] if doubts else None)
+    reasons = [*goal.reasons]
+
+    if pause := survey.snapshot.pause:
+        reasons.insert(0, _paused(pause))
+    else:
+        removals.review_drains()
+        growth = Growth(survey, targets, math.inf if policy.max_weight_to_add is None else policy.max_weight_to_add)
+        # Capacity that a failing group gives up is asked for elsewhere, unless the pool may shrink by that much.
+        growth.reach(goal, reading, keep=targets.total if doubts else targets.total - removals.weight_left)
+        removals.spend(growth.given_up)
+        removals.reap(orphans)
+        removals.cancel_launches(growth.awaited)
+        # A pool that launches and prunes at once pays twice; what is still surplus next cycle goes then.
+        removals.prune(surplus=not growth.launches and not removals.needed_again)
+        reasons += [*growth.reasons, *removals.reasons, *_shrink_summary(removals)]
+    reasons += [*doubts, *orphans.alerts, *_group_notes(survey), *_pod_notes(survey)]
+
+    changes = tuple(_change(survey, supply, targets) for supply in survey.groups.values())
+    plan = Plan(
+        timestamp=survey.now,
+        signal=reading.signal,
+        request=reading.request,
+        setpoint=policy.setpoint,
+        max_capacity=int(min(policy.ceiling, sum(supply.group.max_size for supply in survey.groups.values()))),
+        paused=pause is not None,
+        joined_capacity=survey.serving_weight,
+        usage=goal.usage,
+        most_constrained_resource=goal.most_constrained,
+        current_target=survey.target,
+        wanted_target=round(goal.wanted, 6),
+        applied_target=targets.total,
+        groups=changes,
+        removals=removals.chosen,
+        withdrawals=tuple(removals.withdrawals),
+        kept=tuple(removals.kept),
+        pending=survey.demand.reports,
+        reasons=tuple(reasons),
+    )
+    return Decision(plan, _remember(survey, plan, goal.peaks, removals.given_up_on))
+
+
+def _paused(pause: Pause) -> Reason:
+    until = "until it is enabled" if pause.until is None else f"until {moment(pause.until)}"
+    by = f" by {pause.author}" if pause.author else ""
+    return Reason("paused", f"the pool is paused{by} {until}" + (f": {pause.reason}" if pause.reason else ""))
+
+
+def _doubts(survey: Survey) -> Iterator[Reason]:
+    yield from (Reason("incomplete_data", doubt) for doubt in survey.snapshot.cluster.doubts)
+    policy, memory = survey.policy, survey.memory
+    if policy.prevent_scale_down_after_capacity_loss:
+        lost = sorted(memory.joined - survey.joined - memory.leaving - memory.ended.keys())
+        if len(lost) > policy.instance_loss_threshold:
+            yield Reason(
+                "capacity_loss",
+                f"{count(len(lost), 'node')} disappeared ({some(lost)}), "
+                f"more than instance_loss_threshold ({policy.instance_loss_threshold})",
+            )
+
+
+def _shrink_summary(removals: Removals) -> Iterator[Reason]:
+    if removals.withdrawals:
+        yield Reason("drains_withdrawn", f"{count(len(removals.withdrawals), 'drain')} called off")
+    by_code: dict[str, list[str]] = {}
+    first: dict[str, str] = {}
+    for verdict in removals.kept:
+        by_code.setdefault(verdict.reason.code, []).append(verdict.node or verdict.instance_id)
+        first.setdefault(verdict.reason.code, verdict.reason.message)
+    for code, names in by_code.items():
+        if code not in ("doubt", "orphan_brake"):
+            others = f" ({count(len(names) - 1, 'other')} for a like reason)" if len(names) > 1 else ""
+            yield Reason(code, f"{names[0]} is kept: {first[code]}{others}")
+
+
+def _group_notes(survey: Survey) -> Iterator[Reason]:
+    for group, supply in survey.groups.items():
+        if supply.backed_off:
+            left = duration(supply.backed_off.until - survey.now)
+            use = "does not grow" if supply.backed_off.forbids_growth else "is the last resort"
+            yield Reason("group_backoff", f"{group} {use} for {left}: {supply.backed_off.cause}")
+        stuck = supply.launch_trouble or (
+            supply.backed_off and supply.backed_off.forbids_growth and supply.backed_off.cause
+        )
+        if stuck and all(other.last_resort or other.cannot_grow for other in survey.groups.values()):
+            yield Reason("stuck_pool", f"no group is delivering capacity; in {group}, {stuck}")
+
+
+def _pod_notes(survey: Survey) -> Iterator[Reason]:
+    troubles = [report for report in survey.demand.reports if report.reason.code in _POD_TROUBLES]
+    yield from map(describe, troubles[:_MOST_POD_REASONS])
+    for rejection in survey.rejections[:_MOST_POD_REASONS]:
+        lacking = rejection.resource if rejection.shortfall is None else spell(rejection.resource, rejection.shortfall)
+        yield Reason(
+            "pod_rejected",
+            f"pod {rejection.pod} arrived assigned to {rejection.node}, which was short of {lacking}; "
+            "it has failed, and a new node cannot rescue it",
+        )
+
+
+def _change(survey: Survey, supply: Supply, targets: Targets) -> GroupChange:
+    group, desired = supply.group, targets.desired(supply.id)
+    memory = survey.memory.groups.get(supply.id, GroupMemory())
+    shield: tuple[str, ...] = ()
+    unshield: tuple[str, ...] = ()
+    settled = not supply.excess and survey.now - memory.shielded_at >= _SHIELD_SECONDS
+    if desired < group.desired:
+        # An instance may launch at any moment, and the cloud would then pick one to end.
+        shield = tuple(sorted(instance.id for instance in group.alive if not instance.shielded))
+    elif memory.shielded and settled and not survey.snapshot.pause:
+        unshield = tuple(sorted({i.id for i in group.alive if i.shielded} & set(memory.shielded)))
+    return GroupChange(supply.id, supply.target, targets.of[supply.id], group.desired, desired, shield, unshield)
+
+
+def _remember(survey: Survey, plan: Plan, peaks: tuple[tuple[float, float], ...], given_up_on: set[str]) -> Memory:
+    now, memory = survey.now, survey.memory
+    leaving = {removal.instance_id for removal in plan.removals}
+    reaped_in = {removal.group for removal in plan.removals if removal.reason.code in ("orphan", "boot_timeout")}
+    backoffs = {instance: until for instance, until in memory.drain_backoffs.items() if until > now}
+    # Perhaps its own evicted pods found no other place, and draining it again at once would only evict them again.
+    awaited = (verdict.instance_id for verdict in plan.withdrawals if verdict.instance_id in survey.demand.reserved)
+    backoffs |= dict.fromkeys(awaited, now + survey.policy.draining.backoff_seconds)
+    groups = {}
+    for change in plan.groups:
+        supply, before = survey.groups[change.id], memory.groups.get(change.id, GroupMemory())
+        grown = change.desired > change.current_desired
+        backoff = supply.backoff
+        if (
+            supply.failing_to_join
+            and change.id in reaped_in
+            and not (supply.backed_off and supply.backed_off.forbids_growth)
+        ):
+            backoff = back_off(backoff, now, supply.failing_to_join, survey.policy, forbid=change.id in given_up_on)
+        shielded = {*before.shielded} & {i.id for i in supply.group.alive if i.shielded} if before.shielded else set()
+        groups[change.id] = GroupMemory(
+            recipe=supply.group.recipe,
+            templates=supply.seen_templates,
+            grown_at=now if grown else before.grown_at,
+            unfilled_since=now if grown and not supply.unfilled else supply.unfilled_since,
+            fulfilled=supply.group.fulfilled,
+            backoff=backoff,
+            shielded=tuple(sorted({*shielded, *change.shield})),
+            shielded_at=now if change.desired < change.current_desired else before.shielded_at,
+        )
+    return structs.replace(
+        memory,
+        observed_at=now,
+        joined=survey.joined,
+        absences={member.instance.id: member.absence for member in survey.unsettled if member.absence},
+        starting=frozenset(member.instance.id for member in survey.in_state(State.STARTING, State.STALLED)),
+        leaving=frozenset(leaving | {member.instance.id for member in survey.in_state(State.DRAINING)}),
+        ended={instance: time for instance, time in memory.ended.items() if memory.just_ended(instance, now)},
+        drain_backoffs=backoffs,
+        peaks=peaks,
+        groups=groups,
+        trials=survey.demand.trials,
+        rejections=survey.rejections,
+    )

@@ -1,0 +1,1 @@
+"""Where the scheduler could place a pod."""

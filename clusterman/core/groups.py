@@ -1,0 +1,79 @@
+"""What the cloud knows: resource groups and their instances."""
+
+from enum import StrEnum
+from functools import cached_property
+
+from msgspec import Struct
+
+from clusterman.core.resources import Amounts
+from clusterman.core.selectors import Labels, Taint
+
+
+class Lifecycle(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    TERMINATING = "terminating"
+    # Standby, detaching and warm instances: neither capacity nor orphans.
+    ASIDE = "aside"
+
+
+class Instance(Struct, frozen=True):
+    id: str
+    weight: int = 1
+    lifecycle: Lifecycle = Lifecycle.RUNNING
+    launched: float | None = None  # None while the cloud cannot describe it yet
+    type: str = ""
+    zone: str = ""
+    address: str | None = None
+    stale: bool = False
+    protection: str | None = None  # why we must not end it
+    shielded: bool = False  # the cloud will not pick it when the group shrinks
+
+    @property
+    def alive(self) -> bool:
+        return self.lifecycle is Lifecycle.RUNNING or self.lifecycle is Lifecycle.PENDING
+
+
+class InstanceType(Struct, frozen=True):
+    """A type that a group launches, as the catalogue describes it."""
+
+    name: str
+    weight: int = 1
+    resources: Amounts = {}
+    labels: Labels = {}
+
+
+class LaunchFailure(Struct, frozen=True):
+    time: float
+    message: str
+
+
+class Group(Struct, frozen=True, dict=True):
+    id: str
+    desired: int  # the cloud's own figure, which includes stale and draining instances
+    min_size: int = 0
+    max_size: int = 1_000_000
+    instances: tuple[Instance, ...] = ()
+    zones: tuple[str, ...] = ()
+    priority: int = 0  # higher grows first and shrinks last
+    stale: bool = False
+
+    types: tuple[InstanceType, ...] = ()
+    # Declared for new nodes by the group's tags.
+    labels: Labels = {}
+    taints: tuple[Taint, ...] = ()
+    resources: Amounts = {}
+    recipe: str = ""  # changes when the group would launch something else
+
+    rebalances: bool = False  # the cloud ends instances to even out zones
+    cannot_launch: str | None = None
+    cannot_shrink: str | None = None
+    launch_failure: LaunchFailure | None = None
+
+    @cached_property
+    def alive(self) -> tuple[Instance, ...]:
+        return tuple(instance for instance in self.instances if instance.alive)
+
+    @cached_property
+    def fulfilled(self) -> int:
+        return sum(instance.weight for instance in self.alive)

@@ -1,0 +1,146 @@
+"""Raising the targets: first for pods that need a node, then for the setpoint, within the pool's limits."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from clusterman.core.plan import Reason
+from clusterman.core.resources import TOLERANCE, Resources
+from clusterman.core.sizing import Goal, need_for
+from clusterman.core.snapshot import Reading
+from clusterman.core.survey import Survey
+from clusterman.core.targets import Targets, split_by_share, split_evenly
+from clusterman.core.wording import count
+
+_Split = Callable[[int], dict[str, int]]
+
+
+class Growth:
+    def __init__(self, survey: Survey, targets: Targets, step: float) -> None:
+        """`step` is the most weight that may be added."""
+        self._survey, self._targets = survey, targets
+        self._start = dict(targets.of)
+        self._limit = min(survey.policy.ceiling, targets.total + step)
+        self._step = step
+        self._frustrated = False
+        self.reasons: list[Reason] = []
+        self.awaited: Counter[str] = Counter()  # unfilled or new weight that pods are waiting for
+
+    def reach(self, goal: Goal, reading: Reading, keep: int) -> None:
+        """Grow to the goal, and to at least `keep`, with what failing groups owe asked of other groups first."""
+        survey, targets = self._survey, self._targets
+        for group, supply in survey.groups.items():
+            lowerable = max(supply.group.desired - supply.group.min_size, 0)
+            targets.of[group] -= 0 if supply.group.cannot_shrink else min(supply.stuck, lowerable)
+        self._limit = max(self._limit, keep)
+
+        self._buy_for_pods()
+        shares = survey.demand.shares if reading.follows_pods else None
+        if shares is not None:
+            # Growth on the pods' account is no use in groups that cannot hold them.
+            self._supply(goal.need, shares)
+            asked = reading.request.stated(survey.policy.excluded_resources)
+            running = {name: min(amount, survey.allocated[name]) for name, amount in asked.items()}
+            self._supply(Resources() if goal.holds else need_for(survey, running), None)
+        else:
+            self._supply(goal.need, None)
+        missing = max(goal.at_least, keep) - targets.total
+        if missing > 0:
+            self._add(self._even(list(survey.groups)), missing)
+        self._explain()
+
+    @property
+    def launches(self) -> bool:
+        return any(self._targets.of[group] > start for group, start in self._start.items())
+
+    @property
+    def given_up(self) -> int:
+        """Weight that failing groups owed and that is no longer wanted."""
+        return max(sum(self._start.values()) - self._targets.total, 0)
+
+    def _allowance(self) -> int:
+        return int(max(min(self._limit - self._targets.total, sum(map(self._targets.room, self._targets.of))), 0))
+
+    def _buy_for_pods(self) -> None:
+        survey, targets = self._survey, self._targets
+        bought: Counter[str] = Counter()
+        for purchase in survey.demand.purchases:
+            group = purchase.group
+            wanted = survey.groups[group].committed + self.awaited[group] + purchase.weight
+            missing = targets.short_of_desired(group, wanted)
+            added = min(missing, self._allowance(), targets.room(group))
+            targets.of[group] += added
+            self._frustrated |= added < missing
+            if added or not missing:
+                self.awaited[group] += purchase.weight
+                bought[group] += targets.of[group] > self._start[group] and added > 0
+        for group, nodes in sorted(bought.items()):
+            if nodes:
+                self.reasons.append(
+                    Reason("pods_need_nodes", f"pending pods need {count(nodes, 'new node')} in {group}")
+                )
+
+    def _supply(self, need: Resources, shares: Mapping[str, float] | None) -> None:
+        """Add the least weight that brings each resource up to the need, counting each group at its own size."""
+        sizes, targets = self._survey.sizes, self._targets
+        # Devices first: their nodes bring cpus and memory too.
+        for name in reversed(targets.supply.short_of(need)):
+            missing = need[name] * (1 - TOLERANCE) - targets.supply[name]
+            if missing <= 0:
+                continue
+            groups = [group for group, size in sizes.items() if size[name] > 0]
+            split = self._even(groups) if shares is None else self._shared(groups, shares)
+            enough = int(missing / min(sizes[group][name] for group in groups)) + 1
+            low, high = int(missing / max(sizes[group][name] for group in groups)), enough
+            high = min(high, self._allowance() + 1)
+            low = min(low, high)
+            while low < high:
+                middle = (low + high) // 2
+                gain = sum(sizes[group][name] * weight for group, weight in split(middle).items())
+                low, high = (low, middle) if gain >= missing else (middle + 1, high)
+            self._add(split, low)
+
+    def _add(self, split: _Split, weight: int) -> None:
+        added = split(min(weight, self._allowance()))
+        self._frustrated |= sum(added.values()) < weight
+        for group, amount in added.items():
+            self._targets.of[group] += amount
+
+    def _even(self, groups: list[str]) -> _Split:
+        targets, tiers = self._targets, dict[tuple[bool, int], dict[str, int]]()
+        for group in groups:
+            supply = self._survey.groups[group]
+            tiers.setdefault((supply.last_resort, -supply.group.priority), {})[group] = targets.room(group)
+
+        def split(weight: int) -> dict[str, int]:
+            added: dict[str, int] = {}
+            for _, rooms in sorted(tiers.items()):
+                added |= split_evenly(targets.of, rooms, weight - sum(added.values()))
+            return added
+
+        return split
+
+    def _shared(self, groups: list[str], shares: Mapping[str, float]) -> _Split:
+        rooms = {group: self._targets.room(group) for group in groups}
+        return lambda weight: split_by_share(shares, rooms, weight)
+
+    def _explain(self) -> None:
+        survey, targets, policy = self._survey, self._targets, self._survey.policy
+        for group, supply in survey.groups.items():
+            if supply.stuck and targets.of[group] < self._start[group] and self.launches:
+                moved = self._start[group] - targets.of[group]
+                self.reasons.append(
+                    Reason("shortfall_moved", f"{moved} that {group} has not launched is asked elsewhere")
+                )
+        blocked = any(report.reason.code == "pod_blocked" for report in survey.demand.reports)
+        if not self._frustrated and not blocked:
+            return
+        if targets.total >= policy.ceiling:
+            self.reasons.append(Reason("max_capacity", f"more is needed, but max_capacity is {policy.max_capacity}"))
+        elif targets.total >= self._limit:
+            self.reasons.append(Reason("step_limit", f"max_weight_to_add allows {self._step:g} more for now"))
+        elif all(supply.cannot_grow for supply in survey.groups.values()):
+            causes = "; ".join(f"{group}: {supply.cannot_grow}" for group, supply in survey.groups.items())
+            self.reasons.append(Reason("no_group_can_grow", f"more is needed, but no group can grow ({causes})"))
+        elif full := [group for group, s in survey.groups.items() if not s.cannot_grow and not targets.room(group)]:
+            limits = ", ".join(f"{group} is at its MaxSize of {survey.groups[group].group.max_size}" for group in full)
+            self.reasons.append(Reason("max_capacity", f"more is needed, but {limits}"))

@@ -1,0 +1,145 @@
+"""Instances matched to nodes, and the state that each pair is in."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Final
+
+from msgspec import Struct
+
+from clusterman.core.groups import Group, Instance
+from clusterman.core.memory import Absence, Memory
+from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, Node
+from clusterman.core.policy import Policy
+from clusterman.core.selectors import Taint
+
+_STARTUP_TAINTS: Final = (
+    "node.kubernetes.io/not-ready",
+    "node.kubernetes.io/network-unavailable",
+    "node.cloudprovider.kubernetes.io/uninitialized",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "ignore-taint.cluster-autoscaler.kubernetes.io/",
+)
+_PASSING_TAINTS: Final = (
+    DRAIN_TAINT,
+    CORDON_TAINT,
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "status-taint.cluster-autoscaler.kubernetes.io/",
+    "ToBeDeletedByClusterAutoscaler",
+    "DeletionCandidateOfClusterAutoscaler",
+    "karpenter.sh/",
+    "aws-node-termination-handler/",
+)
+# Launch times come from the cloud's clock, and listings lag behind launches.
+CLOCK_SLACK_SECONDS: Final = 60
+
+
+class State(StrEnum):
+    BOOTING = "booting"  # no node yet, and within the boot deadline
+    STARTING = "starting"  # a node that cannot take pods yet
+    STALLED = "stalled"  # still starting after the boot deadline
+    SERVING = "serving"
+    UNREADY = "unready"
+    CORDONED = "cordoned"
+    DRAINING = "draining"
+    ORPHAN = "orphan"
+
+
+class Member(Struct, gc=False):
+    instance: Instance
+    group: str
+    node: Node | None
+    state: State
+    stale: bool
+    absence: Absence | None = None
+
+    @property
+    def name(self) -> str:
+        return self.node.name if self.node else self.instance.id
+
+    @property
+    def late(self) -> bool:
+        """Launched under our eyes, and of no use by the boot deadline."""
+        return self.state is State.STALLED or (self.state is State.ORPHAN and self.never_joined)
+
+    @property
+    def never_joined(self) -> bool:
+        return self.absence is not None and self.absence.saw_launch
+
+    def age(self, now: float) -> float:
+        return 0.0 if self.instance.launched is None else now - self.instance.launched
+
+
+def is_startup(taint: Taint, policy: Policy) -> bool:
+    key = taint.key
+    return key.startswith(_STARTUP_TAINTS) or key.endswith("/agent-not-ready") or key in policy.startup_taints
+
+
+def is_lasting(taint: Taint, policy: Policy) -> bool:
+    """Whether a new node of the same group would keep this taint."""
+    return not is_startup(taint, policy) and not taint.key.startswith(_PASSING_TAINTS)
+
+
+class NodeFinder:
+    """Finds an instance's node by provider id; by address only among nodes that have no provider id."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._by_id: dict[str, Node] = {}
+        self._by_address: dict[str, Node] = {}
+        self.contested: set[str] = set()  # nodes that share an instance with another node
+        for node in nodes:
+            if node.instance_id is not None:
+                self._claim(self._by_id, node.instance_id, node)
+            else:
+                for address in set(node.addresses):
+                    self._claim(self._by_address, address, node)
+
+    def _claim(self, index: dict[str, Node], key: str, node: Node) -> None:
+        rival = index.setdefault(key, node)
+        if rival is not node:
+            index[key] = max(node, rival, key=lambda node: (node.ready, node.created, node.name))
+            if rival.ready and node.ready:
+                self.contested.add(index[key].name)
+
+    def find(self, instance: Instance) -> Node | None:
+        return self._by_id.get(instance.id) or self._by_address.get(instance.address or "")
+
+
+def enrol(group: Group, finder: NodeFinder, now: float, policy: Policy, memory: Memory) -> list[Member]:
+    members = []
+    young_since = now - policy.boot_deadline
+    for instance in group.alive:
+        node = finder.find(instance)
+        young = instance.launched is None or instance.launched > young_since
+        absence = None
+        if node is None:
+            absence = memory.absences.get(instance.id) or _first_absence(instance, now, policy, memory)
+            state = State.BOOTING if young and not absence.had_joined else State.ORPHAN
+        elif node.ready and not node.taints:
+            state = State.SERVING
+        else:
+            state = _state_of(node, instance.id, young, policy, memory)
+        members.append(Member(instance, group.id, node, state, instance.stale or group.stale, absence))
+    return members
+
+
+def _state_of(node: Node, instance_id: str, young: bool, policy: Policy, memory: Memory) -> State:
+    if node.draining_since is not None:
+        return State.DRAINING
+    if node.cordoned:
+        return State.CORDONED
+    if not node.load.tasks and (not node.ready or any(is_startup(taint, policy) for taint in node.taints)):
+        if instance_id in memory.starting:
+            return State.STARTING if young else State.STALLED
+        return State.STARTING if young and instance_id not in memory.joined else State.UNREADY
+    return State.SERVING if node.ready else State.UNREADY
+
+
+def _first_absence(instance: Instance, now: float, policy: Policy, memory: Memory) -> Absence:
+    if instance.id in memory.joined:
+        return Absence(now, had_joined=True)
+    if memory.observed_at is None:
+        return Absence(now)
+    # After a long gap in our observations, it may have joined and done a day's work unseen.
+    earliest = max(memory.observed_at, now - policy.orphan_instance_uptime_threshold_seconds) - CLOCK_SLACK_SECONDS
+    return Absence(now, saw_launch=instance.launched is None or instance.launched >= earliest)

@@ -1,0 +1,111 @@
+"""What one cycle leaves for the next. This is a stored format: add fields with defaults, and change none."""
+
+from collections.abc import Iterable, Mapping
+from typing import Final
+
+from msgspec import Struct, structs
+
+from clusterman.core.nodes import NumaZone
+from clusterman.core.plan import Action, Outcome, Result
+from clusterman.core.pods import Port, Rejection
+from clusterman.core.policy import Policy
+from clusterman.core.resources import Amounts
+from clusterman.core.selectors import Labels, Taint
+
+# How long the cloud may go on describing an instance as running after we asked it to end it.
+TERMINATION_ECHO_SECONDS: Final = 120
+
+
+class DaemonPod(Struct, frozen=True):
+    namespace: str
+    labels: Labels
+
+
+class Template(Struct, frozen=True, omit_defaults=True):
+    """The node that a new instance of one type is expected to become."""
+
+    instance_type: str = ""
+    weight: int = 1
+    labels: Labels = {}
+    taints: tuple[Taint, ...] = ()
+    allocatable: Amounts = {}
+    unknown: tuple[str, ...] = ()  # resources assumed to suffice, for lack of a figure
+    overhead: Amounts = {}  # of DaemonSet pods
+    ports: tuple[Port, ...] = ()
+    daemons: tuple[DaemonPod, ...] = ()
+    numa_zones: tuple[NumaZone, ...] = ()
+
+
+class Absence(Struct, frozen=True, omit_defaults=True):
+    """An instance with no node."""
+
+    since: float
+    saw_launch: bool = False  # and never saw it join
+    had_joined: bool = False
+
+
+class Backoff(Struct, frozen=True, omit_defaults=True):
+    since: float
+    until: float
+    strikes: int
+    cause: str
+    # Otherwise the group is only the last resort.
+    forbids_growth: bool = False
+
+
+class GroupMemory(Struct, frozen=True, omit_defaults=True):
+    recipe: str = ""
+    templates: tuple[Template, ...] = ()
+    grown_at: float | None = None
+    unfilled_since: float | None = None
+    fulfilled: int = 0
+    backoff: Backoff | None = None
+    # Instances that we protected from scale-in in order to lower the desired capacity, and when.
+    shielded: tuple[str, ...] = ()
+    shielded_at: float = 0.0
+
+
+class Trial(Struct, frozen=True, omit_defaults=True):
+    """A pending pod about which the scheduler may know better than we do."""
+
+    fits_since: float | None = None
+    refused_through: float | None = None  # nodes created up to this time are no use to it
+    futile: bool = False
+
+
+class Memory(Struct, frozen=True, omit_defaults=True):
+    observed_at: float | None = None
+    joined: frozenset[str] = frozenset()
+    absences: Mapping[str, Absence] = {}
+    starting: frozenset[str] = frozenset()  # joined, and never yet able to take a pod
+    leaving: frozenset[str] = frozenset()  # our own removals, which are no loss
+    ended: Mapping[str, float] = {}
+    drain_backoffs: Mapping[str, float] = {}
+    peaks: tuple[tuple[float, float], ...] = ()  # (time, wanted), falling
+    groups: Mapping[str, GroupMemory] = {}
+    trials: Mapping[str, Trial] = {}
+    rejections: tuple[Rejection, ...] = ()
+
+    def just_ended(self, instance_id: str, now: float) -> bool:
+        return instance_id in self.ended and now - self.ended[instance_id] < TERMINATION_ECHO_SECONDS
+
+    def after(self, outcomes: Iterable[Outcome], policy: Policy) -> "Memory":
+        """This memory, and what came of acting on it."""
+        ended, backoffs, groups = dict(self.ended), dict(self.drain_backoffs), dict(self.groups)
+        for outcome in outcomes:
+            if outcome.action is Action.REMOVE:
+                if outcome.result in (Result.DONE, Result.UNCONFIRMED):
+                    ended[outcome.subject] = outcome.time
+                elif outcome.result is not Result.CALLED_OFF:
+                    backoffs[outcome.subject] = outcome.time + policy.draining.backoff_seconds
+            elif outcome.action is Action.RESIZE and outcome.result is Result.FAILED:
+                group = groups.get(outcome.subject, GroupMemory())
+                if group.backoff is None or group.backoff.until <= outcome.time:
+                    backoff = back_off(group.backoff, outcome.time, outcome.message, policy)
+                    groups[outcome.subject] = structs.replace(group, backoff=backoff)
+        return structs.replace(self, ended=ended, drain_backoffs=backoffs, groups=groups)
+
+
+def back_off(last: Backoff | None, now: float, cause: str, policy: Policy, *, forbid: bool = False) -> Backoff:
+    strikes = last.strikes + 1 if last else 1
+    return Backoff(now, now + policy.launch_backoff_seconds * min(2 ** min(strikes - 1, 3), 6), strikes, cause, forbid)

@@ -1,0 +1,159 @@
+"""What the scheduler knows: nodes, the pods on them, and the pods that wait."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Final
+
+from msgspec import Struct
+
+from clusterman.core.pods import DisruptionBudget, Pod, Port, Rejection, Role
+from clusterman.core.resources import Amounts, Resources, add_to
+from clusterman.core.selectors import Labels, NodeAffinity, Taint
+
+DRAIN_TAINT: Final = "clusterman.yelp.com/terminating"
+CORDON_TAINT: Final = "node.kubernetes.io/unschedulable"
+
+
+class Levels(Struct, frozen=True):
+    """One resource of a node or NUMA zone. Always 0 ≤ available ≤ allocatable ≤ capacity."""
+
+    capacity: int
+    allocatable: int
+    available: int
+
+    @classmethod
+    def ordered(cls, capacity: int, allocatable: int, available: int) -> "Levels":
+        # The scheduler believes allocatable, so the other two yield to it.
+        allocatable = max(allocatable, 0)
+        return cls(max(capacity, allocatable), allocatable, min(max(available, 0), allocatable))
+
+
+class NumaZone(Struct, frozen=True):
+    name: str
+    levels: Mapping[str, Levels]
+
+
+class Load(Struct, frozen=True):
+    """A summary of a node's pods."""
+
+    requested: Amounts
+    promised: Amounts  # to companions that have not arrived
+    daemons: Amounts
+    allocated: Resources  # requested and promised
+    terminating: Resources
+    tasks: tuple[Pod, ...]
+    batch_tasks: int
+    ports: tuple[Port, ...]
+    repellers: tuple[Pod, ...]  # pods with a required anti-affinity
+    protection: str | None
+
+
+class Node(Struct, frozen=True, dict=True):
+    name: str
+    instance_id: str | None = None  # None when the node has no provider id
+    addresses: tuple[str, ...] = ()
+    labels: Labels = {}
+    taints: tuple[Taint, ...] = ()
+    capacity: Amounts = {}
+    allocatable: Amounts = {}
+    ready: bool = True
+    created: float = 0.0
+    protection: str | None = None  # why it must not be removed, apart from its pods
+    pods: tuple[Pod, ...] = ()
+    numa_zones: tuple[NumaZone, ...] = ()
+    single_numa_node: bool = False
+
+    @cached_property
+    def cordoned(self) -> bool:
+        return any(taint.key == CORDON_TAINT for taint in self.taints)
+
+    @cached_property
+    def draining_since(self) -> float | None:
+        for taint in self.taints:
+            if taint.key == DRAIN_TAINT:
+                try:
+                    return float(int(taint.value.partition(".")[0][:12]))
+                except ValueError:
+                    return 0.0  # an unreadable start has timed out
+        return None
+
+    @cached_property
+    def size(self) -> Resources:
+        return Resources.of(self.allocatable)
+
+    @cached_property
+    def load(self) -> Load:
+        return _summarise(self.pods)
+
+    def levels(self) -> dict[str, Levels]:
+        requested = self.load.requested
+        return {
+            name: Levels.ordered(
+                self.capacity.get(name, 0),
+                self.allocatable.get(name, 0),
+                self.allocatable.get(name, 0) - requested.get(name, 0),
+            )
+            for name in sorted({*self.capacity, *self.allocatable})
+        }
+
+
+def _summarise(pods: tuple[Pod, ...]) -> Load:
+    requested: dict[str, int] = {}
+    daemons: dict[str, int] = {}
+    terminating: dict[str, int] = {}
+    promised: dict[str, int] = {}
+    tasks, repellers, protections = [], [], []
+    ports: list[Port] = []
+    batch_tasks = 0
+    for pod in pods:
+        needs = pod.needs
+        for name, amount in needs.requests:
+            requested[name] = requested.get(name, 0) + amount
+        if pod.role is Role.DAEMON:
+            add_to(daemons, needs.requests)
+        else:
+            tasks.append(pod)
+            batch_tasks += pod.role is Role.BATCH
+            if pod.terminating:
+                add_to(terminating, needs.requests)
+        if needs.ports:
+            ports += needs.ports
+        if needs.anti_affinity:
+            repellers.append(pod)
+        if pod.protection and not pod.terminating:
+            protections.append(f"pod {pod.key} {pod.protection}")
+        if pod.companion and not pod.terminating:
+            add_to(promised, _still_to_come(pod, pods).items())
+    return Load(
+        requested=requested,
+        promised=promised,
+        daemons=daemons,
+        allocated=Resources.of(requested) + Resources.of(promised),
+        terminating=Resources.of(terminating),
+        tasks=tuple(tasks),
+        batch_tasks=batch_tasks,
+        ports=tuple(ports),
+        repellers=tuple(repellers),
+        protection=min(protections, default=None),
+    )
+
+
+def _still_to_come(pod: Pod, neighbours: tuple[Pod, ...]) -> dict[str, int]:
+    outstanding = dict(pod.companion)
+    for other in neighbours:
+        if other.companion_of == pod.name and other.namespace == pod.namespace:
+            add_to(outstanding, other.needs.requests, -1)
+    return {name: amount for name, amount in outstanding.items() if amount > 0}
+
+
+class Cluster(Struct, frozen=True):
+    """The whole cluster: an instance may have joined under any labels, and affinities reach across pools."""
+
+    nodes: tuple[Node, ...] = ()
+    pending: tuple[Pod, ...] = ()  # unbound pods that the scheduler found no place for
+    rejections: tuple[Rejection, ...] = ()
+    budgets: tuple[DisruptionBudget, ...] = ()
+    # What each claim's volume asks of a node, by `namespace/name`. None when claims were not read.
+    volumes: Mapping[str, tuple[NodeAffinity, ...]] | None = None
+    namespaces: Mapping[str, Labels] = {}
+    doubts: tuple[str, ...] = ()  # what is stale or could not be read

@@ -1,0 +1,123 @@
+"""A decision, with its reasons, and what came of it. These are the fields of the JSON record."""
+
+from enum import StrEnum
+from typing import Final
+
+from msgspec import Struct
+
+from clusterman.core.resources import Request
+
+# Reasons that somebody should look into.
+ALERTS: Final = frozenset({"signal_failed", "stuck_pool", "orphan_brake", "max_capacity"})
+
+
+class Reason(Struct, frozen=True):
+    code: str
+    message: str
+
+
+class Usage(Struct, frozen=True):
+    """The sizing arithmetic for one resource."""
+
+    resource: str
+    requested: float
+    total: float
+    per_weight: float | None
+    wanted: float | None
+
+
+class GroupChange(Struct, frozen=True):
+    id: str
+    current_target: int
+    target: int
+    current_desired: int
+    # What to set the desired capacity to. Removals lower it further, one instance at a time.
+    desired: int
+    shield: tuple[str, ...] = ()  # instances to protect from scale-in before lowering it
+    unshield: tuple[str, ...] = ()
+
+
+class Lowering(StrEnum):
+    """What a termination does to its group's desired capacity."""
+
+    DECREMENT = "decrement"
+    REPLACE = "replace"  # unchanged, so the cloud launches another
+    EXCESS = "excess"  # unchanged, because the group runs more than it desires
+
+
+class Removal(Struct, frozen=True):
+    instance_id: str
+    node: str | None
+    group: str
+    weight: int
+    lowering: Lowering
+    reason: Reason
+    pods: tuple[str, ...] = ()  # the tasks that were checked; any other calls the removal off
+    draining_since: float | None = None
+
+
+class Verdict(Struct, frozen=True):
+    """Why an instance stays."""
+
+    instance_id: str
+    node: str | None
+    group: str
+    reason: Reason
+
+
+class PendingPods(Struct, frozen=True):
+    """Pods that share a fate."""
+
+    count: int
+    pods: tuple[str, ...]  # the first few
+    groups: tuple[str, ...]
+    reason: Reason
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    timestamp: float
+    signal: str | None = None
+    request: Request = Request()
+    setpoint: float | None = None
+    max_capacity: int | None = None
+    paused: bool = False
+    joined_capacity: int | None = None
+    usage: tuple[Usage, ...] = ()
+    most_constrained_resource: str | None = None
+    current_target: int | None = None
+    wanted_target: float | None = None  # before the margin and every limit
+    applied_target: int | None = None
+    groups: tuple[GroupChange, ...] = ()
+    removals: tuple[Removal, ...] = ()
+    withdrawals: tuple[Verdict, ...] = ()  # drains that are called off
+    kept: tuple[Verdict, ...] = ()
+    pending: tuple[PendingPods, ...] = ()
+    reasons: tuple[Reason, ...] = ()
+
+
+class Action(StrEnum):
+    RESIZE = "resize"
+    REMOVE = "remove"
+    WITHDRAW = "withdraw"
+    UNSHIELD = "unshield"
+
+
+class Result(StrEnum):
+    DONE = "done"
+    CALLED_OFF = "called_off"  # a recheck found the action no longer safe or needed
+    DEFERRED = "deferred"  # called off, and not to be tried again soon
+    TIMED_OUT = "timed_out"
+    UNCONFIRMED = "unconfirmed"  # sent once, with no sign yet of whether it took effect
+    FAILED = "failed"
+
+
+class Outcome(Struct, frozen=True):
+    time: float
+    action: Action
+    subject: str  # a group or instance id
+    result: Result
+    message: str
+
+    @property
+    def failed(self) -> bool:
+        return self.result in (Result.TIMED_OUT, Result.UNCONFIRMED, Result.FAILED)

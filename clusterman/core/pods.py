@@ -1,0 +1,118 @@
+"""A pod, as far as scaling cares."""
+
+from enum import StrEnum
+
+from msgspec import Struct, structs
+
+from clusterman.core.resources import Requests, add_to, as_requests
+from clusterman.core.selectors import Labels, NodeAffinity, Selector, Toleration
+
+
+class Port(Struct, frozen=True):
+    number: int
+    protocol: str = "TCP"
+    address: str = ""  # empty is every address
+
+    def collides(self, other: "Port") -> bool:
+        return (
+            self.number == other.number
+            and self.protocol == other.protocol
+            and (self.address == other.address or not self.address or not other.address)
+        )
+
+
+class PodTerm(Struct, frozen=True, cache_hash=True):
+    """The pods that a required affinity or anti-affinity term speaks of, and what counts as near them."""
+
+    topology_key: str
+    selector: Selector
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Selector | None = None
+
+
+class Spread(Struct, frozen=True):
+    """A topology spread constraint with `whenUnsatisfiable: DoNotSchedule`."""
+
+    topology_key: str
+    selector: Selector
+    max_skew: int = 1
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+class Needs(Struct, frozen=True, cache_hash=True):
+    """What a pod asks of a node. Replicas share one instance."""
+
+    requests: Requests = ()  # includes one pod slot
+    node_selector: Selector = ()
+    node_affinity: NodeAffinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    ports: tuple[Port, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    guaranteed: bool = False
+
+
+class Role(StrEnum):
+    SERVICE = "service"
+    BATCH = "batch"
+    # DaemonSet and mirror pods come and go with their node, so they are not tasks.
+    DAEMON = "daemon"
+
+
+class Pod(Struct, frozen=True, gc=False):
+    """A pod that has not finished."""
+
+    namespace: str
+    name: str
+    uid: str
+    needs: Needs
+    labels: Labels = {}
+    role: Role = Role.SERVICE
+    owner: str = ""
+    created: float = 0.0
+    priority: int = 0
+    terminating: bool = False
+    protection: str | None = None  # why it must not be evicted
+    claims: tuple[str, ...] = ()
+    nominated_node: str | None = None
+    ignored: bool = False  # annotated as no reason to grow
+    companion: Requests = ()  # of a pod that it will start on its own node
+    companion_of: str | None = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def needs_with_companion(self) -> Needs:
+        if not self.companion:
+            return self.needs
+        total = dict(self.needs.requests)
+        add_to(total, self.companion)
+        return structs.replace(self.needs, requests=as_requests(total))
+
+
+class Rejection(Struct, frozen=True):
+    """A pod that arrived already assigned to a node, whose kubelet had no room and failed it."""
+
+    pod: str
+    uid: str
+    node: str
+    time: float
+    resource: str
+    requests: Requests = ()
+    shortfall: int | None = None  # None where the kubelet gave no figures
+
+
+class DisruptionBudget(Struct, frozen=True):
+    namespace: str
+    name: str
+    selector: Selector
+    allowed: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"

@@ -1,0 +1,71 @@
+"""The settings that a decision depends on. docs/configuration.md describes each."""
+
+import math
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class DrainMode(StrEnum):
+    EVICT = "evict"
+    WAIT = "wait"  # stop new work, and let what runs finish
+    OFF = "off"  # taint, recheck, terminate
+
+
+class DrainPolicy(Struct, frozen=True, kw_only=True):
+    mode: DrainMode = DrainMode.EVICT
+    timeout_seconds: float = 1800
+    force_terminate: bool = False
+    retry_seconds: float = 15
+    backoff_seconds: float = 600
+
+
+class Policy(Struct, frozen=True, kw_only=True):
+    pool: str = "default"
+    setpoint: float = 0.7
+    target_capacity_margin: float = 0.1
+    excluded_resources: tuple[str, ...] = ()
+    scale_down_delay_seconds: float = 0
+
+    min_capacity: int = 0
+    max_capacity: int | None = None
+    max_weight_to_add: int | None = None
+    max_weight_to_remove: int = 10
+    max_tasks_to_kill: float = 0
+    min_node_scalein_uptime_seconds: float = -1
+    min_node_age_seconds: float = 0
+
+    prevent_scale_down_after_capacity_loss: bool = False
+    instance_loss_threshold: int = 0
+    orphan_instance_uptime_threshold_seconds: float = 1800
+    killable_nodes_prioritizing_v2: bool = False
+    boot_timeout_seconds: float = 900
+    launch_backoff_seconds: float = 300
+
+    node_label_key: str = "clusterman.com/pool"
+    pool_label_key: str = "clusterman.com/pool"
+    claim_unlabelled_pods: bool = True
+    exclude_daemonset_pods: bool = False
+    pod_priority_cutoff: int | None = None
+    pending_pods_max_scheduling_seconds: float = math.inf
+    startup_taints: tuple[str, ...] = ()
+    rejected_pods_demand_seconds: float = 0
+    rejected_pods_demand_limit: int = 20
+
+    draining: DrainPolicy = DrainPolicy()
+
+    def __post_init__(self) -> None:
+        if not 0 < self.setpoint <= 1:
+            raise ValueError(f"setpoint is {self.setpoint}; it must be above 0 and at most 1")
+        if not 0 <= self.target_capacity_margin <= 1:
+            raise ValueError(f"target_capacity_margin is {self.target_capacity_margin}; it must be from 0 to 1")
+        if not 0 <= self.min_capacity <= self.ceiling:
+            raise ValueError(f"min_capacity is {self.min_capacity}; it must be from 0 to max_capacity")
+
+    @property
+    def ceiling(self) -> float:
+        return math.inf if self.max_capacity is None else self.max_capacity
+
+    @property
+    def boot_deadline(self) -> float:
+        return min(self.boot_timeout_seconds, self.orphan_instance_uptime_threshold_seconds)

@@ -1,0 +1,49 @@
+"""A cycle's inputs, other than the policy and the memory."""
+
+from typing import TypeVar
+
+from msgspec import Struct
+
+from clusterman.core.groups import Group
+from clusterman.core.nodes import Cluster
+from clusterman.core.plan import Reason
+from clusterman.core.resources import Request, Resources
+
+
+class Pause(Struct, frozen=True):
+    since: float
+    until: float | None = None  # inclusive; None is for ever
+    author: str = ""
+    reason: str = ""
+
+
+class Offset(Struct, frozen=True):
+    weight: float
+    since: float
+    until: float | None = None
+
+
+_Temporary = TypeVar("_Temporary", Pause, Offset)
+
+
+class Snapshot(Struct, frozen=True):
+    now: float
+    groups: tuple[Group, ...]
+    cluster: Cluster
+    pause: Pause | None = None
+    offset: float = 0.0
+    history: Resources | None = None  # resources per weight when the pool last had nodes
+
+
+class Reading(Struct, frozen=True):
+    """What the signals said this cycle, and any cause found along the way to doubt it."""
+
+    signal: str
+    request: Request
+    doubts: tuple[Reason, ...] = ()
+    # Whatever exceeds the allocated resources is asked for on account of the pending pods.
+    follows_pods: bool = False
+
+
+def in_force(setting: _Temporary | None, now: float) -> _Temporary | None:
+    return setting if setting is not None and (setting.until is None or now <= setting.until) else None

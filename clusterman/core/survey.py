@@ -1,0 +1,116 @@
+"""The pool as one snapshot shows it. Signals and the decision both read this, so nothing is worked out twice."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from clusterman.core.demand import Demand, assess_demand
+from clusterman.core.members import Member, NodeFinder, State, enrol
+from clusterman.core.memory import GroupMemory, Memory
+from clusterman.core.pods import Rejection
+from clusterman.core.policy import Policy
+from clusterman.core.resources import RESOURCES, Resources, add_to, is_extended
+from clusterman.core.snapshot import Snapshot
+from clusterman.core.supply import Supply
+
+_REJECTIONS_REPORTED_SECONDS = 900
+_MOST_REJECTIONS = 200
+
+
+class Survey:
+    def __init__(self, snapshot: Snapshot, policy: Policy, memory: Memory) -> None:
+        self.snapshot, self.policy, self.memory, self.now = snapshot, policy, memory, snapshot.now
+        self.finder = NodeFinder(snapshot.cluster.nodes)
+        pending_needs = {pod.needs for pod in snapshot.cluster.pending}
+        awaited = {name for needs in pending_needs for name, _ in needs.requests if is_extended(name)}
+        self.groups = {
+            group.id: Supply(
+                group,
+                enrol(group, self.finder, self.now, policy, memory),
+                self.now,
+                policy,
+                memory.groups.get(group.id, GroupMemory()),
+                awaited,
+            )
+            for group in sorted(snapshot.groups, key=lambda group: group.id)
+        }
+        supplies = self.groups.values()
+        self.target = sum(supply.target for supply in supplies)
+        self.serving_weight = sum(supply.serving_weight for supply in supplies)
+        self.total = Resources.total(supply.serving_size for supply in supplies)
+        self.unsettled = sorted((member for s in supplies for member in s.unsettled), key=lambda m: m.instance.id)
+
+    def members(self) -> Iterator[Member]:
+        for supply in self.groups.values():
+            yield from supply.members
+
+    def in_state(self, *states: State) -> list[Member]:
+        """Members in any state but serving."""
+        return [member for member in self.unsettled if member.state in states]
+
+    @cached_property
+    def joined(self) -> frozenset[str]:
+        return frozenset(member.instance.id for member in self.members() if member.node)
+
+    @cached_property
+    def demand(self) -> Demand:
+        return assess_demand(self.groups, self.snapshot, self.policy, self.memory)
+
+    @cached_property
+    def allocated(self) -> Resources:
+        loads = [member.node.load for member in self.members() if member.node]
+        allocated = Resources.total(load.allocated for load in loads)
+        if self.policy.exclude_daemonset_pods:
+            allocated -= Resources.total(Resources.of(load.daemons) for load in loads)
+        # An evicted pod's replacement counts already; counting both would call off the very drain that evicted it.
+        return allocated - Resources.total(m.node.load.terminating for m in self.in_state(State.DRAINING) if m.node)
+
+    @cached_property
+    def rejections(self) -> tuple[Rejection, ...]:
+        """Recent rejections on the pool's nodes, newest first. They are remembered because runners delete them."""
+        recent = {rejection.uid: rejection for rejection in self.memory.rejections}
+        if self.snapshot.cluster.rejections:
+            ours = {member.name for member in self.members()}
+            recent |= {found.uid: found for found in self.snapshot.cluster.rejections if found.node in ours}
+        earliest = self.now - max(_REJECTIONS_REPORTED_SECONDS, self.policy.rejected_pods_demand_seconds)
+        kept = (rejection for rejection in recent.values() if rejection.time > earliest)
+        return tuple(sorted(kept, key=lambda rejection: (-rejection.time, rejection.uid))[:_MOST_REJECTIONS])
+
+    @cached_property
+    def rejected(self) -> Resources:
+        """The rejections that count as demand."""
+        earliest = self.now - self.policy.rejected_pods_demand_seconds
+        total: dict[str, int] = {}
+        if self.policy.rejected_pods_demand_seconds:
+            for rejection in self.rejections[: self.policy.rejected_pods_demand_limit]:
+                if rejection.time > earliest:
+                    add_to(total, rejection.requests)
+        return Resources.of(total)
+
+    @cached_property
+    def sizes(self) -> dict[str, Resources]:
+        """Each group's resources per weight; zero where it has none or nothing tells."""
+        average = self.total * (1 / self.serving_weight) if self.serving_weight else self.snapshot.history
+        sizes = {}
+        for supply in self.groups.values():
+            size = supply.measured_size()
+            if size is None:
+                size = supply.expected_size()
+                if average and not supply.seen_templates:
+                    # Only devices are known to be absent when the catalogue does not list them.
+                    known = supply.group.types and self.serving_weight
+                    guess = Resources(average.cpus, average.mem, average.disk, 0 if known else average.gpus)
+                    size = size.or_else(guess) if self.serving_weight else guess.or_else(size)
+            sizes[supply.id] = size
+        return sizes
+
+    def supply_at(self, targets: dict[str, int]) -> Resources:
+        return Resources.total(size * targets[group] for group, size in self.sizes.items())
+
+    @cached_property
+    def typical_size(self) -> Resources:
+        """The mean size of the groups that have each resource. It does not move as the groups do."""
+        means = []
+        for name in RESOURCES:
+            amounts = [size[name] for size in self.sizes.values() if size[name] > 0]
+            means.append(sum(amounts) / len(amounts) if amounts else 0.0)
+        return Resources(*means)

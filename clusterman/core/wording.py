@@ -1,0 +1,31 @@
+"""Numbers, times and lists as reasons spell them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+
+def count(number: float, noun: str) -> str:
+    return f"{figure(number)} {noun}{'' if number == 1 else 's'}"
+
+
+def figure(number: float) -> str:
+    if 0 < abs(number) < 0.01:
+        return f"{number:.2g}"
+    return f"{number:,.2f}".rstrip("0").rstrip(".")
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def moment(timestamp: float) -> str:
+    return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def some(names: Sequence[str], most: int = 3, total: int | None = None) -> str:
+    shown = names[:most]
+    hidden = (len(names) if total is None else total) - len(shown)
+    return ", ".join(shown) + (f" and {hidden:,} more" if hidden > 0 else "")

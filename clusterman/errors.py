@@ -1,0 +1,29 @@
+"""Expected failures, typed by what the caller should do. Each message names the cause and, if known, the cure."""
+
+
+class ClustermanError(Exception):
+    """The base of every expected failure."""
+
+
+class ConfigError(ClustermanError):
+    """Nothing can run until a person changes something: exit."""
+
+
+class ObservationError(ClustermanError):
+    """The pool could not be seen whole: skip the cycle."""
+
+
+class SignalError(ClustermanError):
+    """A signal gave no usable request: fall back."""
+
+
+class StorageError(ClustermanError):
+    """The store could not be read or written: grow if need be, and remove nothing."""
+
+
+class ActionError(ClustermanError):
+    """A change was refused: record it and go on."""
+
+
+class UnconfirmedError(ActionError):
+    """A change was sent and no answer came, so it may have taken effect: look before trying again."""
