@@ -1,0 +1,3 @@
+from clusterman.cli.app import main
+
+main()

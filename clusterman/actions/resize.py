@@ -1,0 +1,69 @@
+"""Changing a group's desired capacity without letting the cloud end an instance."""
+
+from clusterman.actions.task import Lane, Means, Task
+from clusterman.core.groups import Group, Lifecycle
+from clusterman.core.plan import Action, GroupChange, Outcome, Result
+
+
+class Resize(Task):
+    action, lane = Action.RESIZE, Lane.RESIZE
+
+    def __init__(self, means: Means, change: GroupChange) -> None:
+        super().__init__(means, change.id, change.id)
+        self._change = change
+        self._sent: int | None = None
+
+    def _step(self) -> Outcome:
+        with self.means.writing_to(self.group):
+            group = self.means.cloud.group(self.group)
+            if group.desired == self._sent:
+                return self._done(group.desired)
+            # A drain may have ended since the plan was made, so the plan's difference counts as well as its figure.
+            moved = group.desired + self._change.desired - self._change.current_desired
+            if self._change.desired > self._change.current_desired:
+                desired = min(self._change.desired, moved, group.max_size)
+                if desired <= group.desired:
+                    return self._ended(Result.CALLED_OFF, f"{self.group} already desires {group.desired}")
+            else:
+                desired = max(min(self._change.desired, group.desired), moved, group.fulfilled, group.min_size)
+                if desired >= group.desired or not self._shield(group):
+                    return self._ended(Result.CALLED_OFF, f"instances have launched in {self.group} meanwhile")
+            self._check_mandate()
+            self._sent = desired
+            self.means.cloud.set_desired(self.group, desired)
+            return self._done(desired)
+
+    def _shield(self, group: Group) -> bool:
+        """If one more launches just now, the cloud then has only that one to pick."""
+        exposed = [instance for instance in group.alive if not instance.shielded]
+        if any(
+            instance.lifecycle is Lifecycle.PENDING or instance.id not in self._change.shield for instance in exposed
+        ):
+            return False
+        if exposed:
+            self._check_mandate()
+            self.means.cloud.shield(self.group, [instance.id for instance in exposed], shielded=True)
+        return True
+
+    def _done(self, desired: int) -> Outcome:
+        return self._ended(Result.DONE, f"{self.group}: desired capacity {self._change.current_desired} to {desired}")
+
+
+class Unshield(Task):
+    action, lane = Action.UNSHIELD, Lane.RESIZE
+
+    def __init__(self, means: Means, change: GroupChange) -> None:
+        super().__init__(means, change.id, change.id)
+        self._instances = set(change.unshield)
+
+    def _step(self) -> Outcome:
+        with self.means.writing_to(self.group):
+            group = self.means.cloud.group(self.group)
+            instances = [instance.id for instance in group.alive if instance.id in self._instances]
+            if group.fulfilled > group.desired or not instances:
+                return self._ended(Result.CALLED_OFF, f"{self.group} has changed meanwhile")
+            self._check_mandate()
+            self.means.cloud.shield(self.group, instances, shielded=False)
+            return self._ended(
+                Result.DONE, f"{self.group}: took our scale-in protection off {len(instances)} instances"
+            )

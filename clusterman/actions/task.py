@@ -1,0 +1,87 @@
+"""What every action has in common."""
+
+import threading
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import ClassVar
+
+from clusterman.core.plan import Action, Outcome, Result
+from clusterman.errors import ActionError, ClustermanError
+from clusterman.ports import Clock, Cloud, Scheduler
+
+_ATTEMPTS = 3
+_RETRY_SECONDS = 1.0
+
+
+class Lane(Enum):
+    """Each has its own workers, so a hung API server cannot hold up growth."""
+
+    RESIZE = auto()
+    DRAIN = auto()
+
+
+class Means:
+    """What actions act with."""
+
+    def __init__(self, cloud: Cloud, scheduler: Scheduler, clock: Clock) -> None:
+        self.cloud, self.scheduler, self.clock = cloud, scheduler, clock
+        # Asked just before each write; an answer is a reason not to make it.
+        self.vetoes: list[Callable[[], str | None]] = []
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._guard = threading.Lock()
+
+    def writing_to(self, group: str) -> threading.Lock:
+        """Held from reading a group to writing it: a resize that passed a decrement would undo it."""
+        with self._guard:
+            return self._locks[group]
+
+
+class StoppedError(Exception):
+    """The action lost its mandate between two of its calls."""
+
+
+class Task(ABC):
+    action: ClassVar[Action]
+    lane: ClassVar[Lane]
+
+    def __init__(self, means: Means, subject: str, group: str) -> None:
+        self.means, self.subject, self.group = means, subject, group
+        self.created = self.due = means.clock.now()
+        self.cancelled = False
+        self.tried = False
+        self._failures = 0
+
+    def run(self) -> Outcome | float | None:
+        """Take one step. Gives the outcome, or the seconds until the next step, or None if cancelled."""
+        try:
+            progress = self._step()
+        except StoppedError as stop:
+            return None if self.cancelled else self._ended(Result.CALLED_OFF, str(stop))
+        except ClustermanError as error:
+            self._failures += 1
+            return _RETRY_SECONDS if self._failures < _ATTEMPTS else self._give_up(error)
+        finally:
+            self.tried = True
+        self._failures = 0
+        return progress
+
+    @abstractmethod
+    def _step(self) -> Outcome | float: ...
+
+    def _give_up(self, error: ClustermanError) -> Outcome:
+        return self._ended(Result.FAILED, str(error))
+
+    def _check_mandate(self) -> None:
+        if self.cancelled:
+            raise StoppedError
+        for veto in self.means.vetoes:
+            if cause := veto():
+                raise StoppedError(cause)
+
+    def _ended(self, result: Result, message: str) -> Outcome:
+        return Outcome(self.means.clock.now(), self.action, self.subject, result, message)
+
+    def crashed(self, error: BaseException) -> Outcome:
+        return Task._give_up(self, ActionError(f"unexpected {type(error).__name__}: {error}"))

@@ -1,0 +1,1 @@
+"""The cloud port, on AWS."""

@@ -1,0 +1,130 @@
+"""Facts about instances and instance types. What never changes is asked for once."""
+
+import logging
+import threading
+import time
+from collections.abc import Collection, Mapping
+from typing import Any, Final
+
+from msgspec import Struct
+
+from clusterman.aws.session import AWS_ERRORS, Session, describe, reading
+from clusterman.core.groups import InstanceType
+from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU
+
+logger = logging.getLogger(__name__)
+
+STALE_TAG: Final = "clusterman:is_stale"
+CORDONED_TAG: Final = "is_cordoned"
+_MOST_FILTER_VALUES: Final = 200
+_LOOKUP_VALID_SECONDS: Final = 600
+_GPUS: Final = {"NVIDIA": NVIDIA_GPU, "AMD": AMD_GPU}
+_ARCHITECTURES: Final = {"x86_64": "amd64", "arm64": "arm64"}
+
+
+class Launch(Struct, frozen=True):
+    time: float
+    address: str | None
+
+
+class Ec2:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._lock = threading.Lock()
+        self._launches: dict[str, Launch] = {}
+        self._types: dict[str, InstanceType] = {}
+        self._lookups: dict[tuple[str, ...], tuple[float, str | None]] = {}
+
+    def launches(self, instance_ids: Collection[str], *, forget_others: bool) -> Mapping[str, Launch]:
+        """An instance that EC2 cannot describe yet is left out."""
+        with self._lock:
+            found = {instance: self._launches[instance] for instance in instance_ids if instance in self._launches}
+        unknown = sorted(set(instance_ids) - found.keys())
+        with reading("describe the pool's instances"):
+            for start in range(0, len(unknown), _MOST_FILTER_VALUES):
+                # A filter, because one purged id in InstanceIds fails the whole call.
+                filters = [{"Name": "instance-id", "Values": unknown[start : start + _MOST_FILTER_VALUES]}]
+                for instance in self._pages("describe_instances", "Reservations[].Instances[]", Filters=filters):
+                    found[instance["InstanceId"]] = Launch(
+                        instance["LaunchTime"].timestamp(), instance.get("PrivateIpAddress")
+                    )
+        with self._lock:
+            lasting = {instance: launch for instance, launch in found.items() if launch.address}
+            self._launches = lasting if forget_others else self._launches | lasting
+        return found
+
+    def markers(self) -> dict[tuple[str, str], str]:
+        """The values of the stale and cordoned tags, by instance id and key."""
+        filters = [
+            {"Name": "resource-type", "Values": ["instance"]},
+            {"Name": "key", "Values": [STALE_TAG, CORDONED_TAG]},
+        ]
+        with reading("read the instances' tags"):
+            tags = self._pages("describe_tags", "Tags[]", Filters=filters)
+            return {(tag["ResourceId"], tag["Key"]): tag.get("Value", "") for tag in tags}
+
+    def instance_type(self, name: str) -> InstanceType:
+        """With no resources if the catalogue cannot be read: the group then grows by trial."""
+        if name not in self._types and self._is_due(("type", name)):
+            try:
+                for entry in self._session.client("ec2").describe_instance_types(InstanceTypes=[name])["InstanceTypes"]:
+                    self._types[name] = _catalogue_entry(entry)
+            except AWS_ERRORS as error:
+                logger.warning("could not look up instance type %s: %s", name, describe(error))
+            self._lookups["type", name] = time.monotonic(), None
+        return self._types.get(name) or InstanceType(name, labels=_type_labels(name))
+
+    def type_launched_by(self, template: Mapping[str, str] | None, configuration: str | None) -> str | None:
+        key = ("launch", configuration or "", *(template or {}).values())
+        if self._is_due(key):
+            found = None
+            try:
+                found = self._read_type(template, configuration)
+            except AWS_ERRORS as error:
+                logger.warning("could not read what an empty group launches: %s", describe(error))
+            self._lookups[key] = time.monotonic(), found
+        return self._lookups[key][1]
+
+    def _read_type(self, template: Mapping[str, str] | None, configuration: str | None) -> str | None:
+        entries = []
+        if template:
+            which = "LaunchTemplateId" if "LaunchTemplateId" in template else "LaunchTemplateName"
+            reply = self._session.client("ec2").describe_launch_template_versions(
+                **{which: template[which]}, Versions=[template.get("Version") or "$Default"]
+            )
+            entries = [version["LaunchTemplateData"] for version in reply["LaunchTemplateVersions"]]
+        elif configuration:
+            client = self._session.client("autoscaling")
+            entries = client.describe_launch_configurations(LaunchConfigurationNames=[configuration])[
+                "LaunchConfigurations"
+            ]
+        return next((str(entry["InstanceType"]) for entry in entries if entry.get("InstanceType")), None)
+
+    def _is_due(self, key: tuple[str, ...]) -> bool:
+        return key not in self._lookups or time.monotonic() - self._lookups[key][0] > _LOOKUP_VALID_SECONDS
+
+    def _pages(self, operation: str, items: str, **arguments: Any) -> list[Any]:
+        pages = (
+            self._session.client("ec2")
+            .get_paginator(operation)
+            .paginate(**arguments, PaginationConfig={"PageSize": 1000})
+        )
+        return [item for item in pages.search(items) if item is not None]
+
+
+def _type_labels(name: str) -> dict[str, str]:
+    return {"node.kubernetes.io/instance-type": name, "beta.kubernetes.io/instance-type": name}
+
+
+def _catalogue_entry(entry: Mapping[str, Any]) -> InstanceType:
+    name = entry["InstanceType"]
+    resources = {CPU: entry["VCpuInfo"]["DefaultVCpus"] * 1000, MEMORY: entry["MemoryInfo"]["SizeInMiB"] * 2**20}
+    for gpu in entry.get("GpuInfo", {}).get("Gpus", ()):
+        if resource := _GPUS.get(gpu.get("Manufacturer", "NVIDIA")):
+            # A fractional GPU is listed with a count of 0 and advertised as 1.
+            resources[resource] = resources.get(resource, 0) + max(gpu.get("Count", 0), 1)
+    labels = _type_labels(name)
+    for architecture in entry.get("ProcessorInfo", {}).get("SupportedArchitectures", ()):
+        if architecture in _ARCHITECTURES:
+            labels["kubernetes.io/arch"] = _ARCHITECTURES[architecture]
+    return InstanceType(name, 1, resources, labels)

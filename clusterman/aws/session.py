@@ -1,0 +1,118 @@
+"""Clients with timeouts, and AWS's errors in our terms."""
+
+import contextlib
+import json
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Final
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+from botocore.parsers import ResponseParserError
+
+from clusterman.errors import ActionError, ClustermanError, ConfigError, ObservationError, UnconfirmedError
+
+AWS_ERRORS: Final = (exceptions.BotoCoreError, exceptions.ClientError, ResponseParserError)
+_NEVER_SENT: Final = (
+    exceptions.EndpointConnectionError,
+    exceptions.ConnectTimeoutError,
+    exceptions.NoCredentialsError,
+    exceptions.ParamValidationError,
+)
+_DENIALS: Final = ("AccessDenied", "UnauthorizedOperation")
+_BAD_KEYS: Final = ("AuthFailure", "InvalidClientTokenId", "ExpiredToken", "SignatureDoesNotMatch")
+
+
+class Session:
+    """Makes each client when it is first needed."""
+
+    def __init__(
+        self, region: str | None, endpoint_url: str | None = None, access_key_file: Path | None = None
+    ) -> None:
+        self._region, self._endpoint_url, self._access_key_file = region, endpoint_url, access_key_file
+        self._session: Any = None
+        self._clients: dict[tuple[str, bool], Any] = {}
+        self._lock = threading.Lock()
+
+    def client(self, service: str, *, retry: bool = True) -> Any:
+        with self._lock:
+            if (service, retry) not in self._clients:
+                self._clients[service, retry] = self._connect(service, retry)
+            return self._clients[service, retry]
+
+    def _connect(self, service: str, retry: bool) -> Any:
+        config = Config(
+            connect_timeout=5,
+            read_timeout=15,
+            retries={"mode": "standard", "total_max_attempts": 3 if retry else 1},
+            max_pool_connections=16,
+            user_agent_extra="clusterman",
+        )
+        endpoint = self._endpoint_url and self._endpoint_url.replace("{svc}", service)
+        try:
+            self._session = self._session or boto3.Session(region_name=self._region, **self._keys())
+            return self._session.client(service, endpoint_url=endpoint, config=config)
+        except exceptions.NoRegionError:
+            raise ConfigError("no AWS region is set; give the cluster an aws_region in the service file") from None
+        except (exceptions.BotoCoreError, ValueError) as error:
+            raise ConfigError(f"the AWS settings cannot be used: {error}") from error
+
+    def _keys(self) -> dict[str, str]:
+        path = self._access_key_file
+        if path is None or os.environ.get("AWS_PROFILE") or os.environ.get("AWS_WEB_IDENTITY_TOKEN_FILE"):
+            return {}
+        try:
+            keys = json.loads(path.read_bytes())
+            return {"aws_access_key_id": keys["accessKeyId"], "aws_secret_access_key": keys["secretAccessKey"]}
+        except OSError as error:
+            raise ConfigError(f"aws.access_key_file {path} cannot be read: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError):
+            # The parser's message could quote the secret.
+            raise ConfigError(f"aws.access_key_file {path} must be JSON with accessKeyId and secretAccessKey") from None
+
+
+@contextlib.contextmanager
+def reading(what: str, kind: type[ClustermanError] = ObservationError) -> Iterator[None]:
+    try:
+        yield
+    except AWS_ERRORS as error:
+        raise kind(f"could not {what}: {describe(error)}") from error
+
+
+@contextlib.contextmanager
+def writing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except AWS_ERRORS as error:
+        refused = isinstance(error, _NEVER_SENT) or 400 <= status_of(error) < 500 or "Throttl" in code_of(error)
+        raise (ActionError if refused else UnconfirmedError)(f"could not {what}: {describe(error)}") from error
+
+
+def code_of(error: Exception) -> str:
+    return str(error.response.get("Error", {}).get("Code", "")) if isinstance(error, exceptions.ClientError) else ""
+
+
+def status_of(error: Exception) -> int:
+    if isinstance(error, exceptions.ClientError):
+        return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+    return 0
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, exceptions.NoCredentialsError):
+        return "no AWS credentials were found; set AWS_PROFILE or the key variables, or attach a role"
+    if isinstance(error, exceptions.EndpointConnectionError | exceptions.ConnectTimeoutError):
+        return f"{error}; check the network, the region and aws.endpoint_url"
+    if isinstance(error, ResponseParserError):
+        return "the reply was not one that AWS gives; check aws.endpoint_url and any proxy"
+    if isinstance(error, exceptions.ClientError):
+        code = code_of(error)
+        if code.startswith(_BAD_KEYS):
+            # AWS's own message can quote the session token.
+            return f"AWS answered {error.operation_name} with {code}; renew the credentials"
+        message = f"AWS answered {error.operation_name} with {code}: {error.response.get('Error', {}).get('Message')}"
+        return message + ("; allow that action in the IAM policy" if code.startswith(_DENIALS) else "")
+    return str(error)

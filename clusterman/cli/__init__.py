@@ -1,0 +1,1 @@
+"""Commands, what they print, and the one place that builds adapters from settings."""

@@ -1,0 +1,1 @@
+"""From Clusterman's files to frozen values."""

@@ -1,0 +1,76 @@
+"""Reading one YAML file, within limits."""
+
+from pathlib import Path
+from typing import Any, Final
+
+import yaml
+
+from clusterman.errors import ConfigError
+
+MOST_BYTES: Final = 1 << 20
+MOST_DEPTH: Final = 32
+MOST_VALUES: Final = 100_000
+
+
+def read_document(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+    if len(data) > MOST_BYTES:
+        raise ConfigError(f"{path}: is larger than the limit of {MOST_BYTES:,} bytes")
+    return parse_document(data, str(path))
+
+
+def parse_document(data: bytes | str, origin: str) -> Any:
+    try:
+        _check_nesting(data, origin)
+        loader = yaml.SafeLoader(data)
+        root = loader.get_single_node()
+        if root is None:
+            return None
+        _check_nodes(root, origin)
+        return loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        # Without the parser's excerpt of the line, which could hold a secret.
+        line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
+        cure = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        raise ConfigError(f"{origin}:{line} not valid YAML: {error.problem}{cure}") from None
+    except yaml.reader.ReaderError as error:
+        raise ConfigError(f"{origin}: byte {error.position} is not UTF-8 text; save the file as UTF-8") from None
+    except ValueError as error:
+        raise ConfigError(f"{origin}: not valid YAML: {error}") from None
+
+
+def _check_nesting(data: bytes | str, origin: str) -> None:
+    depth = 0
+    for event in yaml.parse(data, yaml.SafeLoader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MOST_DEPTH:
+            raise ConfigError(f"{origin}: is nested deeper than the limit of {MOST_DEPTH}")
+
+
+def _check_nodes(root: yaml.Node, origin: str) -> None:
+    """Follows aliases, which can make a small file endless."""
+    unvisited = [(root, 0)]
+    for _ in range(MOST_VALUES):
+        if not unvisited:
+            return
+        node, depth = unvisited.pop()
+        if depth > MOST_DEPTH:
+            raise ConfigError(f"{origin}: is nested deeper than the limit of {MOST_DEPTH}")
+        if isinstance(node, yaml.SequenceNode):
+            unvisited += [(item, depth + 1) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            lines: dict[str, int] = {}
+            for key, value in node.value:
+                line = key.start_mark.line + 1
+                if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                    if key.value in lines:
+                        raise ConfigError(
+                            f"{origin}: line {line}: {key.value} is also set on line {lines[key.value]}; keep one"
+                        )
+                    lines[key.value] = line
+                unvisited.append((value, depth + 1))
+    raise ConfigError(f"{origin}: holds more than the limit of {MOST_VALUES:,} values")

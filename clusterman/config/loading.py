@@ -1,0 +1,272 @@
+"""Layering the service file, the pool file and the flags into one pool's settings."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Final
+
+import msgspec
+import platformdirs
+from staticconf.config import ConfigNamespace
+from staticconf.loader import flatten_dict
+
+from clusterman.config import schema
+from clusterman.config.checking import Checker, Findings
+from clusterman.config.documents import parse_document, read_document
+from clusterman.config.locating import DEFAULT_SERVICE_FILE, beside, choices, find_pool_file, pool_directory
+from clusterman.config.settings import AwsSettings, KubernetesSettings, Settings, SignalSettings, StorageSettings
+from clusterman.core.discovery import GroupSelector
+from clusterman.core.policy import DrainMode, DrainPolicy, Policy
+from clusterman.core.record import PoolId
+from clusterman.errors import ConfigError
+
+_DEFAULT_APP: Final = "__default__"
+_UPTIME_CAP_SECONDS: Final = 900
+_STANDARD_SAFE_TO_EVICT: Final = (schema.Layered().safe_to_evict_key, schema.Cluster().pod_safe_to_evict_annotation)
+
+
+class Layer(msgspec.Struct, frozen=True):
+    origin: str
+    values: dict[str, Any]
+
+
+def load_settings(
+    service_file: Path | None,
+    cluster: str,
+    pool: str,
+    scheduler: str | None = None,
+    directory: Path | None = None,
+    overrides: Sequence[str] = (),
+) -> Settings:
+    """`overrides` are like `autoscaling.setpoint=0.8`. Raises one ConfigError that lists every fault."""
+    if service_file is None and not DEFAULT_SERVICE_FILE.exists():
+        raise ConfigError(f"there is no service file {DEFAULT_SERVICE_FILE}; pass --env-config-path")
+    service_file = service_file or DEFAULT_SERVICE_FILE
+    findings = Findings()
+    layers = [_read_layer(service_file, schema.ServiceFile, findings)]
+    readable = bool(layers[0].values) or not findings.errors
+    service = msgspec.convert(layers[0].values, schema.ServiceFile)
+    if readable and cluster not in service.clusters:
+        findings.error(
+            str(service_file), "clusters", f"has no {cluster}; {choices(cluster, service.clusters, 'clusters')}"
+        )
+        findings.raise_errors()
+    try:
+        pools = pool_directory(service_file, service.cluster_config_directory, directory)
+        pool_file = find_pool_file(pools, cluster, pool, scheduler)
+    except ConfigError as error:
+        findings.errors += [str(error)] if readable else []
+        findings.raise_errors()
+        raise
+    faults = len(findings.errors)
+    layers.append(_read_layer(pool_file, schema.PoolFile, findings))
+    groups_are_sound = not any("resource_groups" in error or not layers[1].values for error in findings.errors[faults:])
+    layers += [_override(text, findings) for text in overrides]
+
+    identity = PoolId(cluster, pool, pool_file.suffix[1:])
+    merged = msgspec.convert(_merge(layers), schema.PoolFile)
+    if identity.scheduler != "kubernetes":
+        findings.error(str(pool_file), "", "Mesos pools are not supported")
+    groups = _selectors(merged, pool_file, findings) if groups_are_sound else ()
+    signal, default_signal = _signals(layers, identity, merged, findings)
+    _check_limits(merged, layers, findings)
+    storage = _storage(service, merged, layers, findings)
+    findings.raise_errors()
+
+    site = service.clusters[cluster]
+    markers = (merged.safe_to_evict_key, site.pod_safe_to_evict_annotation, *_STANDARD_SAFE_TO_EVICT)
+    return Settings(
+        pool=identity,
+        policy=_policy(pool, merged, service, signal or default_signal),
+        period_seconds=merged.autoscale_signal.period_minutes * 60,
+        signal=signal,
+        default_signal=default_signal,
+        aws=AwsSettings(
+            region=site.aws_region or service.aws.region,
+            endpoint_url=service.aws.endpoint_url,
+            access_key_file=beside(service_file, service.aws.access_key_file) if service.aws.access_key_file else None,
+            groups=groups,
+        ),
+        kubernetes=KubernetesSettings(
+            kubeconfig=beside(service_file, site.kubeconfig_path) if site.kubeconfig_path else None,
+            context=site.kube_context,
+            safe_to_evict=tuple(dict.fromkeys(markers)),
+        ),
+        storage=storage,
+        files=(service_file, pool_file),
+        warnings=_warnings(merged, findings),
+    )
+
+
+def _read_layer(path: Path, section: type[schema.Section], findings: Findings) -> Layer:
+    try:
+        return Layer(str(path), Checker(str(path), findings).document(read_document(path), section))
+    except ConfigError as error:
+        findings.errors.append(str(error))
+        return Layer(str(path), {})
+
+
+def _override(text: str, findings: Findings) -> Layer:
+    key, equals, value = text.partition("=")
+    if not equals or not key or not value.strip():
+        findings.error("--set", key, "needs a value, as in --set autoscaling.setpoint=0.8")
+        return Layer("--set", {})
+    document = parse_document(value, f"--set {key}")
+    for part in reversed(key.strip().split(".")):
+        document = {part: document}
+    return Layer("--set", Checker("--set", findings).document(document, schema.PoolFile))
+
+
+def _merge(layers: Sequence[Layer]) -> dict[str, Any]:
+    # Not staticconf's registry, whose namespaces are global and keep old keys.
+    namespace = ConfigNamespace("pool")
+    for layer in layers:
+        values = {key: value for key, value in layer.values.items() if key in schema.PoolFile.__struct_fields__}
+        # Flattening would take a dot in a parameter's name for nesting; a list is left whole.
+        if isinstance(parameters := values.get("autoscale_signal", {}).get("parameters"), dict):
+            values["autoscale_signal"] = {**values["autoscale_signal"], "parameters": [parameters]}
+        namespace.update_values(flatten_dict(values))
+    return namespace.get_config_dict()
+
+
+def _origin_of(key: str, layers: Sequence[Layer]) -> str:
+    return next(
+        (layer.origin for layer in reversed(layers) if key in dict(flatten_dict(layer.values))), layers[-1].origin
+    )
+
+
+def _check_limits(merged: schema.PoolFile, layers: Sequence[Layer], findings: Findings) -> None:
+    limits, key = merged.scaling_limits, "scaling_limits.min_capacity"
+    if limits.max_capacity is not None and limits.min_capacity > limits.max_capacity:
+        message = f"{limits.min_capacity} is above max_capacity ({limits.max_capacity}); lower one or raise the other"
+        findings.error(_origin_of(key, layers), key, message)
+    if merged.draining.mode == "wait" and not merged.draining_enabled:
+        findings.error(_origin_of("draining.mode", layers), "draining.mode", "wait needs draining_enabled; remove one")
+
+
+def _selectors(merged: schema.PoolFile, pool_file: Path, findings: Findings) -> tuple[GroupSelector, ...]:
+    origin, selectors = str(pool_file), []
+    if not merged.resource_groups:
+        findings.error(origin, "resource_groups", "is needed, as in `resource_groups: [{asg: {name: my-group}}]`")
+    for position, entry in enumerate(merged.resource_groups):
+        key, asg = f"resource_groups[{position}]", entry.asg
+        if entry.sfr is not None:
+            findings.error(origin, f"{key}.sfr", "Spot Fleets are not supported; use Auto Scaling groups (asg)")
+        elif asg is None or sum(map(bool, (asg.tag, asg.tags, asg.name, asg.names))) != 1:
+            findings.error(origin, f"{key}.asg", "needs exactly one of tag, tags, name and names")
+        else:
+            selectors.append(
+                GroupSelector(asg.tag, asg.tags, (asg.name,) if asg.name else tuple(asg.names), asg.priority)
+            )
+    # Clusterman's tag does not name the scheduler, so twin pools would reap each other's nodes as orphans.
+    twin = pool_file.with_suffix(".mesos")
+    if twin != pool_file and twin.exists():
+        theirs = msgspec.convert(_read_layer(twin, schema.PoolFile, Findings()).values, schema.PoolFile).resource_groups
+        for tag in sorted(
+            {s.tag for s in selectors if s.tag} & {entry.asg.tag for entry in theirs if entry.asg and entry.asg.tag}
+        ):
+            findings.error(
+                origin, "resource_groups", f"{twin} claims the same groups by the tag {tag}; use another key"
+            )
+    return tuple(selectors)
+
+
+def _signals(
+    layers: Sequence[Layer], pool: PoolId, merged: schema.PoolFile, findings: Findings
+) -> tuple[SignalSettings | None, SignalSettings]:
+    """The pool's own signal, if it names one, and the default. Parameters never pass from one signal to another."""
+    role = merged.autoscaling.default_signal_role
+    if not {"name", "internal"} & _merge(layers[1:]).get("autoscale_signal", {}).keys():
+        return None, _signal(layers, role, _DEFAULT_APP, findings)
+    return _signal(layers[1:], pool.pool, pool.pool, findings), _signal(layers[:1], role, _DEFAULT_APP, findings)
+
+
+def _signal(layers: Sequence[Layer], namespace: str | None, app: str, findings: Findings) -> SignalSettings:
+    signal = msgspec.convert(_merge(layers).get("autoscale_signal", {}), schema.Signal)
+    origin = next((layer.origin for layer in reversed(layers) if "autoscale_signal" in layer.values), layers[0].origin)
+    parameters: dict[str, Any] = {}
+    for entry in [signal.parameters] if isinstance(signal.parameters, Mapping) else signal.parameters:
+        parameters |= entry
+    if signal.internal or (signal.internal is None and signal.name is None):
+        checked = Checker(origin, findings).document(
+            parameters, schema.PendingPodsParameters, "autoscale_signal.parameters"
+        )
+        return SignalSettings(name=None, parameters=checked)
+
+    if signal.name is None:
+        findings.error(origin, "autoscale_signal", "needs a name, or `internal: true` for the pending-pods signal")
+    if not (signal.namespace or namespace or signal.socket):
+        findings.error(origin, "autoscaling.default_signal_role", "is needed: it is the default signal's namespace")
+    for position, metric in enumerate(signal.required_metrics):
+        key = f"autoscale_signal.required_metrics[{position}]"
+        try:
+            if metric.regex and re.compile(metric.name) and metric.type != "app_metrics":
+                findings.error(origin, f"{key}.regex", "works only with app_metrics")
+        except re.error as error:
+            findings.error(origin, f"{key}.name", f"is not a regular expression: {error}")
+    return SignalSettings(
+        name=signal.name,
+        namespace=signal.namespace or namespace or "",
+        app=app,
+        socket=signal.socket
+        and (signal.socket if signal.socket[0] == "@" else str(beside(Path(origin), signal.socket))),
+        timeout_seconds=signal.timeout_seconds,
+        parameters=parameters,
+        required_metrics=tuple(signal.required_metrics),
+    )
+
+
+def _storage(
+    service: schema.ServiceFile, merged: schema.PoolFile, layers: Sequence[Layer], findings: Findings
+) -> StorageSettings:
+    storage = merged.storage
+    modules = [module.get("namespace") for module in service.module_config]
+    if storage.backend is None and (service.aws.state_table or "clusterman_metrics" in modules):
+        findings.error(
+            layers[0].origin,
+            "storage.backend",
+            "this installation keeps its pauses in DynamoDB, which is not supported; "
+            "set `storage: {backend: sqlite}` to run without them",
+        )
+    path = platformdirs.user_state_path("clusterman") / "clusterman.db"
+    if storage.path:
+        path = beside(Path(_origin_of("storage.path", layers)), storage.path)
+    return StorageSettings(
+        backend=storage.backend or "sqlite",
+        path=path,
+        records_days=storage.records_days,
+        metrics_days=storage.metrics_days,
+    )
+
+
+def _policy(pool: str, merged: schema.PoolFile, service: schema.ServiceFile, signal: SignalSettings) -> Policy:
+    sections = {**msgspec.structs.asdict(merged), **msgspec.structs.asdict(merged.autoscaling)}
+    sections |= msgspec.structs.asdict(merged.scaling_limits)
+    if signal.name is None:
+        sections |= signal.parameters
+    values: dict[str, Any] = {
+        key: tuple(v) if isinstance(v, list) else v for key, v in sections.items() if key in Policy.__struct_fields__
+    }
+    draining = merged.draining
+    retry = draining.redraining_delay_seconds
+    values["draining"] = DrainPolicy(
+        mode=DrainMode(draining.mode) if merged.draining_enabled else DrainMode.OFF,
+        timeout_seconds=draining.draining_time_threshold_seconds,
+        force_terminate=draining.force_terminate,
+        retry_seconds=service.global_redraining_delay_seconds if retry is None else retry,
+        backoff_seconds=draining.backoff_seconds,
+    )
+    return Policy(pool=pool, **values)
+
+
+def _warnings(merged: schema.PoolFile, findings: Findings) -> tuple[str, ...]:
+    warnings = []
+    if findings.unused:
+        listed = "; ".join(f"{origin}: {', '.join(dict.fromkeys(keys))}" for origin, keys in findings.unused.items())
+        warnings.append(f"these Clusterman keys have no effect here: {listed}")
+    if merged.scaling_limits.min_node_scalein_uptime_seconds > _UPTIME_CAP_SECONDS:
+        warnings.append(
+            f"min_node_scalein_uptime_seconds counts as {_UPTIME_CAP_SECONDS} at most, and only changes the order of "
+            "removal; for a hard minimum, set scaling_limits.min_node_age_seconds"
+        )
+    return tuple(warnings)

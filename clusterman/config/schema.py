@@ -1,0 +1,183 @@
+"""Every key of the service and pool files. A description finishes the sentence "it must be ..."."""
+
+import math
+from typing import Annotated, Any, Final, Literal
+
+from msgspec import Meta, Struct, field
+
+UNUSED: Final = Meta(description="accepted for Clusterman's sake, and not used")
+Unused = Annotated[Any, UNUSED]
+
+Text = Annotated[str, Meta(min_length=1, max_length=4096, description="text; put quotes around a number")]
+Flag = Annotated[bool, Meta(description="true or false")]
+Integer = Annotated[int, Meta(ge=-(2**31), le=2**31, description="a whole number")]
+Count = Annotated[int, Meta(ge=0, le=2**31, description="a whole number, 0 or more")]
+Seconds = Annotated[float, Meta(ge=0, le=1e9, description="a number of seconds, 0 or more")]
+Patience = Annotated[float, Meta(gt=0, description="a number of seconds above 0, or inf")]
+Days = Annotated[float, Meta(gt=0, description="a number of days above 0, or inf")]
+Texts = Annotated[list[Text], Meta(description="a list of names, such as [a, b]")]
+
+
+class Section(Struct):
+    pass
+
+
+class Autoscaling(Section):
+    setpoint: Annotated[float, Meta(gt=0, le=1, description="a fraction above 0 and at most 1")] = 0.7
+    target_capacity_margin: Annotated[float, Meta(ge=0, le=1, description="a fraction from 0 to 1")] = 0.1
+    excluded_resources: Annotated[
+        list[Literal["cpus", "mem", "disk", "gpus"]], Meta(description="a list drawn from cpus, mem, disk and gpus")
+    ] = []
+    scale_down_delay_seconds: Seconds = 0
+    prevent_scale_down_after_capacity_loss: Flag = False
+    instance_loss_threshold: Count = 0
+    orphan_instance_uptime_threshold_seconds: Seconds = 1800
+    killable_nodes_prioritizing_v2: Flag = False
+    boot_timeout_seconds: Patience = 900
+    launch_backoff_seconds: Seconds = 300
+    pod_priority_cutoff: Integer | None = None
+    rejected_pods_demand_seconds: Seconds = 0
+    rejected_pods_demand_limit: Annotated[int, Meta(ge=0, le=200, description="a whole number from 0 to 200")] = 20
+    default_signal_role: Text | None = None
+    setpoint_margin: Unused = None
+    default_signal_pool: Unused = None
+
+
+class ScalingLimits(Section):
+    min_capacity: Count = 0
+    max_capacity: Count | None = None
+    max_weight_to_add: Count | None = None
+    max_weight_to_remove: Count = 10
+    max_tasks_to_kill: Annotated[float, Meta(ge=0, description="a number of tasks, 0 or more, or inf")] = 0
+    min_node_scalein_uptime_seconds: Annotated[float, Meta(ge=-1, description="a number of seconds, or -1")] = -1
+    min_node_age_seconds: Seconds = 0
+
+
+class Draining(Section):
+    mode: Annotated[Literal["evict", "wait"], Meta(description="evict or wait")] = "evict"
+    force_terminate: Flag = False
+    draining_time_threshold_seconds: Patience = 1800
+    redraining_delay_seconds: Seconds | None = None
+    backoff_seconds: Seconds = 600
+    process_spot_warnings: Unused = None
+
+
+class RequiredMetric(Section):
+    name: Text
+    type: Annotated[
+        Literal["system_metrics", "app_metrics", "metadata"],
+        Meta(description="system_metrics, app_metrics or metadata"),
+    ]
+    minute_range: Annotated[float, Meta(gt=0, le=1e6, description="a number of minutes above 0")]
+    regex: Flag = False
+
+
+class Signal(Section):
+    name: Text | None = None
+    internal: Flag | None = None
+    period_minutes: Annotated[float, Meta(gt=0, le=1e5, description="a number of minutes above 0")] = 1
+    namespace: Text | None = None
+    socket: Text | None = None
+    timeout_seconds: Annotated[float, Meta(gt=0, le=3600, description="a number of seconds up to 3600")] = 20
+    required_metrics: list[RequiredMetric] = []
+    parameters: Annotated[
+        list[dict[str, Any]] | dict[str, Any], Meta(description="a list of `- name: value` entries")
+    ] = []
+    branch_or_tag: Unused = None
+    repository: Unused = None
+
+
+class PendingPodsParameters(Section):
+    pending_pods_multiplier: Annotated[float, Meta(ge=0, le=1000, description="a number from 0 to 1000")] = 2
+    v2: Flag = False
+    pending_pods_max_scheduling_seconds: Patience = math.inf
+    per_pod_resource_requests: Unused = None
+
+
+class AutoScalingGroups(Section):
+    tag: Text | None = None
+    tags: Annotated[dict[str, str], Meta(description="a mapping of tag keys to text; put quotes around true or 1")] = {}
+    name: Text | None = None
+    names: Texts = []
+    priority: Integer = 0
+    aws_api_cache_bucket: Unused = None
+
+
+class ResourceGroup(Section):
+    asg: AutoScalingGroups | None = None
+    sfr: Any = None
+
+
+class Storage(Section):
+    backend: Annotated[Literal["sqlite"], Meta(description="sqlite")] | None = None
+    path: Text | None = None
+    records_days: Days = 14
+    metrics_days: Days = 90
+
+
+class Layered(Section):
+    """The keys that the service file may set for all pools, and a pool file for its own."""
+
+    autoscaling: Autoscaling = field(default_factory=Autoscaling)
+    scaling_limits: ScalingLimits = field(default_factory=ScalingLimits)
+    autoscale_signal: Signal = field(default_factory=Signal)
+    draining_enabled: Flag = True
+    draining: Draining = field(default_factory=Draining)
+    storage: Storage = field(default_factory=Storage)
+    node_label_key: Text = "clusterman.com/pool"
+    pool_label_key: Text = "clusterman.com/pool"
+    safe_to_evict_key: Text = "clusterman.com/safe_to_evict"
+    claim_unlabelled_pods: Flag = True
+    exclude_daemonset_pods: Flag = False
+    startup_taints: Texts = []
+    alert_on_max_capacity: Unused = None
+    sensu_config: Unused = None
+
+
+class PoolFile(Layered):
+    resource_groups: list[ResourceGroup] = []
+    non_batch_framework_prefixes: Unused = None
+    node_migration: Unused = None
+
+
+class Aws(Section):
+    region: Text | None = None
+    endpoint_url: Annotated[str, Meta(pattern=r"^https?://\S+$", description="an http or https URL")] | None = None
+    access_key_file: Text | None = None
+    state_table: Text | None = None
+    signals_bucket: Unused = None
+    add_entrypoint_info: Unused = None
+
+
+class Cluster(Section):
+    aws_region: Text | None = None
+    kubeconfig_path: Text | None = None
+    kube_context: Text | None = None
+    pod_safe_to_evict_annotation: Text = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+    aws_account_number: Unused = None
+    mesos_master_fqdn: Unused = None
+    cluster_manager: Unused = None
+    drain_queue_url: Unused = None
+    termination_queue_url: Unused = None
+    warning_queue_url: Unused = None
+    sensu_config: Unused = None
+    always_delay_drain_processing: Unused = None
+    spot_fleet_resource_groups_cache_seconds: Unused = None
+    auto_scaling_resource_groups_cache_seconds: Unused = None
+    fqdn: Unused = None
+    mesos_api_url: Unused = None
+
+
+class ServiceFile(Layered):
+    clusters: dict[str, Cluster] = {}
+    cluster_config_directory: Text | None = None
+    aws: Aws = field(default_factory=Aws)
+    global_redraining_delay_seconds: Seconds = 15
+    module_config: Annotated[list[dict[str, Any]], Meta(description="a list of modules")] = []
+    batches: Unused = None
+    drain_termination_timeout_seconds: Unused = None
+    mesos_maintenance_timeout_seconds: Unused = None
+    mesos: Unused = None
+    mesos_clusters: Unused = None
+    module_env_config: Unused = None
+    monitoring_client: Unused = None

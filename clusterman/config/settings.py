@@ -1,0 +1,55 @@
+"""A pool's settings, once every layer has had its say."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from clusterman.config.schema import RequiredMetric
+from clusterman.core.discovery import GroupSelector
+from clusterman.core.policy import Policy
+from clusterman.core.record import PoolId
+
+
+class SignalSettings(Struct, frozen=True, kw_only=True):
+    name: str | None  # None is the pending-pods signal
+    namespace: str = ""
+    app: str = ""
+    socket: str | None = None
+    timeout_seconds: float = 20
+    parameters: Mapping[str, Any] = {}
+    required_metrics: tuple[RequiredMetric, ...] = ()
+
+
+class AwsSettings(Struct, frozen=True, kw_only=True):
+    region: str | None
+    endpoint_url: str | None
+    access_key_file: Path | None
+    groups: tuple[GroupSelector, ...]
+
+
+class KubernetesSettings(Struct, frozen=True, kw_only=True):
+    kubeconfig: Path | None
+    context: str | None
+    safe_to_evict: tuple[str, ...]
+
+
+class StorageSettings(Struct, frozen=True, kw_only=True):
+    backend: str
+    path: Path
+    records_days: float
+    metrics_days: float
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    pool: PoolId
+    policy: Policy
+    period_seconds: float
+    signal: SignalSettings | None
+    default_signal: SignalSettings
+    aws: AwsSettings
+    kubernetes: KubernetesSettings
+    storage: StorageSettings
+    files: tuple[Path, ...]
+    warnings: tuple[str, ...]

@@ -1,0 +1,1 @@
+"""Running cycles for as long as the process lives."""

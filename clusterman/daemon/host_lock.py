@@ -1,0 +1,36 @@
+"""Stops two processes on one host from each spending a pool's budget."""
+
+import contextlib
+import fcntl
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote
+
+from clusterman.core.record import PoolId
+from clusterman.errors import ClustermanError
+
+logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def sole_writer(directory: Path, pool: PoolId) -> Iterator[None]:
+    """The kernel releases the lock however the process ends."""
+    path = directory / f"{quote(str(pool), safe='')}.lock"
+    with contextlib.ExitStack() as stack:
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(path.open("a+"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            file.truncate(0)
+            file.write(str(os.getpid()))
+            file.flush()
+        except BlockingIOError:
+            raise ClustermanError(
+                f"process {path.read_text() or '?'} is already scaling {pool} on this host; stop it, or use --dry-run"
+            ) from None
+        except OSError as error:
+            # The store lives there too, and without it nothing is removed.
+            logger.warning("could not lock %s: %s", path, error.strerror)
+        yield

@@ -1,0 +1,45 @@
+"""Reading a pool's recorded metrics for a cycle."""
+
+import re
+from statistics import fmean
+
+from clusterman.core.metrics import MetricType, Point, pool_key
+from clusterman.core.record import PoolId
+from clusterman.core.resources import RESOURCES, Resources
+from clusterman.ports import Store
+from clusterman.signals.base import RequiredMetric
+
+_WEEK = 7 * 86400
+_RECORDS = 5
+
+
+def resources_per_weight(store: Store, pool: PoolId, now: float) -> Resources | None:
+    """The mean of the last five records, within a week, in which the pool had nodes."""
+
+    def series(name: str, start: float) -> dict[int, float]:
+        points = store.series(MetricType.METADATA, pool_key(name, pool), start, now)
+        return {time: value for time, value in points if isinstance(value, int | float) and value > 0}
+
+    capacities = list(series("non_orphan_fulfilled_capacity", now - _WEEK).items())[-_RECORDS:]
+    if not capacities:
+        return None
+    means = []
+    for name in RESOURCES:
+        totals = series(f"{name}_total", capacities[0][0])
+        ratios = [totals[time] / capacity for time, capacity in capacities if time in totals]
+        means.append(fmean(ratios) if ratios else 0.0)
+    return Resources(*means)
+
+
+def required_series(store: Store, pool: PoolId, app: str, metric: RequiredMetric, now: float) -> dict[str, list[Point]]:
+    """By name, without the application prefix or the pool's dimensions."""
+    start = now - 60 * metric.minute_range
+    if metric.type is not MetricType.APP:
+        return {metric.name: store.series(metric.type, pool_key(metric.name, pool), start, now)}
+    prefix = f"{app},"
+    names = [metric.name]
+    if metric.regex:
+        names = [key.removeprefix(prefix) for key in store.metric_keys(MetricType.APP, prefix)]
+        names = [name for name in names if re.search(metric.name, name)]
+    found = {name: store.series(MetricType.APP, prefix + name, start, now) for name in names}
+    return {name: points for name, points in found.items() if points or not metric.regex}

@@ -1,0 +1,116 @@
+"""The cluster as last seen. A node, with its totals, is rebuilt only when it or one of its pods has changed."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Final
+
+from msgspec import structs
+
+from clusterman.core.nodes import Cluster, Node
+from clusterman.core.pods import Pod, Rejection
+from clusterman.kubernetes import wire
+from clusterman.kubernetes.api import Api
+from clusterman.kubernetes.mirror import Mirror
+from clusterman.kubernetes.objects import Placed, to_budget, to_node, to_pod, to_topology, to_volume
+
+NODES: Final = "/api/v1/nodes"
+PODS: Final = "/api/v1/pods"
+AnyMirror = Mirror[Any, Any]
+
+
+class ClusterCache:
+    def __init__(self, api: Api, safe_to_evict: tuple[str, ...]) -> None:
+        lock = self._lock = threading.Lock()
+        self.on_unschedulable: Callable[[Pod], None] = lambda pod: None
+        self.nodes = Mirror(api, NODES, wire.Node, to_node, lock, self._node_changed)
+        self.pods: Mirror[wire.Pod, Placed | Rejection] = Mirror(
+            api,
+            PODS,
+            wire.Pod,
+            lambda raw: to_pod(raw, safe_to_evict),
+            lock,
+            self._pod_changed,
+            {"fieldSelector": "status.phase!=Succeeded"},
+        )
+        self.budgets = Mirror(api, "/apis/policy/v1/poddisruptionbudgets", wire.Budget, to_budget, lock)
+        self.claims = Mirror(api, "/api/v1/persistentvolumeclaims", wire.Claim, lambda raw: raw.spec.volume_name, lock)
+        self.volumes = Mirror(api, "/api/v1/persistentvolumes", wire.PersistentVolume, to_volume, lock)
+        self.namespaces = Mirror(api, "/api/v1/namespaces", wire.Object, lambda raw: raw.metadata.labels or {}, lock)
+        topologies = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
+        self.topologies = Mirror(api, topologies, wire.ResourceTopology, to_topology, lock, self._node_changed)
+
+        self._bound: dict[str, dict[str, Pod]] = {}
+        self._pending: dict[str, Pod] = {}
+        self._rejections: dict[str, Rejection] = {}
+        self._built: dict[str, Node] = {}
+        self._changed: set[str] = set()
+        self._with_claims = self._selecting_namespaces = 0
+
+    def extras(self) -> list[AnyMirror]:
+        """What is worth reading besides nodes and pods, given the pods that there are."""
+        mirrors: list[AnyMirror] = [self.budgets, self.topologies]
+        if self._with_claims:
+            mirrors += [self.claims, self.volumes]
+        return [*mirrors, self.namespaces] if self._selecting_namespaces else mirrors
+
+    def cluster(self, doubts: tuple[str, ...]) -> Cluster:
+        with self._lock:
+            for name in self._changed:
+                self._rebuild(name)
+            self._changed.clear()
+            volumes = None
+            if self._with_claims and self.claims.version and self.volumes.version:
+                volumes = {claim: self.volumes.items.get(volume, ()) for claim, volume in self.claims.items.items()}
+            return Cluster(
+                nodes=tuple(self._built.values()),
+                pending=tuple(self._pending.values()),
+                rejections=tuple(self._rejections.values()),
+                budgets=tuple(self.budgets.items.values()),
+                volumes=volumes,
+                namespaces=dict(self.namespaces.items),
+                doubts=doubts,
+            )
+
+    def _rebuild(self, name: str) -> None:
+        node = self.nodes.items.get(name)
+        if node is None:
+            self._built.pop(name, None)
+            return
+        node = structs.replace(node, pods=tuple(self._bound.get(name, {}).values()))
+        if topology := self.topologies.items.get(name):
+            node = structs.replace(node, numa_zones=topology.zones, single_numa_node=topology.single_numa_node)
+        self._built[name] = node
+
+    def _node_changed(self, name: str, old: object, new: object) -> None:
+        self._changed.add(name)
+
+    def _pod_changed(self, key: str, old: Placed | Rejection | None, new: Placed | Rejection | None) -> None:
+        waited = self._pending.pop(key, None)
+        self._rejections.pop(key, None)
+        if isinstance(old, Placed):
+            self._count(old.pod, -1)
+            if old.node:
+                del self._bound[old.node][key]
+                if not self._bound[old.node]:
+                    del self._bound[old.node]
+                self._changed.add(old.node)
+        if isinstance(new, Rejection):
+            self._rejections[key] = new
+        elif new is not None:
+            self._count(new.pod, 1)
+            if new.node:
+                self._bound.setdefault(new.node, {})[key] = new.pod
+                self._changed.add(new.node)
+            else:
+                self._pending[key] = new.pod
+                if waited is None or waited.uid != new.pod.uid:
+                    self.on_unschedulable(new.pod)
+
+    def _count(self, pod: Pod, change: int) -> None:
+        if pod.claims:
+            self._with_claims += change
+        needs = pod.needs
+        if (needs.affinity or needs.anti_affinity) and any(
+            t.namespace_selector for t in needs.affinity + needs.anti_affinity
+        ):
+            self._selecting_namespaces += change

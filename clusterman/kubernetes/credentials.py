@@ -1,0 +1,101 @@
+"""Finding the API server and proving who we are, with the official client's loaders."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Final, TypeVar
+
+import urllib3
+from kubernetes import config
+from kubernetes.client.configuration import Configuration
+from kubernetes.client.rest import RESTClientObject
+
+from clusterman.errors import ConfigError, ObservationError
+
+_T = TypeVar("_T")
+_PLUGIN_TIMEOUT_SECONDS: Final = 20
+_TOKEN_VALID_SECONDS: Final = 30
+
+
+class Credentials:
+    def __init__(
+        self, kubeconfig: Path | None, context: str | None, plugin_timeout: float = _PLUGIN_TIMEOUT_SECONDS
+    ) -> None:
+        self._kubeconfig, self._context, self._plugin_timeout = kubeconfig, context, plugin_timeout
+        self._lock = threading.Lock()
+        self._configuration: Any = None
+        self._pool: urllib3.PoolManager | None = None
+        self._headers: dict[str, str] = {}
+        self._headers_at = float("-inf")
+        self._ever_loaded = False
+        self._attempt: Future[Any] | None = None
+
+    def current(self) -> tuple[urllib3.PoolManager, str, dict[str, str]]:
+        """A connection pool, the server's address and the headers that authenticate a request."""
+        with self._lock:
+            if self._pool is None:
+                self._configuration = self._bounded(self._load)
+                self._pool = RESTClientObject(self._configuration).pool_manager
+                self._ever_loaded, self._headers_at = True, float("-inf")
+            if time.monotonic() - self._headers_at > _TOKEN_VALID_SECONDS:
+                settings = self._bounded(self._configuration.auth_settings).values()
+                self._headers = {entry["key"]: entry["value"].strip() for entry in settings if entry["value"]}
+                self._headers_at = time.monotonic()
+            return self._pool, self._configuration.host.rstrip("/"), self._headers
+
+    def forget(self) -> None:
+        """Load everything again for the next request: the server no longer accepts what we have."""
+        with self._lock:
+            self._pool = None
+
+    def _load(self) -> Any:
+        configuration = Configuration()
+        configuration.connection_pool_maxsize = 24
+        # What the pool's config says wins, so that running in a pod cannot switch to another cluster.
+        path = str(self._kubeconfig) if self._kubeconfig else os.environ.get("KUBECONFIG")
+        in_cluster = not path and "KUBERNETES_SERVICE_HOST" in os.environ
+        path = path or os.path.expanduser("~/.kube/config")
+        try:
+            if in_cluster:
+                config.load_incluster_config(configuration)
+            else:
+                context = self._context or os.environ.get("KUBECONTEXT")
+                config.load_kube_config(path, context, configuration, persist_config=False)
+        except Exception as error:  # the loaders let the errors of YAML, base64 and files through
+            # Only the client's own messages are known not to quote a secret.
+            cause = (
+                str(error) if isinstance(error, config.ConfigException) else f"it is malformed ({type(error).__name__})"
+            )
+            if not in_cluster and not any(map(os.path.exists, path.split(os.pathsep))):
+                cause = "there is no such file"
+            source = "the pod's service account" if in_cluster else f"the kubeconfig {path}"
+            kind = ObservationError if self._ever_loaded else ConfigError
+            raise kind(f"{source} cannot be used: {cause}; check the cluster's kubeconfig_path") from None
+        return configuration
+
+    def _bounded(self, call: Callable[[], _T]) -> _T:
+        """The client runs exec plugins with no timeout, so they run on a thread that we can stop waiting for."""
+        if self._attempt is not None and not self._attempt.done():
+            raise self._hung()
+        attempt: Future[_T] = Future()
+        self._attempt = attempt
+
+        def run() -> None:
+            try:
+                attempt.set_result(call())
+            except (OSError, config.ConfigException) as error:
+                attempt.set_exception(ObservationError(f"the Kubernetes credentials could not be renewed: {error}"))
+            except Exception as error:
+                attempt.set_exception(error)
+
+        threading.Thread(target=run, name="clusterman-credentials", daemon=True).start()
+        try:
+            return attempt.result(self._plugin_timeout)
+        except TimeoutError:
+            raise self._hung() from None
+
+    def _hung(self) -> ObservationError:
+        return ObservationError(f"the kubeconfig's exec plugin gave no credentials within {self._plugin_timeout:g} s")

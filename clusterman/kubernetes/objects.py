@@ -1,0 +1,202 @@
+"""From Kubernetes' objects to the core's, keeping only what is used and sharing what repeats."""
+
+import functools
+import logging
+import re
+import sys
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Final
+
+import msgspec
+
+from clusterman.core.nodes import CORDON_TAINT, Levels, Node, NumaZone
+from clusterman.core.pods import DisruptionBudget, Pod, Rejection, Role
+from clusterman.core.quantities import amount_of, truth_of
+from clusterman.core.resources import PODS, Requests, as_requests
+from clusterman.core.selectors import ZONE_LABELS, Labels, NodeAffinity, NodeTerm, Requirement, Taint
+from clusterman.kubernetes import wire
+from clusterman.kubernetes.constraints import label_selector_of, needs_of, node_affinity_of
+from clusterman.kubernetes.requests import amounts_of, effective_requests
+
+logger = logging.getLogger(__name__)
+
+SAFE_TO_EVICT: Final = ("clusterman.com/safe_to_evict", "cluster-autoscaler.kubernetes.io/safe-to-evict")
+_DO_NOT_DISRUPT: Final = "karpenter.sh/do-not-disrupt"
+_SCALE_DOWN_DISABLED: Final = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+_IGNORE: Final = "clusterman.com/ignore-pending"
+_COMPANION: Final = "clusterman.com/companion-requests"
+_COMPANION_OF: Final = "clusterman.com/companion-of"
+_RUNNER_LABEL: Final = "runner-pod"  # how GitHub's Actions Runner Controller ties a job pod to its runner
+_MIRROR: Final = "kubernetes.io/config.mirror"
+_KUBELET_FIGURES: Final = re.compile(r"requested: (\d+), used: (\d+), capacity: (\d+)")
+_NO_ANNOTATIONS: Final[Mapping[str, str]] = {}
+
+
+class Placed(msgspec.Struct, frozen=True, gc=False):
+    """A pod and its node; with no node, it is unschedulable."""
+
+    node: str
+    pod: Pod
+
+
+class Topology(msgspec.Struct, frozen=True):
+    zones: tuple[NumaZone, ...]
+    single_numa_node: bool
+
+
+def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Placed | Rejection | None:
+    """None for a pod that neither holds resources nor waits for them."""
+    meta, spec, status = raw.metadata, raw.spec, raw.status
+    if status.phase in ("Succeeded", "Failed"):
+        return _rejection(raw) if spec.node_name and status.reason.startswith("OutOf") else None
+    if not spec.node_name and (meta.deletion_timestamp or spec.scheduling_gates or not _is_unschedulable(status)):
+        return None
+
+    annotations = meta.annotations or _NO_ANNOTATIONS
+    owners = meta.owner_references or ()
+    controller = next((owner for owner in owners if owner.controller), None)
+    kind = controller.kind if controller else ""
+    daemon = kind in ("DaemonSet", "Node") or _MIRROR in annotations
+    labels = _shared_labels(tuple(meta.labels.items())) if meta.labels else _NO_ANNOTATIONS
+    parent = next((owner.name for owner in owners if owner.kind == "Pod"), None)
+    pod = Pod(
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        uid=meta.uid or f"{meta.namespace}/{meta.name}",
+        needs=needs_of(raw, daemon=daemon),
+        labels=labels,
+        role=Role.DAEMON if daemon else Role.BATCH if kind in ("Job", "") else Role.SERVICE,
+        owner=sys.intern(f"{kind}/{controller.name}") if controller else "",
+        created=_seconds(meta.creation_timestamp),
+        priority=spec.priority,
+        terminating=meta.deletion_timestamp is not None,
+        protection=_pod_protection(annotations, safe_to_evict, recreated=daemon or controller is not None),
+        claims=tuple(v.persistent_volume_claim.claim_name for v in spec.volumes if v.persistent_volume_claim),
+        nominated_node=None if spec.node_name else status.nominated_node_name or None,
+        ignored=_IGNORE in annotations and truth_of(annotations[_IGNORE]) is True,
+        companion=_companion(annotations[_COMPANION]) if _COMPANION in annotations else (),
+        companion_of=annotations.get(_COMPANION_OF) or labels.get(_RUNNER_LABEL) or parent,
+    )
+    return Placed(sys.intern(spec.node_name), pod)
+
+
+def to_node(raw: wire.Node) -> Node:
+    meta, spec, status = raw.metadata, raw.spec, raw.status
+    taints = [Taint(taint.key, taint.value, taint.effect) for taint in spec.taints or ()]
+    if spec.unschedulable and all(taint.key != CORDON_TAINT for taint in taints):
+        taints.append(Taint(CORDON_TAINT))
+    capacity = amounts_of(status.capacity)
+    annotations = meta.annotations or _NO_ANNOTATIONS
+    return Node(
+        name=sys.intern(meta.name),
+        instance_id=spec.provider_id.rstrip("/").rpartition("/")[2] or None,
+        addresses=tuple(entry.address for entry in status.addresses or () if entry.type == "InternalIP"),
+        labels={sys.intern(key): sys.intern(value) for key, value in (meta.labels or {}).items()},
+        taints=tuple(taints),
+        capacity=capacity,
+        allocatable=amounts_of(status.allocatable) or capacity,
+        ready=all(condition.status == "True" for condition in status.conditions or () if condition.type == "Ready"),
+        created=_seconds(meta.creation_timestamp),
+        protection=_marker(annotations, _SCALE_DOWN_DISABLED, harmless=False, subject="it ")
+        or _marker(annotations, _DO_NOT_DISRUPT, harmless=False, subject="it "),
+    )
+
+
+def to_budget(raw: wire.Budget) -> DisruptionBudget:
+    observed = raw.status.observed_generation
+    # The API server refuses evictions while the status lags behind the spec.
+    allowed = 0 if observed is not None and observed < raw.metadata.generation else raw.status.disruptions_allowed
+    return DisruptionBudget(raw.metadata.namespace, raw.metadata.name, label_selector_of(raw.spec.selector), allowed)
+
+
+def to_volume(raw: wire.PersistentVolume) -> tuple[NodeAffinity, ...]:
+    affinities = []
+    if raw.spec.node_affinity and raw.spec.node_affinity.required:
+        affinities.append(node_affinity_of(raw.spec.node_affinity.required))
+    # Older volumes give their zones in a label, which either spelling of the node's label satisfies.
+    for key in ZONE_LABELS[:2]:
+        if zones := (raw.metadata.labels or {}).get(key):
+            values = tuple(zones.split("__"))
+            affinities.append(tuple(NodeTerm((Requirement(label, "In", values),)) for label in ZONE_LABELS[:2]))
+    return tuple(affinities)
+
+
+def to_topology(raw: wire.ResourceTopology) -> Topology:
+    def levels(entry: wire.ZoneResource) -> Levels:
+        return Levels.ordered(*(amount_of(entry.name, q) for q in (entry.capacity, entry.allocatable, entry.available)))
+
+    zones = tuple(
+        NumaZone(zone.name, {entry.name: levels(entry) for entry in zone.resources or ()})
+        for zone in raw.zones or ()
+        if zone.type in ("Node", "")
+    )
+    policy = next((entry.value for entry in raw.attributes or () if entry.name == "topologyManagerPolicy"), None)
+    if policy is None:
+        return Topology(zones, any(name.startswith("SingleNUMANode") for name in raw.topology_policies or ()))
+    return Topology(zones, policy == "single-numa-node")
+
+
+def _seconds(time: datetime | None) -> float:
+    return time.timestamp() if time else 0.0
+
+
+def _is_unschedulable(status: wire.PodStatus) -> bool:
+    return any(c.type == "PodScheduled" and c.reason == "Unschedulable" for c in status.conditions)
+
+
+@functools.lru_cache(maxsize=8192)
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Labels:
+    return {sys.intern(key): sys.intern(value) for key, value in labels}
+
+
+def _marker(annotations: Mapping[str, str], key: str, *, harmless: bool, subject: str = "") -> str | None:
+    value = annotations.get(key)
+    if value is None or truth_of(value) is harmless:
+        return None
+    unreadable = ", which is neither true nor false" if truth_of(value) is None else ""
+    return f"{subject}is annotated {key}={value:.40}{unreadable}"
+
+
+def _pod_protection(annotations: Mapping[str, str], safe_to_evict: tuple[str, ...], *, recreated: bool) -> str | None:
+    if annotations:
+        for key in safe_to_evict:
+            if cause := _marker(annotations, key, harmless=True):
+                return cause
+        if cause := _marker(annotations, _DO_NOT_DISRUPT, harmless=False):
+            return cause
+    if recreated or any(key in annotations for key in safe_to_evict):
+        return None
+    return "has no controller to re-create it"
+
+
+@functools.lru_cache(maxsize=256)
+def _companion(text: str) -> Requests:
+    """Written as `cpu=2,memory=4Gi` or as a JSON object."""
+    try:
+        if text.lstrip().startswith("{"):
+            quantities = msgspec.json.decode(text, type=wire.Quantities)
+        else:
+            pairs = (re.split("[=:]", part, maxsplit=1) for part in re.split("[,;\n]", text) if part.strip())
+            quantities = {name.strip(): quantity for name, quantity in pairs}
+        return as_requests({PODS: 1, **amounts_of({name.lower(): q for name, q in quantities.items()})})
+    except (ValueError, msgspec.DecodeError) as error:
+        logger.warning("ignoring %s=%.80r, which should be like cpu=2,memory=4Gi: %s", _COMPANION, text, error)
+        return ()
+
+
+def _rejection(raw: wire.Pod) -> Rejection:
+    meta, status = raw.metadata, raw.status
+    shortfall = None
+    if figures := _KUBELET_FIGURES.search(status.message):
+        requested, used, capacity = map(int, figures.groups())
+        shortfall = requested + used - capacity
+    return Rejection(
+        pod=f"{meta.namespace}/{meta.name}",
+        uid=meta.uid,
+        node=raw.spec.node_name,
+        time=_seconds(status.start_time or meta.creation_timestamp),
+        resource=status.reason.removeprefix("OutOf"),
+        requests=effective_requests(raw),
+        shortfall=shortfall,
+    )

@@ -1,0 +1,87 @@
+"""What the autoscaler needs from the world. Reads raise ObservationError, writes ActionError, stores StorageError.
+
+Every method may be called from a worker thread, and must return or fail in bounded time.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from clusterman.core.groups import Group, Instance
+from clusterman.core.memory import Memory
+from clusterman.core.metrics import MetricType, Point, Sample
+from clusterman.core.nodes import Cluster, Node
+from clusterman.core.pods import Pod
+from clusterman.core.record import Record
+from clusterman.core.snapshot import Offset, Pause
+
+
+class Clock(Protocol):
+    def now(self) -> float: ...
+
+    def sleep(self, seconds: float) -> None: ...
+
+
+class Cloud(Protocol):
+    def groups(self) -> tuple[Group, ...]:
+        """All of the pool's groups, never just some."""
+
+    def group(self, group_id: str) -> Group:
+        """One group, read afresh."""
+
+    def set_desired(self, group_id: str, desired: int) -> None:
+        """Going below what the group runs lets the cloud end any instance that is not shielded."""
+
+    def shield(self, group_id: str, instance_ids: Sequence[str], *, shielded: bool) -> None:
+        """Set whether the cloud may pick these instances when the group shrinks."""
+
+    def terminate(self, group_id: str, instance_id: str, *, decrement: bool) -> None:
+        """Sent at most once, because a second could decrement again. Raises UnconfirmedError if no answer comes."""
+
+
+class Scheduler(Protocol):
+    def cluster(self) -> Cluster:
+        """The whole cluster. It may lag a little; where it may lag a lot, its `doubts` say so."""
+
+    def node(self, name: str) -> Node | None:
+        """A node and its pods, read afresh."""
+
+    def has_node(self, instance: Instance) -> bool:
+        """Whether the instance has joined, read afresh."""
+
+    def taint(self, name: str, since: float) -> None:
+        """Keep new pods off the node. One that is being bound may still arrive. An existing taint stays as it is."""
+
+    def untaint(self, name: str) -> None:
+        """Undo `taint` and nothing else. A missing node or taint is no error."""
+
+    def evict(self, pod: Pod) -> bool:
+        """False if a disruption budget forbids it for now. True means accepted, not gone."""
+
+
+class Store(Protocol):
+    """One pool's state and history."""
+
+    def pause(self, now: float) -> Pause | None: ...
+
+    def set_pause(self, pause: Pause | None) -> None: ...
+
+    def offset(self, now: float) -> Offset | None: ...
+
+    def set_offset(self, offset: Offset | None) -> None: ...
+
+    def memory(self) -> Memory: ...
+
+    def save_memory(self, memory: Memory) -> None: ...
+
+    def add_record(self, record: Record) -> None: ...
+
+    def records(self, start: float, end: float, limit: int) -> list[Record]:
+        """The latest `limit` records in the range, both ends included, oldest first."""
+
+    def add_samples(self, samples: Iterable[Sample]) -> None:
+        """A sample replaces one of the same key and time."""
+
+    def series(self, kind: MetricType, key: str, start: float, end: float) -> list[Point]:
+        """Both ends included, oldest first."""
+
+    def metric_keys(self, kind: MetricType, prefix: str) -> list[str]: ...

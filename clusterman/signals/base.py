@@ -1,0 +1,58 @@
+"""The signal interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from msgspec import Struct
+
+from clusterman.core.metrics import MetricType, Point
+from clusterman.core.resources import Request, Resources
+
+
+class PoolView(Struct, frozen=True, kw_only=True):
+    cluster: str
+    name: str
+    total: Resources  # allocatable on the nodes that take pods
+    allocated: Resources
+    pending: Resources  # of the unschedulable pods that a node of this pool could hold
+    rejected: Resources  # of recently rejected pods, where the pool counts them
+    target: int
+    margin: float
+
+
+class SignalContext(Struct, frozen=True, kw_only=True):
+    now: float  # epoch seconds; in a simulation, not the wall clock
+    parameters: Mapping[str, Any]
+    metrics: Mapping[str, Sequence[Point]]
+    pool: PoolView
+
+
+class Signal(ABC):
+    # Whether everything asked for beyond the allocated resources is on account of pending pods.
+    # Such growth goes only to groups that can hold them.
+    follows_pending_pods: ClassVar[bool] = False
+
+    @abstractmethod
+    def evaluate(self, context: SignalContext) -> Request:
+        """What the pool needs now. Any exception brings the fallback."""
+
+    def close(self) -> None:  # noqa: B027 - most signals hold nothing
+        """Release connections or processes."""
+
+
+class RequiredMetric(Struct, frozen=True):
+    name: str
+    type: MetricType
+    minute_range: float
+    regex: bool = False
+
+
+class SignalSource(Struct, frozen=True):
+    """A signal, and what it is to be given."""
+
+    name: str
+    signal: Signal
+    parameters: Mapping[str, Any] = {}
+    required_metrics: tuple[RequiredMetric, ...] = ()
+    app: str | None = None  # whose application metrics it reads; by default the pool's

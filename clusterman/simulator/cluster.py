@@ -1,0 +1,187 @@
+"""A cluster: nodes, controllers that keep their replicas, a scheduler that spreads them, and disruption budgets."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import structs
+
+from clusterman.core.fit.bins import Bin
+from clusterman.core.fit.board import Board
+from clusterman.core.groups import Instance
+from clusterman.core.members import NodeFinder
+from clusterman.core.nodes import DRAIN_TAINT, Cluster, Node
+from clusterman.core.pods import DisruptionBudget, Needs, Pod, Rejection, Role
+from clusterman.core.resources import CPU, MEMORY, PODS, as_requests
+from clusterman.core.selectors import NodeAffinity, Selector, Taint, matches
+from clusterman.errors import ActionError
+from clusterman.simulator.faults import Faults
+
+
+def make_pod(name: str, cpus: float = 1, mem: float = 0, *, needs: Needs | None = None, **fields: Any) -> Pod:
+    """A pod of a controller called `name`, asking for `cpus` and `mem` MB on top of its other needs."""
+    needs = needs or Needs()
+    requests = as_requests({CPU: round(cpus * 1000), MEMORY: round(mem * 1e6), PODS: 1, **dict(needs.requests)})
+    fields = {"namespace": "default", "uid": name, "owner": name, "labels": {"app": name}, **fields}
+    return Pod(name=name, needs=structs.replace(needs, requests=requests), **fields)
+
+
+@dataclass
+class Workload:
+    model: Pod
+    replicas: int
+    grace_seconds: float = 10
+    # Stands for a constraint that the autoscaler knows nothing of.
+    admits: Callable[[Bin], bool] = lambda node: True
+    pods: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Budget:
+    name: str
+    selector: Selector
+    max_unavailable: int
+
+
+class SimulatedCluster:
+    def __init__(self, now: Callable[[], float], faults: Faults) -> None:
+        self._now, self._faults = now, faults
+        self.nodes: dict[str, Node] = {}
+        self.pending: dict[str, Pod] = {}
+        self.workloads: dict[str, Workload] = {}
+        self.daemons: list[Pod] = []
+        self.budgets: list[Budget] = []
+        self.volumes: dict[str, tuple[NodeAffinity, ...]] = {}
+        self.rejections: list[Rejection] = []
+        self.doubts: tuple[str, ...] = ()
+        self.evictions = 0
+        self._node_of: dict[str, str] = {}
+        self._gone_at: dict[str, float] = {}
+        self._serial = itertools.count(1)
+        self._changed = False
+
+    def cluster(self) -> Cluster:
+        self._faults.read("cluster")
+        budgets = (DisruptionBudget("default", b.name, b.selector, max(self.allowance(b), 0)) for b in self.budgets)
+        nodes, pending = tuple(self.nodes.values()), tuple(self.pending.values())
+        return Cluster(nodes, pending, tuple(self.rejections), tuple(budgets), self.volumes, doubts=self.doubts)
+
+    def node(self, name: str) -> Node | None:
+        self._faults.read("node")
+        return self.nodes.get(name)
+
+    def has_node(self, instance: Instance) -> bool:
+        self._faults.read("has_node")
+        return NodeFinder(self.nodes.values()).find(instance) is not None
+
+    def taint(self, name: str, since: float) -> None:
+        with self._faults.write("taint"):
+            node = self.nodes.get(name)
+            if node is None:
+                raise ActionError(f"there is no node {name}")
+            if node.draining_since is None:
+                self.change(name, taints=(*node.taints, Taint(DRAIN_TAINT, str(int(since)))))
+
+    def untaint(self, name: str) -> None:
+        with self._faults.write("untaint"):
+            if node := self.nodes.get(name):
+                self.change(name, taints=tuple(taint for taint in node.taints if taint.key != DRAIN_TAINT))
+
+    def evict(self, pod: Pod) -> bool:
+        budgets = [budget for budget in self.budgets if matches(budget.selector, pod.labels)]
+        accepted = pod.uid not in self._node_of or all(self.allowance(budget) > 0 for budget in budgets)
+        with self._faults.write("evict"):
+            if len(budgets) > 1:
+                raise ActionError(f"pod {pod.key} is under more than one disruption budget")
+            if accepted and pod.uid in self._node_of:
+                self.evictions += 1
+                self.delete(pod.uid)
+        return accepted
+
+    def allowance(self, budget: Budget) -> int:
+        """Negative once the budget is broken."""
+        covered = [workload for workload in self.workloads.values() if matches(budget.selector, workload.model.labels)]
+        missing = sum(w.replicas - sum(uid in self._node_of for uid in w.pods) for w in covered)
+        return budget.max_unavailable - missing
+
+    def deploy(self, model: Pod, replicas: int, **settings: Any) -> Workload:
+        workload = self.workloads[model.owner] = Workload(model, replicas, **settings)
+        return workload
+
+    def bind(self, pod: Pod, name: str) -> None:
+        self.pending.pop(pod.uid, None)
+        self._node_of[pod.uid] = name
+        self.change(name, pods=(*self.nodes[name].pods, pod))
+
+    def delete(self, uid: str) -> None:
+        """Begin a pod's grace period."""
+        owner = next((workload for workload in self.workloads.values() if uid in workload.pods), None)
+        if owner:
+            owner.pods.remove(uid)
+        if self.pending.pop(uid, None) is None and uid not in self._gone_at:
+            name = self._node_of[uid]
+            pods = (structs.replace(p, terminating=True) if p.uid == uid else p for p in self.nodes[name].pods)
+            self.change(name, pods=tuple(pods))
+            self._gone_at[uid] = self._now() + (owner.grace_seconds if owner else 0)
+
+    def change(self, name: str, **changes: object) -> None:
+        self.nodes[name] = structs.replace(self.nodes[name], **changes)
+        self._changed = True
+
+    def add_node(self, node: Node) -> None:
+        self.nodes[node.name] = node
+        self._changed = True
+        for daemon in self.daemons:
+            self.bind(self._replica(structs.replace(daemon, role=Role.DAEMON)), node.name)
+
+    def remove_node(self, name: str) -> None:
+        lost = {pod.uid for pod in self.nodes.pop(name).pods}
+        for uid in lost:
+            self._node_of.pop(uid, None)
+            self._gone_at.pop(uid, None)
+        for workload in self.workloads.values():
+            workload.pods = [uid for uid in workload.pods if uid not in lost]
+        self._changed = True
+
+    def tick(self) -> None:
+        now = self._now()
+        for uid in [uid for uid, time in self._gone_at.items() if time <= now]:
+            del self._gone_at[uid]
+            name = self._node_of.pop(uid)
+            self.change(name, pods=tuple(pod for pod in self.nodes[name].pods if pod.uid != uid))
+        for workload in self.workloads.values():
+            while len(workload.pods) > workload.replicas:
+                self.delete(next((uid for uid in workload.pods if uid in self.pending), workload.pods[-1]))
+            while len(workload.pods) < workload.replicas:
+                pod = self._replica(workload.model)
+                self.pending[pod.uid] = pod
+                workload.pods.append(pod.uid)
+                self._changed = True
+        if self.pending and self._changed:
+            self._schedule()
+        self._changed = False
+
+    def _replica(self, model: Pod) -> Pod:
+        name = f"{model.name}-{next(self._serial)}"
+        return structs.replace(model, name=name, uid=name, created=self._now())
+
+    def _schedule(self) -> None:
+        board = Board(Cluster(tuple(self.nodes.values()), volumes=self.volumes))
+        bins = []
+        for node in self.nodes.values():
+            bin = Bin.of_node(node)
+            bin.taints = node.taints
+            bins.append(bin)
+        for equals in board.classes(list(self.pending.values()), lambda pod: pod.owner):
+            workload = self.workloads.get(equals[0].owner)
+            if workload is None:
+                continue  # staged by a scenario, and meant to stay pending
+            rules = board.rules(equals[0])
+            for pod in equals:
+                feasible = [bin for bin in bins if rules.refusal(bin) is None and workload.admits(bin)]
+                if not feasible:
+                    break
+                emptiest = max(feasible, key=lambda bin: bin.free.get(CPU, 0) / (bin.allocatable.get(CPU) or 1))
+                board.place(pod, rules.needs, emptiest)
+                self.bind(pod, emptiest.name)

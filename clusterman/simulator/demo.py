@@ -1,0 +1,88 @@
+"""A day in a small shop's pool: a rush, a report that must not be disturbed, a machine that never joins, a lull."""
+
+import bisect
+from collections.abc import Iterator
+from typing import Final
+
+from msgspec import Struct
+
+from clusterman.core.pods import Role
+from clusterman.core.policy import Policy
+from clusterman.core.record import PoolId, Record
+from clusterman.core.resources import CPU, MEMORY, PODS
+from clusterman.core.selectors import selector_of
+from clusterman.simulator.cluster import Budget, make_pod
+from clusterman.simulator.world import World
+
+NODE_CPUS: Final = 8
+POLICY: Final = Policy(
+    min_capacity=2, max_capacity=40, max_weight_to_remove=4, max_tasks_to_kill=30, scale_down_delay_seconds=600
+)
+# (hour, replicas), joined by straight lines.
+_WEB: Final = (
+    (0, 18), (3, 12), (6, 16), (8, 50), (11, 66), (11.99, 66), (12, 132), (13.2, 140), (13.5, 70), (16, 62),
+    (16.99, 62), (17, 84), (19, 80), (21, 30), (24, 16),
+)  # fmt: skip
+
+
+class Minute(Struct, frozen=True):
+    minute: int
+    record: Record
+    demand: float  # cpus
+    ready: int  # nodes
+    paid: int
+    waiting: int  # pods
+    news: str | None  # what the scenario did just now
+
+
+class Day:
+    def __init__(self) -> None:
+        world = self.world = World(pool=PoolId("demo", "shop"))
+        size = {CPU: NODE_CPUS * 1000, MEMORY: 32 * 2**30, PODS: 58}
+        self._groups = [
+            world.add_group(
+                f"shop-{zone}", 2, allocatable=size, instance_type="m5.2xlarge", zones=(zone,), join_seconds=150
+            )
+            for zone in "ab"
+        ]
+        self._web = world.cluster.deploy(make_pod("web", 1, 2000), _WEB[0][1], grace_seconds=30)
+        world.cluster.budgets.append(Budget("web", selector_of({"app": "web"}), max_unavailable=12))
+        protection = "is annotated clusterman.com/safe_to_evict=false"
+        self._report = world.cluster.deploy(make_pod("report", 1, 4000, role=Role.BATCH, protection=protection), 0)
+        self._giant = world.cluster.deploy(make_pod("train", 48, 8000), 0)
+
+    def minutes(self) -> Iterator[Minute]:
+        world, autoscaler = self.world, self.world.autoscaler(POLICY)
+        for minute in range(24 * 60):
+            news = self._stage(minute)
+            world.tick()
+            workloads = (self._web, self._report)
+            demand = sum(w.replicas * dict(w.model.needs.requests)[CPU] / 1000 for w in workloads)
+            ready, paid = len(world.cluster.nodes), sum(len(group.alive) for group in self._groups)
+            waiting = len(world.cluster.pending) - self._giant.replicas
+            yield Minute(minute, world.cycle(autoscaler), demand, ready, paid, waiting, news)
+
+    def _stage(self, minute: int) -> str | None:
+        hour = minute / 60
+        after = bisect.bisect_right(_WEB, (hour, 1e9))
+        (start, low), (end, high) = _WEB[after - 1], _WEB[after]
+        self._web.replicas = round(low + (high - low) * (hour - start) / (end - start))
+        if minute == 4 * 60 + 10:
+            group = self._groups[0]
+            group.never_join = True
+            self.world.cloud.interrupt(group.alive[-1].id)
+            self.world.tick()
+            group.never_join = False
+            return "A machine fails. AWS replaces it, but the new one never joins the cluster."
+        if minute == 12 * 60:
+            return "Lunch rush: the web Deployment doubles."
+        if minute == 13 * 60:
+            self._report.replicas = 8
+            return "Eight reports start, marked as not safe to evict."
+        if minute == 15 * 60:
+            self._report.replicas = 0
+            return "The reports finish."
+        if minute in (19 * 60, 19 * 60 + 40):
+            self._giant.replicas = 1 - self._giant.replicas
+            return "Somebody submits a 48-cpu pod, which no node here could hold." if self._giant.replicas else None
+        return "The evening lull begins." if minute == 20 * 60 else None

@@ -1,0 +1,1 @@
+"""Stores for a pool's state and history."""
