@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import msgspec
+from msgspec import inspect
 
 from clusterman.config.schema import UNUSED, Section
 from clusterman.errors import ConfigError
@@ -62,7 +63,11 @@ class Checker:
                     self._fault(where, self._unknown(str(key), section))
             elif UNUSED in _notes(kinds[key]):
                 self._findings.unused.setdefault(self._origin, []).append(where)
-            elif item is not None and (converted := self._value(item, kinds[key], where)) is not None:
+            elif item is None:
+                # Leaving out a limit or a mode by accident must not pass for choosing the default.
+                if _needs_a_value(kinds[key]):
+                    self._fault(where, "has no value; give it one, or remove the line")
+            elif (converted := self._value(item, kinds[key], where)) is not None:
                 checked[key] = converted
         required = [field.name for field in msgspec.structs.fields(section) if field.required]
         for name in required:
@@ -85,7 +90,7 @@ class Checker:
                 return self._fault(path, f"must be a mapping of names to settings, not {_shown(value)}")
             return {str(k): self._section(item or {}, arguments[1], f"{path}.{k}") or {} for k, item in value.items()}
         try:
-            return msgspec.convert(value, kind, strict=False)
+            return msgspec.convert(_lowered(value) if "Literal" in str(kind) else value, kind, strict=False)
         except msgspec.ValidationError:
             description = next((note.description for note in reversed(_notes(kind)) if note.description), "valid")
             # A URL or a free-form parameter could hold a secret.
@@ -119,6 +124,18 @@ def _paths(section: type[Section]) -> Iterator[str]:
 
 def _is_section(kind: Any) -> bool:
     return isinstance(kind, type) and issubclass(kind, Section)
+
+
+def _needs_a_value(kind: Any) -> bool:
+    described = inspect.type_info(_without_none(kind))
+    described = described.type if isinstance(described, inspect.Metadata) else described
+    return isinstance(described, inspect.IntType | inspect.FloatType | inspect.BoolType | inspect.LiteralType)
+
+
+def _lowered(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_lowered(item) for item in value]
+    return value.lower() if isinstance(value, str) else value
 
 
 def _without_none(kind: Any) -> Any:

@@ -36,6 +36,10 @@ def parse_document(data: bytes | str, origin: str) -> Any:
         # Without the parser's excerpt of the line, which could hold a secret.
         line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
         cure = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        raw = data if isinstance(data, bytes) else data.encode()
+        if (position := raw.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            number = raw.count(b"\n", 0, position) + 1
+            cure = f"; line {number} has a non-breaking space, so type a plain one"
         raise ConfigError(f"{origin}:{line} not valid YAML: {error.problem}{cure}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{origin}: byte {error.position} is not UTF-8 text; save the file as UTF-8") from None

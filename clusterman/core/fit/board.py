@@ -23,25 +23,36 @@ class Shelf:
         bins = self.bins
         if not bins:
             return
-        skips = self._skips.setdefault(rules.kind, {})
+        exact, rough = (self._skips.setdefault(kind, {}) for kind in (rules.kind, rules.rough_kind))
         start = position = 0
-        while True:
-            while position in skips:
-                position = skips[position]
-            if position >= len(bins):
-                break
+        while position < len(bins):
+            if position in exact or position in rough:
+                position = _past(rough, _past(exact, position))
+                continue
             bin = bins[position]
-            useless = bin.gone or rules.hopeless(bin)
+            hopeless = bin.gone or bin.lacks(rules.at_least) or rules.barred(bin)
+            useless = hopeless or bin.lacks(rules.needs.requests)
             if useless and not bin.tentative:
+                if hopeless:
+                    rough[position] = position + 1
                 position += 1
                 continue
             if position != start:
-                skips[start] = position
+                exact[start] = position
             if not useless:
                 yield bin
             start = position = position + 1
         if position != start:
-            skips[start] = position
+            exact[start] = position
+
+
+def _past(skips: dict[int, int], start: int) -> int:
+    position = start
+    while position in skips:
+        position = skips[position]
+    if position != start:
+        skips[start] = position
+    return position
 
 
 class Board:

@@ -50,9 +50,10 @@ class Rules:
             for spread in needs.spread
         ]
         self.involves_neighbours = bool(self._affinity or self._anti_affinity or self._spread)
-        # Classes of about the same size share their knowledge of which bins are full.
-        self._at_least: Requests = tuple((name, _round_down(amount)) for name, amount in needs.requests)
-        self.kind = (self._at_least, needs.node_selector, needs.node_affinity, needs.tolerations, self._volumes)
+        # Classes of one kind, or of about one size, share their knowledge of which bins are no use.
+        self.at_least: Requests = tuple((name, _round_down(amount)) for name, amount in needs.requests)
+        self.kind = (needs.requests, needs.node_selector, needs.node_affinity, needs.tolerations, self._volumes)
+        self.rough_kind = (self.at_least, *self.kind[1:])
 
     def barred(self, bin: Bin) -> Refusal | None:
         """What rules the node out however empty it is."""
@@ -65,10 +66,6 @@ class Rules:
             if not any(term.admits(bin.name, bin.labels) for term in affinity):
                 return Refusal.VOLUME
         return None
-
-    def hopeless(self, bin: Bin) -> bool:
-        """Whether no class of this kind can use the bin."""
-        return bin.lacks(self._at_least) is not None or self.barred(bin) is not None
 
     def crowded(self, bin: Bin) -> Refusal | None:
         """What rules the node out given the pods on and around it."""

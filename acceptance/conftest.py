@@ -1,0 +1,18 @@
+import pytest
+
+from acceptance.lab import Lab
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    with Lab(tmp_path_factory.mktemp("lab")) as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(servers):
+    servers.reset()
+    yield servers
+    servers.stop_daemons()
+    servers.kubelets.sync()
+    assert servers.kubelets.harm == [], "an instance ended while it ran pods"

@@ -1,0 +1,81 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from clusterman.cli.rendering import print_record
+from tests.builders import *
+
+ROOT = Path(__file__).parents[2]
+SERVICE = ["--env-config-path", str(ROOT / "examples/clusterman.yaml")]
+
+
+def run(*arguments):
+    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
+
+
+def clusterman(*arguments):
+    return run("-m", "clusterman", *arguments)
+
+
+def test_the_demo_has_a_rush_an_orphan_and_no_harm():
+    result = clusterman("demo")
+    assert (result.returncode, result.stderr) == (0, "")
+    for words in (
+        "grows 12 to 30",
+        "it gave no ready node",
+        "drains 30 to 26",
+        "0 nodes ended with work still running",
+    ):
+        assert words in result.stdout
+    assert "\x1b" not in result.stdout
+
+
+def test_the_library_example():
+    assert run(ROOT / "examples/library.py").stdout.startswith("1 to 5: 10 cpus requested")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["autoscale"], "--cluster"),
+        ([*SERVICE, "autoscale", "--cluster", "prd"], "did you mean prod?"),
+        (["autoscale", *SERVICE, "--cluster", "prod", "--role", "wbe"], "the pools are batch, ci, web"),
+        (
+            ["autoscale", *SERVICE, "--cluster", "prod", "--pool", "web", "--set", "autoscaling.setpoint=70"],
+            "write 0.7",
+        ),
+        (["autoscale", "--env-config-path", "/no/such.yaml", "--cluster", "prod"], "No such file"),
+    ],
+)
+def test_bad_usage_or_config_exits_2(arguments, words):
+    result = clusterman(*arguments)
+    assert (result.returncode, result.stdout, words in result.stderr, "Traceback" in result.stderr) == (
+        2,
+        "",
+        True,
+        False,
+    )
+
+
+def test_help_imports_no_client():
+    imported = run("-X", "importtime", "-m", "clusterman", "autoscale", "--help").stderr
+    assert ("typer" in imported, "boto" in imported, "| kubernetes" in imported) == (True, False, False)
+
+
+def test_a_plan_reads_as_one_and_names_stay_text(capsys):
+    world = pool(4)
+    run_on(world, ["node-001"], 0.1, protection="is annotated [bold]x[/bold]")
+    add_pending(world, 16)
+    print_record(plan(world, Asks(cpus=0)))
+    printed = capsys.readouterr().out
+    for words in (
+        "dry run",
+        "4 now, 0 wanted, 1 planned",
+        "a  4 to 1 (-3)",
+        "Remove 3 instances",
+        "needs 16 cpu",
+        "[bold]x[/bold]",
+    ):
+        assert words in printed
