@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint acceptance lab clean
+.PHONY: demo test lint acceptance lab bench clean
 
 demo: .venv/installed
 	$(BIN)/clusterman demo
@@ -20,6 +20,9 @@ acceptance: .venv/installed-dev .tools/installed
 
 lab: .venv/installed-dev .tools/installed
 	$(BIN)/python -m acceptance.lab .lab
+
+bench: .venv/installed-dev .tools/installed
+	@status=0; for name in loaded_lab memory planning; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 clean:
 	rm -rf .venv .tools .lab .tox dist

@@ -15,4 +15,5 @@ def lab(servers):
     yield servers
     servers.stop_daemons()
     servers.kubelets.sync()
+    assert servers.aws.door.beyond_the_iam_policy() == set()
     assert servers.kubelets.harm == [], "an instance ended while it ran pods"

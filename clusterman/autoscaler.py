@@ -42,26 +42,30 @@ class Autoscaler:
         self._sources = [_as_source(s) for s in (signal, default_signal or PendingPodsSignal()) if s is not None]
         self._unsaved: Memory | None = None  # newer than the store's, which could not be written
         self._rehearsed: Memory | None = None  # what dry runs remember, apart from the live pool's memory
+        self._answered: tuple[SignalSource, Reading] | None = None  # in the latest periodic cycle
         self._troubles: list[Reason] = []
         manager.add_veto(self._veto)
 
-    def run(self, *, finish_removals: bool = False) -> Record:
-        """One cycle. Unless `finish_removals`, its drains go on as `manager.advance` or `manager.wait` is called."""
+    def run(self, *, finish_removals: bool = False, growth_only: bool = False) -> Record:
+        """One cycle. Unless `finish_removals`, its drains go on as `manager.advance` or `manager.wait` is called.
+
+        A `growth_only` cycle answers new pending pods between periods. It begins no removal.
+        """
         self._troubles = []
         outcomes = self.manager.take_outcomes()
         memory = self._recall(outcomes)
         try:
-            survey, reading = self._observe(memory)
+            survey, reading = self._observe(memory, growth_only)
         except ObservationError as error:
             self.manager.halt()
             if outcomes:
                 self._remember(memory)
             return self._record(self._failure(error), outcomes, dry_run=False)
 
-        decision = self._decide(survey, reading)
+        decision = self._decide(survey, reading, growth_only)
         # Remember before acting, so that a crash cannot make our own removals look like losses.
         if not self._remember(decision.memory):
-            decision = self._decide(survey, reading)
+            decision = self._decide(survey, reading, growth_only)
         self.manager.apply(decision.plan, self._policy.draining)
         if finish_removals:
             self.manager.wait()
@@ -82,6 +86,12 @@ class Autoscaler:
         self._rehearsed = decision.memory
         return self._record(decision.plan, (), dry_run=True)
 
+    def stand_by(self) -> None:
+        """Stop every action and forget what was not stored: another replica acts now."""
+        self.manager.halt()
+        self.manager.take_outcomes()
+        self._unsaved = self._answered = None
+
     def close(self) -> None:
         """Stop every action, leaving drains for the next run to finish or undo."""
         self.manager.close()
@@ -90,7 +100,7 @@ class Autoscaler:
         for source in self._sources:
             source.signal.close()
 
-    def _observe(self, memory: Memory) -> tuple[Survey, Reading]:
+    def _observe(self, memory: Memory, growth_only: bool = False) -> tuple[Survey, Reading]:
         groups, cluster = self.manager.observe()
         store, now = self._store, self.manager.clock.now()
         pause = self._stored(lambda: store.pause(now))
@@ -99,24 +109,34 @@ class Autoscaler:
         survey = Survey(snapshot, self._policy, memory)
         if not survey.serving_weight and (history := self._stored(lambda: resources_per_weight(store, self.pool, now))):
             survey = Survey(structs.replace(snapshot, history=history), self._policy, memory)
+        if growth_only and self._answered:
+            source, reading = self._answered
+            if source.signal.follows_pending_pods:
+                # Other signals keep their own pace; the pods get their nodes regardless.
+                fresh = self._read_signals([source], survey)
+                reading = structs.replace(fresh, doubts=tuple(dict.fromkeys(reading.doubts + fresh.doubts)))
+            return survey, reading
         # Before the signal, which may require these very metrics.
         self._stored(lambda: store.add_samples(samples_of(survey, self.pool)))
-        return survey, self._read_signals(survey)
+        reading = self._read_signals(self._sources, survey)
+        failures = sum(doubt.code == "signal_failed" for doubt in reading.doubts)
+        self._answered = self._sources[min(failures, len(self._sources) - 1)], reading
+        return survey, reading
 
-    def _read_signals(self, survey: Survey) -> Reading:
+    def _read_signals(self, sources: list[SignalSource], survey: Survey) -> Reading:
         doubts: list[Reason] = []
-        for source in self._sources:
+        for source in sources:
             try:
                 request = source.signal.evaluate(self._context(source, survey, doubts))
                 if not isinstance(request, Request):
                     raise SignalError(f"it returned {type(request).__name__}, not a Request")
             except Exception as error:  # a signal is somebody else's code
                 cause = str(error) if isinstance(error, SignalError) else f"{type(error).__name__}: {error}"
-                then = "the target is held" if source is self._sources[-1] else "the default signal is used"
+                then = "the target is held" if source is sources[-1] else "the default signal is used"
                 doubts.append(Reason("signal_failed", f"signal {source.name} failed, so {then}: {cause}"))
             else:
                 return Reading(source.name, request, tuple(doubts), source.signal.follows_pending_pods)
-        return Reading(self._sources[-1].name, Request(), tuple(doubts))
+        return Reading(sources[-1].name, Request(), tuple(doubts))
 
     def _context(self, source: SignalSource, survey: Survey, doubts: list[Reason]) -> SignalContext:
         metrics: dict[str, list[Point]] = {}
@@ -140,8 +160,9 @@ class Autoscaler:
         )
         return SignalContext(now=survey.now, parameters=source.parameters, metrics=metrics, pool=view)
 
-    def _decide(self, survey: Survey, reading: Reading) -> Decision:
-        return decide(survey, structs.replace(reading, doubts=(*reading.doubts, *self._troubles)))
+    def _decide(self, survey: Survey, reading: Reading, growth_only: bool = False) -> Decision:
+        reading = structs.replace(reading, doubts=(*reading.doubts, *self._troubles))
+        return decide(survey, reading, growth_only=growth_only)
 
     def _veto(self) -> str | None:
         try:

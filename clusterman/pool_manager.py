@@ -42,7 +42,7 @@ class PoolManager:
 
     def observe(self) -> tuple[tuple[Group, ...], Cluster]:
         # Instances first: a node that joins between the two reads is then seen with its instance.
-        groups = self._means.cloud.groups()
+        groups = self._means.observe_groups()
         if not groups:
             raise ObservationError("no resource group was found; check resource_groups and the region")
         return groups, self._means.scheduler.cluster()
@@ -101,7 +101,7 @@ class PoolManager:
         outcomes, self._outcomes = tuple(self._outcomes), []
         return outcomes
 
-    def close(self, seconds: float = 5.0) -> None:
+    def close(self, seconds: float = 4.0) -> None:
         self.halt()
         self._runner.close(seconds)
         for task, progress in self._runner.collect(len(self._running)):

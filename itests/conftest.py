@@ -20,4 +20,5 @@ def moto_server(tmp_path_factory):
 @pytest.fixture
 def moto(moto_server):
     moto_server.reset()
-    return moto_server
+    yield moto_server
+    assert moto_server.door.beyond_the_iam_policy() == set()

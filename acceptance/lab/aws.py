@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl
 
 import boto3
@@ -35,6 +36,10 @@ class Door(ThreadingHTTPServer):
 
     def actions(self):
         return [call[0] for call in self.calls]
+
+    def beyond_the_iam_policy(self):
+        policy = json.loads((Path(__file__).parents[2] / "deploy/iam-policy.json").read_text())
+        return self.ever_called - {action for statement in policy["Statement"] for action in statement["Action"]}
 
     def writes(self):
         return [action for action in self.actions() if not action.startswith("Describe")]

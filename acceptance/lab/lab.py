@@ -9,6 +9,7 @@ import urllib3
 import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from prometheus_client.parser import text_string_to_metric_families
 
 from acceptance.lab import aws, kube
 from acceptance.lab.kubelets import Kubelets, node_name
@@ -24,7 +25,9 @@ CLEARED = (
     kube.BUDGETS,
     kube.PODS,
     kube.NODES,
-    "/api/v1/namespaces/default/events",
+    "/apis/coordination.k8s.io/v1/namespaces/default/leases",
+    "/api/v1/namespaces/default/configmaps",
+    kube.EVENTS,
 )
 
 
@@ -184,8 +187,7 @@ class Lab:
         return ["--env-config-path", str(self.service_file), "--cluster", "lab", "--pool", "default"]
 
     def run(self, *arguments):
-        command = [CLUSTERMAN, "autoscale", *self.pool_arguments, *arguments]
-        return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=120, check=False)
+        return self.command("autoscale", *self.pool_arguments, *arguments)
 
     def once(self, *arguments, status=0):
         """One cycle's record."""
@@ -194,7 +196,15 @@ class Lab:
         assert "Traceback" not in result.stderr, result.stderr
         return json.loads(result.stdout)
 
+    def command(self, *arguments, env=None):
+        command = [CLUSTERMAN, *arguments]
+        return subprocess.run(
+            command, env=self.env | (env or {}), capture_output=True, text=True, timeout=600, check=False
+        )
+
     def daemon(self, *arguments, env=None):
+        """With no subcommand among the arguments, it scales the configured pool."""
+        arguments = arguments if "autoscale" in arguments else ("autoscale", *self.pool_arguments, *arguments)
         daemon = Daemon(self, f"daemon-{secrets.token_hex(3)}", arguments, env or {})
         self._daemons.append(daemon)
         return daemon
@@ -208,13 +218,26 @@ class Lab:
 
 class Daemon:
     def __init__(self, lab, name, arguments, env):
+        self.address = f"127.0.0.1:{free_port()}"
         self._output, self._log = lab.directory / f"{name}.jsonl", lab.directory / f"{name}.log"
         with self._output.open("w") as output, self._log.open("w") as log:
-            command = [CLUSTERMAN, "autoscale", *lab.pool_arguments, "--json", *arguments]
+            command = [CLUSTERMAN, *arguments, "--json", f"--listen={self.address}"]
             self.process = subprocess.Popen(command, env=lab.env | env, stdout=output, stderr=log)
 
     def records(self):
         return [json.loads(line) for line in self._output.read_text().split("\n")[:-1]]
+
+    def get(self, path):
+        """The status and the body; a status of None while nothing listens."""
+        try:
+            response = urllib3.request("GET", f"http://{self.address}{path}", retries=False, timeout=10)
+        except urllib3.exceptions.HTTPError:
+            return None, ""
+        return response.status, response.data.decode()
+
+    def gauge(self, name, **labels):
+        samples = (s for family in text_string_to_metric_families(self.get("/metrics")[1]) for s in family.samples)
+        return next((s.value for s in samples if s.name == name and labels.items() <= s.labels.items()), None)
 
     def log(self):
         return self._log.read_text()

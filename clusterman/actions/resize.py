@@ -15,12 +15,13 @@ class Resize(Task):
 
     def _step(self) -> Outcome:
         with self.means.writing_to(self.group):
-            group = self.means.cloud.group(self.group)
+            growing = self._change.desired > self._change.current_desired
+            group = self.means.recent(self.group) if growing else self.means.cloud.group(self.group)
             if group.desired == self._sent:
                 return self._done(group.desired)
             # A drain may have ended since the plan was made, so the plan's difference counts as well as its figure.
             moved = group.desired + self._change.desired - self._change.current_desired
-            if self._change.desired > self._change.current_desired:
+            if growing:
                 desired = min(self._change.desired, moved, group.max_size)
                 if desired <= group.desired:
                     return self._ended(Result.CALLED_OFF, f"{self.group} already desires {group.desired}")

@@ -1,18 +1,21 @@
 """What every action has in common."""
 
+import contextlib
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import ClassVar
 
+from clusterman.core.groups import Group
 from clusterman.core.plan import Action, Outcome, Result
 from clusterman.errors import ActionError, ClustermanError
 from clusterman.ports import Clock, Cloud, Scheduler
 
 _ATTEMPTS = 3
 _RETRY_SECONDS = 1.0
+_RECENT_SECONDS = 1.0
 
 
 class Lane(Enum):
@@ -31,11 +34,33 @@ class Means:
         self.vetoes: list[Callable[[], str | None]] = []
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._guard = threading.Lock()
+        self._observed: dict[str, Group] = {}
+        self._observed_at = 0.0
+        self._touched: set[str] = set()
 
-    def writing_to(self, group: str) -> threading.Lock:
+    @contextlib.contextmanager
+    def writing_to(self, group: str) -> Iterator[None]:
         """Held from reading a group to writing it: a resize that passed a decrement would undo it."""
         with self._guard:
-            return self._locks[group]
+            lock = self._locks[group]
+        with lock:
+            try:
+                yield
+            finally:
+                self._touched.add(group)
+
+    def observe_groups(self) -> tuple[Group, ...]:
+        self._observed, self._touched = {}, set()
+        groups = self.cloud.groups()
+        self._observed_at, self._observed = self.clock.now(), {group.id: group for group in groups}
+        return groups
+
+    def recent(self, group: str) -> Group:
+        """As just observed, if we have not written to it since; otherwise read afresh. Saves growth a round trip."""
+        observed = self._observed.get(group)
+        if observed and group not in self._touched and self.clock.now() - self._observed_at < _RECENT_SECONDS:
+            return observed
+        return self.cloud.group(group)
 
 
 class StoppedError(Exception):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from clusterman import __version__
-from clusterman.cli import autoscale, demo, options
+from clusterman.cli import autoscale, demo, options, pausing
 from clusterman.errors import ClustermanError, ConfigError
 
 app = typer.Typer(
@@ -19,6 +19,8 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(autoscale.autoscale)
+app.command()(pausing.disable)
+app.command()(pausing.enable)
 
 
 def _print_version(asked: bool) -> None:

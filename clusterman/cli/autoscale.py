@@ -1,3 +1,6 @@
+import functools
+import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -16,22 +19,38 @@ def autoscale(
     once: Annotated[bool, typer.Option("--once", help="Run one cycle, finish its removals and exit.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and change nothing.")] = False,
     as_json: options.Json = False,
+    listen: Annotated[
+        str | None, typer.Option("--listen", metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")
+    ] = None,
+    leader_elect: Annotated[
+        bool, typer.Option("--leader-elect", help="Act only while holding the pool's Lease. A dry run takes none.")
+    ] = False,
     log_level: options.Verbosity = None,
+    log_format: Annotated[
+        options.LogFormat, typer.Option("--log-format", case_sensitive=False)
+    ] = options.LogFormat.TEXT,
 ) -> None:
     """Grow and shrink a pool, every period until stopped.
 
     Example: clusterman autoscale --env-config-path clusterman.yaml --cluster prod --pool web --once --dry-run
     """
+    if not once:
+        # Until the loop has its own handlers, there is nothing to wind down and no config to reload.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     from clusterman.cli.logs import set_up_logging
     from clusterman.config.loading import load_settings
 
     common: options.Common = context.obj
-    set_up_logging(log_level or common.log_level or (options.LogLevel.WARNING if once else options.LogLevel.INFO))
-    settings = load_settings(service_file or common.service_file, cluster, pool, scheduler, directory, overrides or ())
+    level = log_level or common.log_level or (options.LogLevel.WARNING if once else options.LogLevel.INFO)
+    set_up_logging(level, log_format)
+    service_file = service_file or common.service_file
+    load = functools.partial(load_settings, service_file, cluster, pool, scheduler, directory, overrides or ())
+    settings = load()
 
-    from clusterman.cli.running import run_daemon, run_once
+    from clusterman.cli.running import run
+    from clusterman.cli.runtime import Mode
 
-    if not once:
-        run_daemon(settings, dry_run=dry_run, as_json=as_json)
-    elif not run_once(settings, dry_run=dry_run, as_json=as_json):
+    mode = Mode(once=once, dry_run=dry_run, as_json=as_json, leader_elect=leader_elect and not dry_run)
+    if not run(settings, load, mode, listen):
         raise typer.Exit(1)

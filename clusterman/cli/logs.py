@@ -1,21 +1,31 @@
-"""Logs go to standard error, in colour on a terminal."""
+"""Logs go to standard error: in colour on a terminal, or as JSON."""
 
+import json
 import logging
 import sys
 import time
 
 import colorlog
 
-from clusterman.cli.options import LogLevel
+from clusterman.cli.options import LogFormat, LogLevel
+from clusterman.core.wording import moment
 
 
-def set_up_logging(level: LogLevel) -> None:
-    formatter = colorlog.ColoredFormatter(
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {"time": moment(record.created), "level": record.levelname.lower(), "message": record.getMessage()}
+        if record.exc_info:
+            entry["exception"] = self.formatException(record.exc_info)
+        return json.dumps(entry)
+
+
+def set_up_logging(level: LogLevel, style: LogFormat = LogFormat.TEXT) -> None:
+    text = colorlog.ColoredFormatter(
         "%(asctime)s %(log_color)s%(levelname)-7s%(reset)s %(message)s", "%Y-%m-%dT%H:%M:%SZ", stream=sys.stderr
     )
-    formatter.converter = time.gmtime
+    text.converter = time.gmtime
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(formatter)
+    handler.setFormatter(_JsonFormatter() if style is LogFormat.JSON else text)
     # Libraries stay quiet at any level: their debug logs include credentials.
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     logging.getLogger("clusterman").setLevel(level.upper())

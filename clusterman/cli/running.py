@@ -1,56 +1,63 @@
 """The process around the cycles of `clusterman autoscale`."""
 
 import contextlib
-import logging
+import os
 import signal
-from collections.abc import Iterator
+import time
+from collections.abc import Callable
 
-import msgspec
-
-from clusterman.actions.runners import Runner, ThreadedRunner
-from clusterman.autoscaler import Autoscaler
-from clusterman.cli.rendering import print_record, summary_of
-from clusterman.cli.wiring import build_autoscaler
+from clusterman.cli.runtime import Mode, Runtime
 from clusterman.config.settings import Settings
-from clusterman.core.plan import ALERTS
-from clusterman.core.record import FAILURES, Record
 from clusterman.daemon.host_lock import sole_writer
 from clusterman.daemon.loop import Loop
+from clusterman.daemon.server import Server, parse_address
+from clusterman.errors import ClustermanError
+from clusterman.kubernetes.lease import LEASE_SECONDS, LeaseElector
 
-logger = logging.getLogger(__name__)
-
-
-def run_once(settings: Settings, *, dry_run: bool, as_json: bool) -> bool:
-    with _autoscaler(settings, ThreadedRunner(), dry_run=dry_run) as autoscaler:
-        record = autoscaler.dry_run() if dry_run else autoscaler.run(finish_removals=True)
-    _report(record, as_json=as_json, in_full=True)
-    return record.ok
+_STOP_SECONDS = 8
 
 
-def run_daemon(settings: Settings, *, dry_run: bool, as_json: bool) -> None:
-    loop = Loop(settings.period_seconds, lambda r: _report(r, as_json=as_json, in_full=dry_run), dry_run=dry_run)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: loop.stop())
-    with _autoscaler(settings, ThreadedRunner(loop.wake), dry_run=dry_run) as autoscaler:
-        loop.run(autoscaler)
+def run(settings: Settings, load: Callable[[], Settings], mode: Mode, listen: str | None) -> bool:
+    """Says whether all went well."""
+    address = parse_address(listen) if listen else None
+    loop = Loop()
+    with contextlib.ExitStack() as stack:
+        if not mode.dry_run and not mode.leader_elect:
+            stack.enter_context(sole_writer(settings.storage.path.parent, settings.pool))
+        runtime = Runtime(settings, load, mode, loop)
+        if address:
+            checks = {"/healthz": runtime.unhealthy, "/readyz": runtime.unready}
+            stack.callback(Server(address, checks, runtime.gauges.registry).close)
+        if runtime.elector:
+            runtime.elector.start(loop.wake)
+        stack.callback(runtime.close)
+        if mode.once:
+            if runtime.elector:
+                _await_lease(runtime.elector)
+            return runtime.run_cycle().ok
+        _handle_signals(loop)
+        loop.run(runtime)
+        return True
 
 
-@contextlib.contextmanager
-def _autoscaler(settings: Settings, runner: Runner, *, dry_run: bool) -> Iterator[Autoscaler]:
-    for warning in settings.warnings:
-        logger.warning("%s", warning)
-    lock = contextlib.nullcontext() if dry_run else sole_writer(settings.storage.path.parent, settings.pool)
-    with lock, contextlib.closing(build_autoscaler(settings, runner)) as autoscaler:
-        yield autoscaler
+def _await_lease(elector: LeaseElector) -> None:
+    deadline = time.monotonic() + LEASE_SECONDS + 3
+    while not elector.leading:
+        if time.monotonic() > deadline:
+            raise ClustermanError(
+                elector.trouble or f"{elector.holder} holds the pool's Lease; stop it, or use --dry-run"
+            )
+        time.sleep(0.05)
 
 
-def _report(record: Record, *, as_json: bool, in_full: bool) -> None:
-    for reason in record.reasons:
-        if reason.code in FAILURES or reason.code in ALERTS:
-            logger.log(logging.ERROR if reason.code in FAILURES else logging.WARNING, "%s", reason.message)
-    if record.current_target is not None:
-        logger.info("%s", summary_of(record))
-    if as_json:
-        print(msgspec.json.encode(record).decode(), flush=True)
-    elif in_full and record.current_target is not None:
-        print_record(record)
+def _handle_signals(loop: Loop) -> None:
+    def stop(*_: object) -> None:
+        if not loop.stopping:
+            signal.alarm(_STOP_SECONDS)
+        loop.stop()
+
+    # A cycle may be deep in a slow call. Nothing is lost by leaving: a drain's whole state is its taint.
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGHUP, lambda *_: loop.reload())

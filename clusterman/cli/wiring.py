@@ -1,36 +1,35 @@
 """Builds the adapters that a pool's settings call for."""
 
-from clusterman.actions.runners import Runner
-from clusterman.autoscaler import Autoscaler
 from clusterman.aws.auto_scaling import AutoScalingGroups
 from clusterman.aws.session import Session
 from clusterman.config.settings import Settings, SignalSettings
 from clusterman.core.metrics import MetricType
 from clusterman.kubernetes.api import Api
+from clusterman.kubernetes.config_map_store import ConfigMapStore
 from clusterman.kubernetes.credentials import Credentials
-from clusterman.kubernetes.scheduler import KubernetesScheduler
-from clusterman.pool_manager import PoolManager
+from clusterman.kubernetes.names import object_name
+from clusterman.ports import Cloud, Store
 from clusterman.signals import ExternalSignal, PendingPodsSignal, RequiredMetric, SignalSource
 from clusterman.storage.sqlite import SqliteStore
 
 
-def build_autoscaler(settings: Settings, runner: Runner) -> Autoscaler:
-    aws, kubernetes, storage = settings.aws, settings.kubernetes, settings.storage
-    cloud = AutoScalingGroups(Session(aws.region, aws.endpoint_url, aws.access_key_file), settings.pool, aws.groups)
-    scheduler = KubernetesScheduler(
-        Api(Credentials(kubernetes.kubeconfig, kubernetes.context)), kubernetes.safe_to_evict
-    )
-    store = SqliteStore(
+def build_api(settings: Settings) -> Api:
+    return Api(Credentials(settings.kubernetes.kubeconfig, settings.kubernetes.context))
+
+
+def build_cloud(settings: Settings) -> Cloud:
+    aws = settings.aws
+    return AutoScalingGroups(Session(aws.region, aws.endpoint_url, aws.access_key_file), settings.pool, aws.groups)
+
+
+def build_store(settings: Settings, api: Api) -> Store:
+    storage = settings.storage
+    local = SqliteStore(
         storage.path, settings.pool, records_days=storage.records_days, metrics_days=storage.metrics_days
     )
-    return Autoscaler(
-        settings.pool,
-        settings.policy,
-        PoolManager(cloud, scheduler, runner=runner),
-        store,
-        signal=build_signal(settings.signal) if settings.signal else None,
-        default_signal=build_signal(settings.default_signal),
-    )
+    if storage.backend == "kubernetes":
+        return ConfigMapStore(api, settings.kubernetes.namespace, object_name(settings.pool), local)
+    return local
 
 
 def build_signal(settings: SignalSettings) -> SignalSource:

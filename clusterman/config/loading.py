@@ -14,7 +14,14 @@ from clusterman.config import schema
 from clusterman.config.checking import Checker, Findings
 from clusterman.config.documents import parse_document, read_document
 from clusterman.config.locating import DEFAULT_SERVICE_FILE, beside, choices, find_pool_file, pool_directory
-from clusterman.config.settings import AwsSettings, KubernetesSettings, Settings, SignalSettings, StorageSettings
+from clusterman.config.settings import (
+    AlertSettings,
+    AwsSettings,
+    KubernetesSettings,
+    Settings,
+    SignalSettings,
+    StorageSettings,
+)
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.policy import DrainMode, DrainPolicy, Policy
 from clusterman.core.record import PoolId
@@ -71,9 +78,10 @@ def load_settings(
     signal, default_signal = _signals(layers, identity, merged, findings)
     _check_limits(merged, layers, findings)
     storage = _storage(service, merged, layers, findings)
+    site = service.clusters.get(cluster, schema.Cluster())
+    alerts = _alerts([*service.sensu_config, *site.sensu_config], merged, layers, findings)
     findings.raise_errors()
 
-    site = service.clusters[cluster]
     markers = (merged.safe_to_evict_key, site.pod_safe_to_evict_annotation, *_STANDARD_SAFE_TO_EVICT)
     return Settings(
         pool=identity,
@@ -90,9 +98,11 @@ def load_settings(
         kubernetes=KubernetesSettings(
             kubeconfig=beside(service_file, site.kubeconfig_path) if site.kubeconfig_path else None,
             context=site.kube_context,
+            namespace=site.namespace,
             safe_to_evict=tuple(dict.fromkeys(markers)),
         ),
         storage=storage,
+        alerts=alerts,
         files=(service_file, pool_file),
         warnings=_warnings(merged, findings),
     )
@@ -236,6 +246,38 @@ def _storage(
         path=path,
         records_days=storage.records_days,
         metrics_days=storage.metrics_days,
+    )
+
+
+def _alerts(
+    sensu_entries: list[dict[str, Any]], merged: schema.PoolFile, layers: Sequence[Layer], findings: Findings
+) -> AlertSettings:
+    sensu: dict[str, Any] = {}
+    for entry in (*sensu_entries, *_merge(layers[1:]).get("sensu_config", ())):
+        sensu |= entry
+    origin = _origin_of("sensu_config", layers)
+    host, port = sensu.pop("sensu_host", None), str(sensu.pop("sensu_port", 3030))
+    if not (port.isdecimal() and 0 < int(port) < 2**16):
+        findings.error(origin, "sensu_config", f"sensu_port is {port:.20}; it must be a port number")
+        host = None
+    elif sensu and not host:
+        findings.unused.setdefault(origin, []).append("sensu_config (it has no sensu_host)")
+
+    url = merged.alerts.webhook_url
+    if merged.alerts.webhook_url_file:
+        key = "alerts.webhook_url_file"
+        path = beside(Path(_origin_of(key, layers)), merged.alerts.webhook_url_file)
+        try:
+            url = msgspec.convert(path.read_text("utf-8-sig").strip(), schema.Url)
+        except (OSError, ValueError, msgspec.ValidationError):
+            findings.error(
+                _origin_of(key, layers), key, f"{path} must be a readable file that holds one http or https URL"
+            )
+    return AlertSettings(
+        webhook_url=url,
+        sensu_address=(str(host), int(port)) if host else None,
+        sensu_fields=sensu,
+        on_max_capacity=merged.alert_on_max_capacity,
     )
 
 

@@ -15,6 +15,8 @@ Count = Annotated[int, Meta(ge=0, le=2**31, description="a whole number, 0 or mo
 Seconds = Annotated[float, Meta(ge=0, le=1e9, description="a number of seconds, 0 or more")]
 Patience = Annotated[float, Meta(gt=0, description="a number of seconds above 0, or inf")]
 Days = Annotated[float, Meta(gt=0, description="a number of days above 0, or inf")]
+Url = Annotated[str, Meta(pattern=r"^https?://\S+$", description="an http or https URL")]
+SensuConfig = Annotated[list[dict[str, Any]], Meta(max_length=1, description="a list of one mapping")]
 Texts = Annotated[list[Text], Meta(description="a list of names, such as [a, b]")]
 
 
@@ -109,10 +111,15 @@ class ResourceGroup(Section):
 
 
 class Storage(Section):
-    backend: Annotated[Literal["sqlite"], Meta(description="sqlite")] | None = None
+    backend: Annotated[Literal["sqlite", "kubernetes"], Meta(description="sqlite or kubernetes")] | None = None
     path: Text | None = None
     records_days: Days = 14
     metrics_days: Days = 90
+
+
+class Alerts(Section):
+    webhook_url: Url | None = None
+    webhook_url_file: Text | None = None
 
 
 class Layered(Section):
@@ -130,8 +137,9 @@ class Layered(Section):
     claim_unlabelled_pods: Flag = True
     exclude_daemonset_pods: Flag = False
     startup_taints: Texts = []
-    alert_on_max_capacity: Unused = None
-    sensu_config: Unused = None
+    alerts: Alerts = field(default_factory=Alerts)
+    alert_on_max_capacity: Flag = True
+    sensu_config: SensuConfig = []
 
 
 class PoolFile(Layered):
@@ -142,7 +150,7 @@ class PoolFile(Layered):
 
 class Aws(Section):
     region: Text | None = None
-    endpoint_url: Annotated[str, Meta(pattern=r"^https?://\S+$", description="an http or https URL")] | None = None
+    endpoint_url: Url | None = None
     access_key_file: Text | None = None
     state_table: Text | None = None
     signals_bucket: Unused = None
@@ -153,6 +161,8 @@ class Cluster(Section):
     aws_region: Text | None = None
     kubeconfig_path: Text | None = None
     kube_context: Text | None = None
+    namespace: Annotated[str, Meta(pattern=r"^[a-z0-9][-a-z0-9]{0,62}$", description="a namespace's name")] = "default"
+    sensu_config: SensuConfig = []
     pod_safe_to_evict_annotation: Text = "cluster-autoscaler.kubernetes.io/safe-to-evict"
     aws_account_number: Unused = None
     mesos_master_fqdn: Unused = None
@@ -160,7 +170,6 @@ class Cluster(Section):
     drain_queue_url: Unused = None
     termination_queue_url: Unused = None
     warning_queue_url: Unused = None
-    sensu_config: Unused = None
     always_delay_drain_processing: Unused = None
     spot_fleet_resource_groups_cache_seconds: Unused = None
     auto_scaling_resource_groups_cache_seconds: Unused = None

@@ -32,6 +32,7 @@ class AwsSettings(Struct, frozen=True, kw_only=True):
 class KubernetesSettings(Struct, frozen=True, kw_only=True):
     kubeconfig: Path | None
     context: str | None
+    namespace: str
     safe_to_evict: tuple[str, ...]
 
 
@@ -40,6 +41,13 @@ class StorageSettings(Struct, frozen=True, kw_only=True):
     path: Path
     records_days: float
     metrics_days: float
+
+
+class AlertSettings(Struct, frozen=True, kw_only=True):
+    webhook_url: str | None = None
+    sensu_address: tuple[str, int] | None = None
+    sensu_fields: Mapping[str, Any] = {}
+    on_max_capacity: bool = True
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -51,5 +59,6 @@ class Settings(Struct, frozen=True, kw_only=True):
     aws: AwsSettings
     kubernetes: KubernetesSettings
     storage: StorageSettings
+    alerts: AlertSettings
     files: tuple[Path, ...]
     warnings: tuple[str, ...]

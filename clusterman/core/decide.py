@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import Final
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from clusterman.core.demand import describe
 from clusterman.core.growth import Growth
-from clusterman.core.members import State
-from clusterman.core.memory import GroupMemory, Memory, back_off
+from clusterman.core.memory import GroupMemory, Memory
 from clusterman.core.orphans import review_orphans
 from clusterman.core.plan import GroupChange, Plan, Reason
+from clusterman.core.remembering import remember
 from clusterman.core.removal import Removals
 from clusterman.core.resources import spell
 from clusterman.core.sizing import size
@@ -32,9 +32,13 @@ class Decision(Struct, frozen=True):
     memory: Memory
 
 
-def decide(survey: Survey, reading: Reading) -> Decision:
-    """The plan for a surveyed pool, and what the next cycle must remember."""
+def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> Decision:
+    """The plan for a surveyed pool, and what the next cycle must remember.
+
+    A `growth_only` cycle comes between two periodic ones. It begins no removal, and shares its period's step limit.
+    """
     policy = survey.policy
+    added = survey.memory.added if growth_only else 0
     goal = size(survey, reading.request)
     doubts = [*reading.doubts, *goal.doubts, *_doubts(survey)]
     orphans = review_orphans(survey)
@@ -46,14 +50,17 @@ def decide(survey: Survey, reading: Reading) -> Decision:
         reasons.insert(0, _paused(pause))
     else:
         removals.review_drains()
-        growth = Growth(survey, targets, math.inf if policy.max_weight_to_add is None else policy.max_weight_to_add)
+        step = math.inf if policy.max_weight_to_add is None else max(policy.max_weight_to_add - added, 0)
+        growth, start = Growth(survey, targets, step), targets.total
         # Capacity that a failing group gives up is asked for elsewhere, unless the pool may shrink by that much.
-        growth.reach(goal, reading, keep=targets.total if doubts else targets.total - removals.weight_left)
-        removals.spend(growth.given_up)
-        removals.reap(orphans)
-        removals.cancel_launches(growth.awaited)
-        # A pool that launches and prunes at once pays twice; what is still surplus next cycle goes then.
-        removals.prune(surplus=not growth.launches and not removals.needed_again)
+        growth.reach(goal, reading, keep=start if doubts or growth_only else start - removals.weight_left)
+        added += max(targets.total - start, 0)
+        if not growth_only:
+            removals.spend(growth.given_up)
+            removals.reap(orphans)
+            removals.cancel_launches(growth.awaited)
+            # A pool that launches and prunes at once pays twice; what is still surplus next cycle goes then.
+            removals.prune(surplus=not growth.launches and not removals.needed_again)
         reasons += [*growth.reasons, *removals.reasons, *_shrink_summary(removals)]
     reasons += [*doubts, *orphans.alerts, *_group_notes(survey), *_pod_notes(survey)]
 
@@ -65,6 +72,7 @@ def decide(survey: Survey, reading: Reading) -> Decision:
         setpoint=policy.setpoint,
         max_capacity=int(min(policy.ceiling, sum(supply.group.max_size for supply in survey.groups.values()))),
         paused=pause is not None,
+        growth_only=growth_only,
         joined_capacity=survey.serving_weight,
         usage=goal.usage,
         most_constrained_resource=goal.most_constrained,
@@ -78,7 +86,7 @@ def decide(survey: Survey, reading: Reading) -> Decision:
         pending=survey.demand.reports,
         reasons=tuple(reasons),
     )
-    return Decision(plan, _remember(survey, plan, goal.peaks, removals.given_up_on))
+    return Decision(plan, remember(survey, plan, goal.peaks, added, removals.given_up_on))
 
 
 def _paused(pause: Pause) -> Reason:
@@ -151,49 +159,3 @@ def _change(survey: Survey, supply: Supply, targets: Targets) -> GroupChange:
     elif memory.shielded and settled and not survey.snapshot.pause:
         unshield = tuple(sorted({i.id for i in group.alive if i.shielded} & set(memory.shielded)))
     return GroupChange(supply.id, supply.target, targets.of[supply.id], group.desired, desired, shield, unshield)
-
-
-def _remember(survey: Survey, plan: Plan, peaks: tuple[tuple[float, float], ...], given_up_on: set[str]) -> Memory:
-    now, memory = survey.now, survey.memory
-    leaving = {removal.instance_id for removal in plan.removals}
-    reaped_in = {removal.group for removal in plan.removals if removal.reason.code in ("orphan", "boot_timeout")}
-    backoffs = {instance: until for instance, until in memory.drain_backoffs.items() if until > now}
-    # Perhaps its own evicted pods found no other place, and draining it again at once would only evict them again.
-    awaited = (verdict.instance_id for verdict in plan.withdrawals if verdict.instance_id in survey.demand.reserved)
-    backoffs |= dict.fromkeys(awaited, now + survey.policy.draining.backoff_seconds)
-    groups = {}
-    for change in plan.groups:
-        supply, before = survey.groups[change.id], memory.groups.get(change.id, GroupMemory())
-        grown = change.desired > change.current_desired
-        backoff = supply.backoff
-        if (
-            supply.failing_to_join
-            and change.id in reaped_in
-            and not (supply.backed_off and supply.backed_off.forbids_growth)
-        ):
-            backoff = back_off(backoff, now, supply.failing_to_join, survey.policy, forbid=change.id in given_up_on)
-        shielded = {*before.shielded} & {i.id for i in supply.group.alive if i.shielded} if before.shielded else set()
-        groups[change.id] = GroupMemory(
-            recipe=supply.group.recipe,
-            templates=supply.seen_templates,
-            grown_at=now if grown else before.grown_at,
-            unfilled_since=now if grown and not supply.unfilled else supply.unfilled_since,
-            fulfilled=supply.group.fulfilled,
-            backoff=backoff,
-            shielded=tuple(sorted({*shielded, *change.shield})),
-            shielded_at=now if change.desired < change.current_desired else before.shielded_at,
-        )
-    return structs.replace(
-        memory,
-        observed_at=now,
-        joined=survey.joined,
-        absences={member.instance.id: member.absence for member in survey.unsettled if member.absence},
-        starting=frozenset(member.instance.id for member in survey.in_state(State.STARTING, State.STALLED)),
-        leaving=frozenset(leaving | {member.instance.id for member in survey.in_state(State.DRAINING)}),
-        ended={instance: time for instance, time in memory.ended.items() if memory.just_ended(instance, now)},
-        drain_backoffs=backoffs,
-        peaks=peaks,
-        groups=groups,
-        trials=survey.demand.trials,
-        rejections=survey.rejections,
-    )

@@ -43,12 +43,12 @@ def assess_demand(groups: Mapping[str, Supply], snapshot: Snapshot, policy: Poli
     pods = [
         pod
         for pod in snapshot.cluster.pending
-        if pod.role is not Role.DAEMON and (pod.nominated_node or _may_be_ours(pod, policy))
+        if pod.role is not Role.DAEMON and (pod.nominated_node or may_be_ours(pod, policy))
     ]
     return _Assessment(groups, snapshot, policy, memory).of(pods) if pods else Demand()
 
 
-def _may_be_ours(pod: Pod, policy: Policy) -> bool:
+def may_be_ours(pod: Pod, policy: Policy) -> bool:
     pool = pod.labels.get(policy.pool_label_key)
     return pool == policy.pool or (pool is None and policy.claim_unlabelled_pods)
 

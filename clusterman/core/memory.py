@@ -82,6 +82,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     ended: Mapping[str, float] = {}
     drain_backoffs: Mapping[str, float] = {}
     peaks: tuple[tuple[float, float], ...] = ()  # (time, wanted), falling
+    added: int = 0  # weight, since this period began
     groups: Mapping[str, GroupMemory] = {}
     trials: Mapping[str, Trial] = {}
     rejections: tuple[Rejection, ...] = ()

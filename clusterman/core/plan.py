@@ -81,6 +81,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     setpoint: float | None = None
     max_capacity: int | None = None
     paused: bool = False
+    growth_only: bool = False
     joined_capacity: int | None = None
     usage: tuple[Usage, ...] = ()
     most_constrained_resource: str | None = None

@@ -1,35 +1,97 @@
-"""The daemon's schedule."""
+"""The daemon's one thread of decision."""
 
+import contextlib
+import logging
 import queue
 import time
-from collections.abc import Callable
+from typing import Final, Protocol
 
-from clusterman.autoscaler import Autoscaler
-from clusterman.core.record import Record
+from clusterman.daemon.schedule import Schedule
+from clusterman.daemon.systemd import Systemd
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_NAP_SECONDS: Final = 1.0
+
+
+class Work(Protocol):
+    """What the loop drives."""
+
+    @property
+    def period_seconds(self) -> float: ...
+
+    @property
+    def leading(self) -> bool: ...
+
+    def cycle(self, *, growth_only: bool) -> None: ...
+
+    def advance(self) -> float:
+        """Move actions along, and give the seconds until they need it again."""
+
+    def stand_by(self) -> None:
+        """Act on nothing, and stay ready to."""
+
+    def reload(self, *, forced: bool) -> bool:
+        """Take up a changed config, and say whether there was one."""
 
 
 class Loop:
-    def __init__(self, period_seconds: float, on_record: Callable[[Record], None], *, dry_run: bool) -> None:
-        self._period, self._on_record, self._dry_run = period_seconds, on_record, dry_run
-        # Unlike an Event, this may be used from a signal handler.
+    """`wake`, `stop`, `reload` and `pod_arrived` may be called from any thread or from a signal handler."""
+
+    def __init__(self) -> None:
+        self._schedule = Schedule(0)
+        # Unlike an Event, this takes no lock that an interrupted main thread could be holding.
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._stopping = False
+        self._passed_at = time.monotonic()
+        self._reload = False
+        self.stopping = False
+
+    @property
+    def stuck_for(self) -> float:
+        return time.monotonic() - self._passed_at
 
     def wake(self) -> None:
         self._wakeups.put(None)
 
     def stop(self) -> None:
-        self._stopping = True
+        self.stopping = True
         self.wake()
 
-    def run(self, autoscaler: Autoscaler) -> None:
-        due = time.monotonic()
-        while not self._stopping:
-            if time.monotonic() >= due:
-                self._on_record(autoscaler.dry_run() if self._dry_run else autoscaler.run())
-                due = max(due + self._period, time.monotonic())
-            pause = min(autoscaler.manager.advance(), due - time.monotonic())
-            try:
-                self._wakeups.get(timeout=max(pause, 0))
-            except queue.Empty:
-                continue
+    def reload(self) -> None:
+        self._reload = True
+        self.wake()
+
+    def pod_arrived(self) -> None:
+        if self._schedule.note_pod(time.monotonic()):
+            self.wake()
+
+    def run(self, work: Work) -> None:
+        schedule, systemd, led = self._schedule, Systemd(), work.leading
+        systemd.notify("READY=1")
+        while not self.stopping:
+            self._passed_at = time.monotonic()
+            systemd.ping()
+            forced, self._reload = self._reload, False
+            if work.reload(forced=forced):
+                schedule.restart()
+            schedule.period_seconds = work.period_seconds
+            if work.leading != led:
+                led = not led
+                logger.log(
+                    logging.INFO if led else logging.WARNING, "now the leader" if led else "no longer the leader"
+                )
+                schedule.restart()
+
+            if time.monotonic() >= schedule.next_at():
+                growth_only = schedule.begin(time.monotonic())
+                if led:
+                    work.cycle(growth_only=growth_only)
+                else:
+                    work.stand_by()
+                schedule.end(time.monotonic())
+            nap = min(
+                work.advance(), schedule.next_at() - time.monotonic(), systemd.ping_seconds / 2, _LONGEST_NAP_SECONDS
+            )
+            with contextlib.suppress(queue.Empty):
+                self._wakeups.get(timeout=max(nap, 0))
+        systemd.notify("STOPPING=1")

@@ -71,6 +71,10 @@ class ClusterCache:
                 doubts=doubts,
             )
 
+    def uid_of_pending(self, key: str) -> str | None:
+        pod = self._pending.get(key)
+        return pod.uid if pod else None
+
     def _rebuild(self, name: str) -> None:
         node = self.nodes.items.get(name)
         if node is None:

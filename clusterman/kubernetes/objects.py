@@ -3,7 +3,6 @@
 import functools
 import logging
 import re
-import sys
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Final
@@ -61,13 +60,13 @@ def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Pla
     labels = _shared_labels(tuple(meta.labels.items())) if meta.labels else _NO_ANNOTATIONS
     parent = next((owner.name for owner in owners if owner.kind == "Pod"), None)
     pod = Pod(
-        namespace=sys.intern(meta.namespace),
+        namespace=_shared(meta.namespace),
         name=meta.name,
         uid=meta.uid or f"{meta.namespace}/{meta.name}",
         needs=needs_of(raw, daemon=daemon),
         labels=labels,
         role=Role.DAEMON if daemon else Role.BATCH if kind in ("Job", "") else Role.SERVICE,
-        owner=sys.intern(f"{kind}/{controller.name}") if controller else "",
+        owner=_shared(f"{kind}/{controller.name}") if controller else "",
         created=_seconds(meta.creation_timestamp),
         priority=spec.priority,
         terminating=meta.deletion_timestamp is not None,
@@ -78,7 +77,7 @@ def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Pla
         companion=_companion(annotations[_COMPANION]) if _COMPANION in annotations else (),
         companion_of=annotations.get(_COMPANION_OF) or labels.get(_RUNNER_LABEL) or parent,
     )
-    return Placed(sys.intern(spec.node_name), pod)
+    return Placed(_shared(spec.node_name), pod)
 
 
 def to_node(raw: wire.Node) -> Node:
@@ -89,10 +88,10 @@ def to_node(raw: wire.Node) -> Node:
     capacity = amounts_of(status.capacity)
     annotations = meta.annotations or _NO_ANNOTATIONS
     return Node(
-        name=sys.intern(meta.name),
+        name=_shared(meta.name),
         instance_id=spec.provider_id.rstrip("/").rpartition("/")[2] or None,
         addresses=tuple(entry.address for entry in status.addresses or () if entry.type == "InternalIP"),
-        labels={sys.intern(key): sys.intern(value) for key, value in (meta.labels or {}).items()},
+        labels={_shared(key): _shared(value) for key, value in (meta.labels or {}).items()},
         taints=tuple(taints),
         capacity=capacity,
         allocatable=amounts_of(status.allocatable) or capacity,
@@ -145,9 +144,15 @@ def _is_unschedulable(status: wire.PodStatus) -> bool:
     return any(c.type == "PodScheduled" and c.reason == "Unschedulable" for c in status.conditions)
 
 
+@functools.lru_cache(maxsize=16384)
+def _shared(text: str) -> str:
+    # Not sys.intern, whose strings Python 3.12 never frees.
+    return text
+
+
 @functools.lru_cache(maxsize=8192)
 def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Labels:
-    return {sys.intern(key): sys.intern(value) for key, value in labels}
+    return {_shared(key): _shared(value) for key, value in labels}
 
 
 def _marker(annotations: Mapping[str, str], key: str, *, harmless: bool, subject: str = "") -> str | None:

@@ -25,10 +25,10 @@ _PATCH_ATTEMPTS: Final = 5
 class KubernetesScheduler:
     def __init__(self, api: Api, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> None:
         self._api, self._safe_to_evict = api, safe_to_evict
-        self._cache = ClusterCache(api, safe_to_evict)
+        self.cache = ClusterCache(api, safe_to_evict)
 
     def cluster(self) -> Cluster:
-        cache = self._cache
+        cache = self.cache
         with _failing_as(ObservationError):
             doubts = [self._refresh(cache.nodes), self._refresh(cache.pods)]
         for mirror in cache.extras():

@@ -1,0 +1,95 @@
+"""The installed command on 1,000 nodes and 30,000 pods, on the real API server. Needs about 8 GB."""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from acceptance.lab import Lab, kube
+from acceptance.lab.kubelets import node_name
+from acceptance.lab.lab import CLUSTERMAN
+from benchmarks import manifests
+from benchmarks.measuring import cost_of, row
+
+NODES, CYCLES, TRIALS = 1000, 15, 9
+
+
+def load(lab):
+    lab.kubelets.stop()
+    lab.processes.stop("controllers")
+    instances = [found for n in range(4) for found in lab.aws.add_group(f"g{n}", NODES // 4, MaxSize=NODES)]
+    with ThreadPoolExecutor(8) as workers:
+        list(
+            workers.map(lambda i: lab.kube.create(kube.NODES, kube.node(node_name(i), i, **manifests.SHAPE)), instances)
+        )
+        numbers = range(NODES * manifests.PODS_PER_NODE)
+        for _ in workers.map(
+            lambda n: bool(lab.kube.create(kube.PODS, manifests.pod(n, node_name(instances[n % NODES])))), numbers
+        ):
+            pass
+
+
+def cold(lab):
+    pods, listing = NODES * manifests.PODS_PER_NODE, (sys.executable, "-m", "benchmarks.listing")
+    download, models = (cost_of(*listing, how, lab.kubeconfig("admin"), env=lab.env) for how in ("download", "models"))
+    assert models.output == f"{NODES} {pods}"
+    lab.configure(scaling_limits={"max_capacity": 2 * NODES})
+    ours = cost_of(CLUSTERMAN, "autoscale", *lab.pool_arguments, "--once", "--dry-run", "--json", env=lab.env)
+    assert json.loads(ours.output)["request"]["cpus"] == round(pods * 0.74, 6)
+
+    def shown(cost):
+        return f"{cost.cpu_seconds:.1f} CPU s, {cost.megabytes:,.0f} MB"
+
+    row(f"baseline: bare download ({int(download.output) / pods / 1000:.1f} KB a pod)", shown(download))
+    row("baseline: the official client's models", shown(models))
+    met = ours.cpu_seconds <= models.cpu_seconds / 5 and ours.megabytes <= 300
+    return row("cold --once --dry-run", shown(ours), f"{models.cpu_seconds / 5:.1f} CPU s, 300 MB", met)
+
+
+def steady(lab):
+    lab.configure(scaling_limits={"max_capacity": 2 * NODES}, autoscale_signal={"period_minutes": 2 / 60})
+    daemon = lab.daemon()
+
+    def cpu_after(cycles):
+        daemon.wait_for(lambda: len(daemon.records()) >= cycles, "cycles", 300)
+        return daemon.gauge("process_cpu_seconds_total"), len(lab.aws.door.calls)
+
+    (before, earlier_calls), (after, calls) = cpu_after(3), cpu_after(3 + CYCLES)
+    seconds, megabytes = (after - before) / CYCLES, daemon.gauge("process_resident_memory_bytes") / 1e6
+    assert all(record["ok"] and record["joined_capacity"] == NODES for record in daemon.records())
+    daemon.terminate()
+    row("AWS calls in a steady cycle", f"{(calls - earlier_calls) / CYCLES:.1f}")
+    return row(
+        "a steady cycle, every thread included", f"{seconds:.3f} CPU s, {megabytes:.0f} MB", "0.1 CPU s", seconds < 0.1
+    )
+
+
+def reaction(lab):
+    """From just before the pod is created, so the scheduler's time to refuse it counts against us."""
+    lab.configure(scaling_limits={"max_capacity": 2 * NODES})
+    daemon, delays = lab.daemon(), []
+    daemon.wait_for(daemon.records, "the first cycle", 300)
+    for n in range(TRIALS):
+        time.sleep(3)
+        lab.aws.door.calls.clear()
+        began = time.monotonic()
+        lab.kube.create(kube.PODS, kube.pod(f"late-{n}", "30"))
+        calls = daemon.wait_for(lambda: [c for c in lab.aws.door.calls if c[0] == "SetDesiredCapacity"], "growth")
+        delays.append(calls[0][2] - began)
+    median = statistics.median(delays)
+    return row(
+        "from a new pod to the AWS call", f"median {median:.2f} s, most {max(delays):.2f} s", "median 1 s", median <= 1
+    )
+
+
+def main():
+    with tempfile.TemporaryDirectory() as directory, Lab(directory) as lab:
+        print(f"loading {NODES:,} nodes and {NODES * manifests.PODS_PER_NODE:,} pods...", flush=True)
+        load(lab)
+        return all([cold(lab), steady(lab), reaction(lab)])
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

@@ -1,0 +1,176 @@
+"""A pool's autoscaler with its real adapters, which a new config can replace while the process lives."""
+
+import logging
+import os
+import secrets
+import socket
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from clusterman.actions.runners import ThreadedRunner
+from clusterman.autoscaler import Autoscaler
+from clusterman.cli.reporting import Reporter
+from clusterman.cli.wiring import build_api, build_cloud, build_signal, build_store
+from clusterman.config.settings import Settings
+from clusterman.config.watching import FileWatch
+from clusterman.core.demand import may_be_ours
+from clusterman.core.pods import Pod
+from clusterman.core.record import Record
+from clusterman.daemon.gauges import Gauges
+from clusterman.daemon.loop import Loop
+from clusterman.errors import ConfigError, ObservationError
+from clusterman.kubernetes.events import Events
+from clusterman.kubernetes.lease import LeaseElector
+from clusterman.kubernetes.names import object_name
+from clusterman.kubernetes.scheduler import KubernetesScheduler
+from clusterman.kubernetes.watching import WatchingScheduler
+from clusterman.pool_manager import PoolManager
+
+logger = logging.getLogger(__name__)
+
+# Longer than the timeouts and retries of an observation that is merely failing.
+_STUCK_SECONDS = 180
+
+
+class Mode(Struct, frozen=True, kw_only=True):
+    once: bool
+    dry_run: bool
+    as_json: bool
+    leader_elect: bool
+
+
+class Runtime:
+    def __init__(self, settings: Settings, load: Callable[[], Settings], mode: Mode, loop: Loop) -> None:
+        self._settings, self._load, self._mode, self._loop = settings, load, mode, loop
+        api = build_api(settings)
+        self._scheduler = (KubernetesScheduler if mode.once else WatchingScheduler)(
+            api, settings.kubernetes.safe_to_evict
+        )
+        self._scheduler.cache.on_unschedulable = self._pod_arrived
+        self._cloud, self._store = build_cloud(settings), build_store(settings, api)
+        self.elector = None
+        if mode.leader_elect:
+            identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(4)}"
+            self.elector = LeaseElector(api, settings.kubernetes.namespace, object_name(settings.pool), identity)
+        self.gauges = Gauges(settings.pool, lambda: self.leading, dry_run=mode.dry_run)
+        events = Events(api, self._scheduler.cache.uid_of_pending)
+        self._reporter = Reporter(
+            self.gauges, events, dry_run=mode.dry_run, as_json=mode.as_json, in_full=mode.once or mode.dry_run
+        )
+        self._reporter.configure(settings)
+        self._autoscaler = self._build()
+        self._files = FileWatch(settings.files)
+        self._unready: str | None = "the pool has not been observed yet"
+        self._acting = self._watching = False
+
+    @property
+    def period_seconds(self) -> float:
+        # A standby looks often, since looking is all that tells whether it is ready.
+        return self._settings.period_seconds if self.leading else min(self._settings.period_seconds, 5)
+
+    @property
+    def leading(self) -> bool:
+        return self.elector is None or self.elector.leading
+
+    def unhealthy(self) -> str | None:
+        signals = (self._settings.signal, self._settings.default_signal)
+        limit = _STUCK_SECONDS + sum(signal.timeout_seconds for signal in signals if signal and signal.name)
+        return (
+            f"the loop has made no progress for {self._loop.stuck_for:.0f} s" if self._loop.stuck_for > limit else None
+        )
+
+    def unready(self) -> str | None:
+        return self.unhealthy() or (self.elector.trouble if self.elector else None) or self._unready
+
+    def run_cycle(self, *, growth_only: bool = False) -> Record:
+        if not self._acting:
+            self._acting = True
+            self._reporter.take_over(self._store)
+        began = time.monotonic()
+        if self._mode.dry_run:
+            record = self._autoscaler.dry_run()
+        else:
+            record = self._autoscaler.run(finish_removals=self._mode.once, growth_only=growth_only)
+        self._unready = "the last cycle could not observe the pool" if record.current_target is None else None
+        self._watching = self._watching or not self._unready
+        self._reporter.report(record, time.monotonic() - began)
+        return record
+
+    def cycle(self, *, growth_only: bool) -> None:
+        try:
+            self.run_cycle(growth_only=growth_only)
+        except ConfigError as error:
+            if not self._watching:
+                raise
+            # It ran before, so a reload or a rotated key file did this, and may yet undo it.
+            self._autoscaler.manager.halt()
+            self._refuse(error)
+
+    def advance(self) -> float:
+        return self._autoscaler.manager.advance()
+
+    def stand_by(self) -> None:
+        self._acting = False
+        self._autoscaler.stand_by()
+        self._reporter.stand_by()
+        try:
+            self._scheduler.cluster()
+            self._unready = None
+        except ObservationError as error:
+            logger.error("%s", error)
+            self._unready = "the cluster could not be observed"
+
+    def reload(self, *, forced: bool) -> bool:
+        if not (self._files.has_settled_on_a_change() or forced):
+            return False
+        old = self._settings
+        try:
+            new = self._load()
+            if (new.pool, new.kubernetes, new.storage) != (old.pool, old.kubernetes, old.storage):
+                raise ConfigError("the kubeconfig, namespace, annotation keys and storage change only on a restart")
+        except ConfigError as error:
+            self._refuse(error)
+            return False
+        logger.info("reloaded the config%s", ", which has not changed" if new == old else "")
+        if new != old:
+            self._autoscaler.close()
+            self._settings = new
+            self._cloud = self._cloud if new.aws == old.aws else build_cloud(new)
+            self._autoscaler = self._build()
+            self._reporter.configure(new)
+        self._reporter.config_is(None, leading=self.leading)
+        return new != old
+
+    def close(self) -> None:
+        if not self.leading:
+            self._autoscaler.stand_by()
+        self._autoscaler.close()
+        if self.elector:
+            self.elector.close()
+        if isinstance(self._scheduler, WatchingScheduler):
+            self._scheduler.close()
+        self._reporter.close(10 if self._mode.once else 1)
+
+    def _refuse(self, error: ConfigError) -> None:
+        logger.error("going on with the last good config: %s", error)
+        self._reporter.config_is(str(error), leading=self.leading)
+
+    def _build(self) -> Autoscaler:
+        settings = self._settings
+        manager = PoolManager(self._cloud, self._scheduler, runner=ThreadedRunner(self._loop.wake))
+        manager.add_veto(lambda: None if self.leading else "this replica is no longer the leader")
+        return Autoscaler(
+            settings.pool,
+            settings.policy,
+            manager,
+            self._store,
+            signal=build_signal(settings.signal) if settings.signal else None,
+            default_signal=build_signal(settings.default_signal),
+        )
+
+    def _pod_arrived(self, pod: Pod) -> None:
+        # The first listing is part of a cycle already.
+        if self._watching and not self._mode.dry_run and may_be_ours(pod, self._settings.policy):
+            self._loop.pod_arrived()

@@ -1,0 +1,109 @@
+"""The latest record, as Prometheus metrics. docs/monitoring.md lists them."""
+
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from clusterman.core.plan import Action
+from clusterman.core.record import FAILURES, PoolId, Record
+from clusterman.daemon.alerts import ALERT_NAMES
+
+_Series = tuple[dict[str, str], float | None]
+_BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Gauges(Collector):
+    def __init__(self, pool: PoolId, leading: Callable[[], bool], *, dry_run: bool) -> None:
+        self._leading, self._dry_run = leading, dry_run
+        self._labels = {"cluster": pool.cluster, "pool": f"{pool.pool}.{pool.scheduler}", "dry_run": str(dry_run)}
+        self._record: Record | None = None
+        self.firing: Mapping[str, str] = {}
+        self.alert_on_max_capacity = True
+        self.period_seconds = 0.0
+        registry = self.registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        registry.register(self)
+        names = list(self._labels)
+        self._seconds = Histogram(
+            "clusterman_cycle_seconds", "Time taken by a cycle", [*names, "kind"], registry=registry, buckets=_BUCKETS
+        )
+        self._removals = Counter(
+            "clusterman_removals", "Removals that ended, by result", [*names, "result"], registry=registry
+        )
+        self._errors = Counter("clusterman_errors", "Failures, by kind", [*names, "kind"], registry=registry)
+        # A counter that first appears at 1 shows no increase.
+        self._removals.labels(**self._labels, result="done")
+        for kind in (*FAILURES, *(f"{action}_failed" for action in Action)):
+            self._errors.labels(**self._labels, kind=kind)
+
+    def observe(self, record: Record, seconds: float) -> None:
+        if record.current_target is not None:
+            self._record = record
+        self._seconds.labels(**self._labels, kind="growth" if record.growth_only else "periodic").observe(seconds)
+        errors = [reason.code for reason in record.reasons if reason.code in FAILURES and not record.growth_only]
+        for kind in errors + [f"{outcome.action}_failed" for outcome in record.outcomes if outcome.failed]:
+            self._errors.labels(**self._labels, kind=kind).inc()
+        for outcome in record.outcomes:
+            if outcome.action is Action.REMOVE:
+                self._removals.labels(**self._labels, result=outcome.result).inc()
+
+    def forget(self) -> None:
+        """A standby must not go on reporting the decision that it made as leader."""
+        self._record = None
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield self._family(
+            "leader", "1 while this process is the one that acts", ({}, self._leading() and not self._dry_run)
+        )
+        yield self._family("period_seconds", "Between periodic cycles", ({}, self.period_seconds))
+        yield self._family(
+            "alert", "1 while an alert fires", *(({"alert": name}, name in self.firing) for name in ALERT_NAMES)
+        )
+        if (record := self._record) is None:
+            return
+        held = any(reason.code == "within_margin" for reason in record.reasons)
+        for name, meaning, value in (
+            (
+                "target_capacity",
+                "The target after the margin and before the limits",
+                record.current_target if held else record.wanted_target,
+            ),
+            ("applied_capacity", "The target after every limit", record.applied_target),
+            ("joined_capacity", "The weight of the nodes that take pods", record.joined_capacity),
+            ("setpoint", "The setpoint", record.setpoint),
+            ("paused", "1 while the pool is paused", record.paused),
+            *(
+                (f"requested_{name}", f"The signal's request for {name}", amount)
+                for name, amount in record.request.stated().items()
+            ),
+        ):
+            yield self._family(f"autoscaler_{name}", meaning, ({}, value))
+        alerting = {"alert_on_max_capacity": str(self.alert_on_max_capacity)}
+        yield self._family(
+            "autoscaler_max_capacity", "The most that the target may be", (alerting, record.max_capacity)
+        )
+        yield self._family("last_decision_timestamp_seconds", "When the pool was last observed", ({}, record.timestamp))
+        yield self._family(
+            "group_target_capacity", "Each group's target", *(({"group": g.id}, g.target) for g in record.groups)
+        )
+        yield self._family("draining_nodes", "Removals under way", ({}, len(record.removals)))
+        codes = Tally(reason.code for reason in record.reasons)
+        yield self._family(
+            "reasons", "Reasons in the latest decision", *(({"code": code}, n) for code, n in codes.items())
+        )
+        fates = Tally({"pod_needs_node": 0, "pod_unfit": 0})
+        for report in record.pending:
+            fates[report.reason.code] += report.count
+        yield self._family(
+            "pending_pods", "The pool's unschedulable pods", *(({"fate": fate}, n) for fate, n in fates.items())
+        )
+
+    def _family(self, name: str, meaning: str, *series: _Series) -> GaugeMetricFamily:
+        family = GaugeMetricFamily(f"clusterman_{name}", meaning)
+        for labels, value in series:
+            if value is not None:
+                family.add_sample(family.name, self._labels | labels, float(value))
+        return family

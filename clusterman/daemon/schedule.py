@@ -1,0 +1,49 @@
+"""When the next cycle is due, and of which kind."""
+
+import math
+from typing import Final
+
+BATCH_SECONDS: Final = 0.2
+_LEAST_GAP_SECONDS: Final = 0.5
+# Growth cycles may come in a burst, and then at this pace.
+_BURST: Final = 10
+_PACE_SECONDS: Final = 5.0
+
+
+class Schedule:
+    def __init__(self, period_seconds: float) -> None:
+        self.period_seconds = period_seconds
+        self._periodic_at = self._ended_at = self._paid_until = -math.inf
+        self._pod_at: float | None = None
+
+    def restart(self) -> None:
+        self._periodic_at = -math.inf
+
+    def note_pod(self, now: float) -> bool:
+        """Safe from any thread. Says whether the pod is the first of its batch."""
+        first = self._pod_at is None
+        if first:
+            self._pod_at = now
+        return first
+
+    def next_at(self) -> float:
+        return min(self._periodic_at, self._growth_at())
+
+    def begin(self, now: float) -> bool:
+        """Start the cycle that is due, and say whether it is only for growth."""
+        self._pod_at = None
+        if now < self._periodic_at:
+            self._paid_until = max(self._paid_until, now) + _PACE_SECONDS
+            return True
+        on_time = now - self._periodic_at < self.period_seconds / 2
+        self._periodic_at = (self._periodic_at if on_time else now) + self.period_seconds
+        return False
+
+    def end(self, now: float) -> None:
+        self._ended_at = now
+
+    def _growth_at(self) -> float:
+        if (pod_at := self._pod_at) is None:
+            return math.inf
+        allowed_at = self._paid_until - (_BURST - 1) * _PACE_SECONDS
+        return max(pod_at + BATCH_SECONDS, self._ended_at + _LEAST_GAP_SECONDS, allowed_at)

@@ -1,0 +1,95 @@
+"""A record, as Events for `kubectl describe`."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Any, Final
+
+from msgspec import Struct
+
+from clusterman.core.plan import Action, Result
+from clusterman.core.record import Record
+from clusterman.core.wording import moment
+from clusterman.kubernetes.api import Api
+
+_REPEAT_SECONDS: Final = 1800
+_MOST_IN_A_MINUTE: Final = 60
+_TIMEOUT_SECONDS: Final = 3
+
+
+class Event(Struct, frozen=True):
+    kind: str
+    key: str
+    uid: str
+    reason: str
+    message: str
+    warning: bool = False
+
+
+class Events:
+    """Tells each object of each reason once in half an hour, and at most 60 in a minute."""
+
+    def __init__(self, api: Api, uid_of_pending: Callable[[str], str | None]) -> None:
+        self._api, self._uid_of = api, uid_of_pending
+        self._told: dict[tuple[str, str], float] = {}
+        self._nodes: dict[str, str] = {}  # of the removals under way, by instance
+
+    def due(self, record: Record) -> list[Event]:
+        now = record.timestamp
+        self._told = {key: time for key, time in self._told.items() if now - time < _REPEAT_SECONDS}
+        allowance = _MOST_IN_A_MINUTE - sum(now - time < 60 for time in self._told.values())
+        events: list[Event] = []
+        for event in self._events_of(record):
+            if len(events) < allowance and (event.uid, event.reason) not in self._told:
+                self._told[event.uid, event.reason] = now
+                events.append(event)
+        return events
+
+    def post(self, event: Event, now: float) -> None:
+        namespace, _, name = event.key.rpartition("/")
+        subject = {"apiVersion": "v1", "kind": event.kind, "namespace": namespace, "name": name, "uid": event.uid}
+        body: dict[str, Any] = {
+            "metadata": {"name": f"{name[:200].rstrip('.-')}.{secrets.token_hex(8)}"},
+            "involvedObject": subject,
+            "reason": event.reason,
+            "message": event.message[:1000],
+            "type": "Warning" if event.warning else "Normal",
+            "source": {"component": "clusterman"},
+            "count": 1,
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), moment(now)),
+        }
+        self._api.send("POST", f"/api/v1/namespaces/{namespace or 'default'}/events", body, _TIMEOUT_SECONDS)
+
+    def _events_of(self, record: Record) -> Iterator[Event]:
+        # kubectl finds a node's events by its name in place of a uid.
+        nodes = self._nodes | {removal.instance_id: removal.node for removal in record.removals if removal.node}
+        for removal in record.removals:
+            if removal.node:
+                yield Event("Node", removal.node, removal.node, "ScaleDown", f"being removed: {removal.reason.message}")
+        for verdict in record.withdrawals:
+            if verdict.node:
+                yield Event("Node", verdict.node, verdict.node, "ScaleDownCancelled", verdict.reason.message)
+        for outcome in record.outcomes:
+            if (
+                outcome.action is Action.REMOVE
+                and outcome.result is not Result.DONE
+                and (node := nodes.get(outcome.subject))
+            ):
+                reason = "ScaleDownFailed" if outcome.failed else "ScaleDownCancelled"
+                yield Event("Node", node, node, reason, outcome.message, outcome.failed)
+        self._nodes = {removal.instance_id: removal.node for removal in record.removals if removal.node}
+
+        refused = {outcome.subject for outcome in record.outcomes if outcome.action is Action.RESIZE and outcome.failed}
+        grown = {g.id: g for g in record.groups if g.desired > g.current_desired and g.id not in refused}
+        for report in record.pending:
+            if report.reason.code == "pod_needs_node" and (group := grown.get(report.groups[0])):
+                reason, message = (
+                    "TriggeredScaleUp",
+                    f"{group.id} grows from {group.current_desired} to {group.desired}",
+                )
+            elif report.reason.code in ("pod_unfit", "pod_blocked", "pod_not_helped"):
+                reason, message = "NotTriggerScaleUp", report.reason.message
+            else:
+                continue
+            for key in report.pods:
+                if uid := self._uid_of(key):
+                    yield Event("Pod", key, uid, reason, f"pool {record.pool}: {message}")

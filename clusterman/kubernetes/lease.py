@@ -1,0 +1,110 @@
+"""Leader election on a Lease.
+
+No clock is compared across machines: a lease has expired when we have seen it unchanged for its whole duration.
+"""
+
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Any, Final
+
+from clusterman.errors import ClustermanError
+from clusterman.kubernetes.api import Api, ApiError
+
+logger = logging.getLogger(__name__)
+
+LEASE_SECONDS: Final = 15
+
+
+class LeaseElector:
+    def __init__(self, api: Api, namespace: str, name: str, identity: str, seconds: float = LEASE_SECONDS) -> None:
+        self._api, self._name, self._identity, self._seconds = api, name, identity, seconds
+        self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._timeout = seconds / 5
+        self._on_change: Callable[[], None] = lambda: None
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="clusterman-lease", daemon=True)
+        self._renewed_at = float("-inf")
+        self._seen: tuple[object, float] = None, 0.0
+        self.holder: str | None = None
+        self.trouble: str | None = "the Lease has not been read yet"
+
+    @property
+    def leading(self) -> bool:
+        """False a third of a lease before anyone else may take over, even if the renewing thread is stuck."""
+        return time.monotonic() - self._renewed_at < self._seconds * 2 / 3
+
+    def start(self, on_change: Callable[[], None]) -> None:
+        self._on_change = on_change
+        self._thread.start()
+
+    def close(self) -> None:
+        """Give the lease up, so that a standby need not wait for it to expire."""
+        self._stopping.set()
+        self._thread.join(self._timeout)
+        was_leading, self._renewed_at = self.leading, float("-inf")
+        if was_leading:
+            with contextlib.suppress(ClustermanError):
+                lease = self._read()
+                if lease and lease.get("spec", {}).get("holderIdentity") == self._identity:
+                    self._write(lease, {**lease["spec"], "holderIdentity": ""})
+
+    def _run(self) -> None:
+        while True:
+            led = self.leading
+            try:
+                self._stand()
+                self.trouble = None
+            except ClustermanError as error:
+                lost_a_race = isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT
+                if not lost_a_race:
+                    if self.trouble != str(error):
+                        logger.warning("leader election: %s", error)
+                    self.trouble = str(error)
+            if self.leading != led:
+                self._on_change()
+            if self._stopping.wait(self._seconds * (2 if self.leading else 1) / 15):
+                return
+
+    def _stand(self) -> None:
+        began = time.monotonic()
+        lease = self._read()
+        spec = (lease or {}).get("spec", {})
+        if spec != self._seen[0]:
+            self._seen = spec, time.monotonic()
+        self.holder = spec.get("holderIdentity") or None
+        if self.holder not in (None, self._identity):
+            self._renewed_at = float("-inf")
+            if time.monotonic() - self._seen[1] < spec.get("leaseDurationSeconds", self._seconds):
+                return
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        ours = {
+            **spec,
+            "holderIdentity": self._identity,
+            "renewTime": now,
+            "leaseDurationSeconds": round(self._seconds),
+        }
+        if self.holder != self._identity:
+            ours |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        self._write(lease, ours)
+        if not self._stopping.is_set():
+            self._renewed_at, self.holder = began, self._identity
+
+    def _read(self) -> dict[str, Any] | None:
+        try:
+            return self._api.get(f"{self._collection}/{self._name}", dict[str, Any], timeout=self._timeout)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return None
+            raise
+
+    def _write(self, lease: dict[str, Any] | None, spec: dict[str, Any]) -> None:
+        """Conflicts if the lease has been created or changed since it was read."""
+        if lease is None:
+            self._api.send("POST", self._collection, {"metadata": {"name": self._name}, "spec": spec}, self._timeout)
+        else:
+            self._api.send("PUT", f"{self._collection}/{self._name}", {**lease, "spec": spec}, self._timeout)

@@ -1,0 +1,56 @@
+{{- $name := printf "%s-%s" .Release.Namespace .Release.Name }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .Release.Name }}
+  labels: {{- include "clusterman.labels" . | nindent 4 }}
+  annotations: {{ toJson .Values.serviceAccount.annotations }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "clusterman.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods, namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
+  {{- if not .Values.dryRun }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "clusterman.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+---
+{{- $objects := list }}
+{{- range $pool, $_ := .Values.pools }}
+{{- $objects = append $objects (include "clusterman.poolName" (dict "root" $ "pool" $pool)) }}
+{{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ .Release.Name }}
+  labels: {{- include "clusterman.labels" . | nindent 4 }}
+rules:
+  {{- if .Values.dryRun }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: {{ toJson $objects }}, verbs: [get]}
+  {{- else }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: {{ toJson $objects }}, verbs: [get, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $objects }}, verbs: [get, update]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ .Release.Name }}
+  labels: {{- include "clusterman.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}

@@ -1,0 +1,68 @@
+import threading
+
+import pytest
+
+from acceptance.lab.processes import wait_for
+from clusterman.kubernetes.api import Api
+from clusterman.kubernetes.credentials import Credentials
+from clusterman.kubernetes.lease import LeaseElector
+
+
+class Lease:
+    def __init__(self, spec):
+        self.stored, self.broken, self._lock = (
+            {"metadata": {"resourceVersion": 1}, "spec": spec},
+            False,
+            threading.Lock(),
+        )
+
+    def __call__(self, request):
+        with self._lock:
+            if self.broken:
+                return 500, {}
+            if request.command == "PUT":
+                if request.body["metadata"] != self.stored["metadata"]:
+                    return 409, {}
+                version = self.stored["metadata"]["resourceVersion"] + 1
+                self.stored = {"metadata": {"resourceVersion": version}, "spec": request.body["spec"]}
+            return 200, self.stored
+
+
+@pytest.fixture
+def stand(server):
+    electors = []
+
+    def stand(identity):
+        electors.append(LeaseElector(Api(Credentials(server.kubeconfig, None)), "ns", "lease", identity, 1.5))
+        electors[-1].start(lambda: None)
+        return electors[-1]
+
+    yield stand
+    for elector in electors:
+        elector.close()
+
+
+def test_one_of_many_leads_steps_down_when_it_cannot_renew_and_one_leads_again(server, stand):
+    lease = server.routes["lease"] = Lease({})
+    electors = [stand(name) for name in "abc"]
+
+    def leaders():
+        count = sum(elector.leading for elector in electors)
+        assert count <= 1
+        return count
+
+    wait_for(leaders, "a leader", every=0.01)
+    lease.broken = True
+    wait_for(lambda: not leaders(), "it to step down", every=0.01)
+    lease.broken = False
+    wait_for(leaders, "a leader again", every=0.01)
+
+
+@pytest.mark.parametrize("renewed", ["1990-01-01T00:00:00.000000Z", "2990-01-01T00:00:00.000000Z"])
+def test_the_holders_clock_is_ignored(server, stand, renewed):
+    server.routes["lease"] = Lease({"holderIdentity": "other", "renewTime": renewed, "leaseDurationSeconds": 2})
+    elector = stand("us")
+    wait_for(lambda: elector.leading, "the takeover", every=0.01)
+    assert [request.command for request in server.requests][:2] == ["GET", "GET"], (
+        "it did not wait for the lease to expire"
+    )
