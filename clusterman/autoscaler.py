@@ -43,6 +43,7 @@ class Autoscaler:
         self._unsaved: Memory | None = None  # newer than the store's, which could not be written
         self._rehearsed: Memory | None = None  # what dry runs remember, apart from the live pool's memory
         self._answered: tuple[SignalSource, Reading] | None = None  # in the latest periodic cycle
+        self._survey: Survey | None = None
         self._troubles: list[Reason] = []
         manager.add_veto(self._veto)
 
@@ -106,7 +107,8 @@ class Autoscaler:
         pause = self._stored(lambda: store.pause(now))
         offset = self._stored(lambda: store.offset(now))
         snapshot = Snapshot(now, groups, cluster, pause, offset.weight if offset else 0.0)
-        survey = Survey(snapshot, self._policy, memory)
+        survey = self._survey.renewed(snapshot, memory) if self._survey else Survey(snapshot, self._policy, memory)
+        self._survey = survey
         if not survey.serving_weight and (history := self._stored(lambda: resources_per_weight(store, self.pool, now))):
             survey = Survey(structs.replace(snapshot, history=history), self._policy, memory)
         if growth_only and self._answered:
@@ -153,7 +155,7 @@ class Autoscaler:
             name=self.pool.pool,
             total=survey.total,
             allocated=survey.allocated,
-            pending=survey.demand.pending,
+            pending=survey.pending,
             rejected=survey.rejected,
             target=survey.target,
             margin=self._policy.target_capacity_margin,

@@ -35,6 +35,7 @@ class PoolManager:
         self._tasks: dict[str, Task] = {}  # by group or instance, each of which has one action at a time
         self._running: dict[str, Task] = {}
         self._outcomes: list[Outcome] = []
+        self._means.removing = lambda instance_id: isinstance(self._tasks.get(instance_id), Drain)
 
     def add_veto(self, veto: Callable[[], str | None]) -> None:
         """`veto` is asked just before each write, perhaps on a worker thread; an answer stops the action."""

@@ -3,10 +3,11 @@
 import pytest
 
 from clusterman import DrainMode, DrainPolicy
+from clusterman.core.groups import Lifecycle
 from clusterman.core.nodes import CORDON_TAINT
 from clusterman.core.plan import Result
 from clusterman.core.pods import Needs, Role
-from clusterman.core.selectors import Taint, Toleration, selector_of
+from clusterman.core.selectors import NodeTerm, Taint, Toleration, selector_of
 from clusterman.core.snapshot import Pause
 from clusterman.signals import PendingPodsSignal, SignalSource
 from clusterman.simulator.cluster import Budget
@@ -357,3 +358,120 @@ def test_more_stale_instances_than_desired_is_a_target_of_zero():
     mark_stale(world)
     record = plan(world, Asks(cpus=14))
     assert (record.current_target, record.groups[0].desired) == (0, 10)
+
+
+@pytest.mark.parametrize("obstacle", ["pending instance", "no right to shield", "refresh"])
+@pytest.mark.parametrize("signal", [Asks(cpus=112), Broken()], ids=["sure", "in doubt"])
+def test_a_shortfall_moves_once_even_if_its_group_cannot_be_lowered(obstacle, signal):
+    world = pool(5, 5)
+    failing = world.cloud.by_id["a"]
+    failing.launch_error, failing.refreshing = "no capacity", obstacle == "refresh"
+    if obstacle == "pending instance":
+        world.cloud.change("i-00000001", lifecycle=Lifecycle.PENDING)
+    world.faults.inject("shield", Fault.REFUSED, 999)
+    autoscaler = world.autoscaler(generous(max_weight_to_remove=10), signal, Asks(cpus=112))
+    for _ in range(25):
+        world.cycle(autoscaler)
+    assert (desired(world), world.cloud.launches) == ([20, 35], 30)
+
+
+def test_zones_stay_balanced_while_drains_end_out_of_order():
+    world = pool(6, zones=("x", "y"), rebalances=True)
+    precious, *others = [name for name, node in world.cluster.nodes.items() if node.labels[ZONE] == "y"]
+    run_on(world, [precious], 0.1, protection="is precious")
+    workload = world.cluster.deploy(make_pod("slow", 0.1), 2, grace_seconds=90)
+    for name in others:
+        world.cluster.bind(make_pod(f"slow-on-{name}", 0.1, owner="slow"), name)
+        workload.pods.append(f"slow-on-{name}")
+    minutes(world, 10)
+    assert (world.harm, nodes(world)) == ([], [precious])
+
+
+def test_a_pause_earns_no_right_to_force():
+    world = pool(3)
+    deploy(world, "web", 0.5, 3)
+    world.cluster.budgets.append(Budget("web", selector_of({"app": "web"}), 0))
+    world.cluster.taint("node-001", world.now())
+    world.sleep(1900)
+    once(world, draining=DrainPolicy(force_terminate=True))
+    assert (world.harm, tainted(world)) == ([], [])
+
+
+@pytest.mark.parametrize(("owner", "expected"), [("StatefulSet/db", 0), ("ReplicaSet/web", 1)])
+def test_room_is_kept_for_a_successor_that_does_not_exist_yet(owner, expected):
+    world = pool(2)
+    run_on(world, ["node-001"], 3, owner=owner, terminating=True)
+    world.cluster.taint("node-001", world.now())
+    assert removed(plan(world, Asks(cpus=0))).count("node-002") == expected
+
+
+@pytest.mark.parametrize("key", ["node.kubernetes.io/disk-pressure", "example.com/warming-up"])
+def test_a_passing_taint_on_new_nodes_is_waited_out(key):
+    world = pool(2)
+    run_on(world, nodes(world), 2.75)
+    deploy(world, "web", 2, 1)
+    add_node = world.cluster.add_node
+
+    def add_tainted(node):
+        add_node(node)
+        world.cluster.change(node.name, taints=(Taint(key),))
+        world.at(world.now() + 90, lambda: world.cluster.change(node.name, taints=()))
+
+    world.cluster.add_node = add_tainted
+    minutes(world, 5)
+    assert not world.cluster.pending
+
+
+def test_a_pod_that_was_not_helped_gets_another_try():
+    world = pool(0)
+    workload = world.cluster.deploy(make_pod("picky", 3), 1, admits=lambda node: False)
+    minutes(world, 30)
+    workload.admits = lambda node: True
+    minutes(world, 350)
+    assert not world.cluster.pending
+
+
+def test_a_hand_set_taint_is_not_expected_on_new_nodes():
+    world = pool(1)
+    minutes(world, 1, Asks())
+    world.cluster.change("node-001", taints=(Taint("maintenance"),))
+    minutes(world, 2)
+    deploy(world, "web", 1, 3)
+    minutes(world, 5)
+    assert not world.cluster.pending
+
+
+def test_idle_nodes_make_way_at_the_maximum():
+    world = pool(5)
+    world.add_group("b", 0, allocatable=size(), labels={"group": "b"})
+    deploy(world, "web", 3, 4, needs=Needs(node_selector=selector_of({"group": "b"})))
+    minutes(world, 10, max_capacity=5)
+    assert (desired(world), world.cluster.pending) == ([0, 5], {})
+
+
+def test_a_zone_out_of_reach_under_the_maximum_causes_no_churn():
+    world = pool(3, zones=("x", "y", "z"))
+    world.add_group("b", 0, allocatable=size(), zones=("x",))
+    run_on(world, nodes(world), 1.5, protection="is precious")
+    world.cloud.launch(world.cloud.by_id["a"], launched=0, zone="z")
+    world.cloud.by_id["a"].desired += 1
+    world.tick()
+    run_on(world, nodes(world)[-1:], 1.5, protection="is precious")
+    world.cluster.volumes["default/data"] = ((NodeTerm(selector_of({ZONE: "z"})),),)
+    deploy(world, "db", 3, 1, claims=("data",))
+    records = minutes(world, 30, max_capacity=6)
+    assert (world.cloud.launches <= 2, "max_capacity" in codes(records[-1])) == (True, True)
+
+
+def test_a_weighted_group_reaches_zero():
+    world = pool(0, weight=4)
+    minutes(world, 5, Asks(cpus=7))
+    assert desired(world) == [10]
+    minutes(world, 3, Asks(cpus=0))
+    assert (desired(world), nodes(world)) == ([0], [])
+
+
+def test_a_pod_that_tolerates_everything_is_not_evicted_in_circles():
+    world = pool(2)
+    deploy(world, "operator", 0.1, 2, needs=Needs(tolerations=(Toleration("", "Exists"),)))
+    assert set(kept(once(world)).values()) == {"tolerates_drain"}

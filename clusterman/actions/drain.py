@@ -1,6 +1,7 @@
 """Removing one instance: taint, recheck, evict, wait, terminate. The taint is the only state, so it can resume."""
 
 import contextlib
+from collections import Counter
 from typing import Final
 
 from clusterman.actions.task import Lane, Means, StoppedError, Task
@@ -15,6 +16,8 @@ from clusterman.errors import ClustermanError, UnconfirmedError
 # The scheduler binds from a cache, so a pod can still arrive just after the taint.
 SETTLE_SECONDS: Final = 2.0
 _LONGEST_POLL_SECONDS: Final = 30.0
+_TURN_SECONDS: Final = 5.0
+_ORDERLY: Final = ("surplus", "draining")
 # A recheck older than this, after a wait for the group's turn, is done again.
 _RECHECK_VALID_SECONDS: Final = 10.0
 
@@ -53,7 +56,11 @@ class Drain(Task):
         if not tasks or self.policy.mode is DrainMode.OFF:
             return self._terminate(now)
         if waited >= self.policy.timeout_seconds:
-            if self.policy.force_terminate and not node.load.protection:
+            # Time in which nobody was draining, as in a pause, earns no right to force.
+            tried = now - self.created >= self.policy.timeout_seconds - SETTLE_SECONDS or all(
+                p.terminating for p in tasks
+            )
+            if self.policy.force_terminate and tried and not node.load.protection:
                 return self._terminate(now)
             left = f"{count(len(tasks), 'pod')} ({some(sorted(pod.key for pod in tasks))})"
             return self._undo(Result.TIMED_OUT, f"it still runs {left} after {duration(waited)}")
@@ -94,6 +101,10 @@ class Drain(Task):
             if instance is None:
                 return self._ended(Result.DONE, f"{self._name} is already ending")
             objection = instance.protection or group.cannot_shrink or self._size_objection(group, instance)
+            if objection is None and (fuller := self._in_fuller_zones(group, instance)):
+                if any(map(self.means.removing, fuller)):
+                    return _TURN_SECONDS
+                objection = f"AZRebalance would answer the loss in {instance.zone} by ending a node elsewhere"
             if objection is None:
                 self._check_mandate()
                 try:
@@ -109,6 +120,14 @@ class Drain(Task):
         if self.removal.lowering is Lowering.EXCESS and group.fulfilled - instance.weight < group.desired:
             return f"{group.id} no longer runs more than it desires"
         return None
+
+    def _in_fuller_zones(self, group: Group, instance: Instance) -> list[str]:
+        """The plan leaves the zones even, but drains end out of order, and the cloud reacts to every moment."""
+        exempt = instance.stale or self.removal.reason.code not in _ORDERLY
+        if exempt or not group.rebalances or instance.zone not in group.zones:
+            return []
+        counts = Counter(other.zone for other in group.alive if other.zone in group.zones)
+        return [other.id for other in group.alive if counts[other.zone] > counts[instance.zone]]
 
     def _confirm(self, error: UnconfirmedError) -> Outcome:
         with contextlib.suppress(ClustermanError):
@@ -147,4 +166,4 @@ class Withdrawal(Task):
 
 
 def _find(group: Group, instance_id: str) -> Instance | None:
-    return next((instance for instance in group.alive if instance.id == instance_id), None)
+    return next((instance for instance in group.instances if instance.id == instance_id and instance.alive), None)

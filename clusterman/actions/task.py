@@ -32,6 +32,7 @@ class Means:
         self.cloud, self.scheduler, self.clock = cloud, scheduler, clock
         # Asked just before each write; an answer is a reason not to make it.
         self.vetoes: list[Callable[[], str | None]] = []
+        self.removing: Callable[[str], bool] = lambda instance_id: False
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._guard = threading.Lock()
         self._observed: dict[str, Group] = {}

@@ -60,6 +60,8 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
             removals.reap(orphans)
             removals.cancel_launches(growth.awaited)
             # A pool that launches and prunes at once pays twice; what is still surplus next cycle goes then.
+            if growth.crowded_out is not None and not growth.launches:
+                removals.make_way(growth.crowded_out)
             removals.prune(surplus=not growth.launches and not removals.needed_again)
         reasons += [*growth.reasons, *removals.reasons, *_shrink_summary(removals)]
     reasons += [*doubts, *orphans.alerts, *_group_notes(survey), *_pod_notes(survey)]

@@ -23,6 +23,8 @@ from clusterman.core.wording import count, duration
 # The scheduler retries a pod within seconds of room appearing. After this long, it knows something that we do not.
 SCHEDULER_GRACE_SECONDS: Final = 180
 _SURELY_ALLOCATABLE: Final = 0.85
+# Long enough to cost next to nothing, while a cause that has passed does not starve the pod for ever.
+_FUTILE_SECONDS: Final = 6 * 3600
 _MOST_TRIALS: Final = 5000
 _MOST_NAMES: Final = 20
 _NO_TRIAL: Final = Trial()
@@ -74,6 +76,11 @@ class _Assessment:
         self._choosy = False
         self._fates: dict[tuple[Reason, tuple[str, ...]], list[Pod]] = {}
         self._trials: dict[str, Trial] = {}
+        self._earlier = {
+            uid: trial
+            for uid, trial in memory.trials.items()
+            if trial.futile_at is None or snapshot.now - trial.futile_at < _FUTILE_SECONDS
+        }
 
     def of(self, pods: Sequence[Pod]) -> Demand:
         for pod in sorted((pod for pod in pods if pod.nominated_node), key=lambda pod: pod.key):
@@ -108,7 +115,9 @@ class _Assessment:
             self._board.topology.add_site(bin)
         elif state is State.STARTING:
             bin = Bin.of_node(node, supply.id)
-            bin.taints = tuple(taint for taint in node.taints if is_lasting(taint, self._policy))
+            usual = {taint for template in supply.seen_templates for taint in template.taints}
+            lasting = (taint for taint in node.taints if is_lasting(taint, self._policy))
+            bin.taints = tuple(taint for taint in lasting if taint in usual or not supply.seen_templates)
             promised = promised_devices(supply.group, instance.type, supply.remembered)
             bin.free |= {name: amount for name, amount in promised.items() if not node.allocatable.get(name)}
         elif state is State.SERVING or (state is State.DRAINING and node.ready and not member.stale):
@@ -120,7 +129,7 @@ class _Assessment:
 
     def _standing(self, pod: Pod) -> tuple[Reason | None, bool, float | None]:
         """What sets a pod apart from its equals: an exclusion, its pool label, or nodes that it has been refused."""
-        trial = self._memory.trials.get(pod.uid, _NO_TRIAL)
+        trial = self._earlier.get(pod.uid, _NO_TRIAL)
         return self._exclusion(pod, trial), self._policy.pool_label_key in pod.labels, trial.refused_through
 
     def _exclusion(self, pod: Pod, trial: Trial) -> Reason | None:
@@ -132,7 +141,7 @@ class _Assessment:
         if self._now - pod.created > policy.pending_pods_max_scheduling_seconds:
             limit = duration(policy.pending_pods_max_scheduling_seconds)
             return Reason("pod_ignored", f"older than pending_pods_max_scheduling_seconds ({limit})")
-        return _FUTILE if trial.futile else None
+        return _FUTILE if trial.futile_at is not None else None
 
     def _assess(self, pods: list[Pod]) -> None:
         exclusion, labelled, refused_through = self._standing(pods[0])
@@ -142,7 +151,7 @@ class _Assessment:
         self._pods += len(pods)
         if exclusion:
             for pod in pods:
-                self._remember(pod, self._memory.trials.get(pod.uid, _NO_TRIAL))
+                self._remember(pod, self._earlier.get(pod.uid, _NO_TRIAL))
             self._report(exclusion, (), pods)
             return
 
@@ -168,10 +177,10 @@ class _Assessment:
             state = member.state if member else None
             hopeful = []
             for pod in pods:
-                trial = self._memory.trials.get(pod.uid, _NO_TRIAL)
+                trial = self._earlier.get(pod.uid, _NO_TRIAL)
                 trial = self._on_ready_node(pod, bin, trial) if state is State.SERVING else _not_on_ready_node(trial)
                 self._remember(pod, trial)
-                if trial.futile:
+                if trial.futile_at is not None:
                     self._report(_FUTILE, (), [pod])
                 else:
                     hopeful.append(pod)
@@ -197,7 +206,7 @@ class _Assessment:
             other.owner == pod.owner and other.namespace == pod.namespace for other in bin.pods
         )
         if bin.created > pod.created and not helped_its_kind:
-            return Trial(futile=True)
+            return Trial(futile_at=self._now)
         return Trial(refused_through=bin.created)
 
     def _note_leftovers(self, pods: list[Pod], obstacles: dict[str, Obstacle]) -> int:
@@ -210,8 +219,8 @@ class _Assessment:
         disproved = [group for group, obstacle in obstacles.items() if obstacle.disproved]
         futile = bool(disproved) and not holders and not any(self._has_nodes_coming(group) for group in disproved)
         for pod in pods:
-            trial = _not_on_ready_node(self._memory.trials.get(pod.uid, _NO_TRIAL))
-            self._remember(pod, Trial(futile=True) if futile else trial)
+            trial = _not_on_ready_node(self._earlier.get(pod.uid, _NO_TRIAL))
+            self._remember(pod, Trial(futile_at=self._now) if futile else trial)
         if holders:
             self._report(Reason("pod_blocked", f"waiting for a group that can grow: {detail}"), holders, pods)
             return len(pods)
@@ -247,7 +256,7 @@ def describe(report: PendingPods) -> Reason:
 
 _FUTILE: Final = Reason(
     "pod_not_helped",
-    "a node bought for it has joined and the scheduler still cannot place it, so no more are bought; "
+    "a node bought for it has joined and the scheduler still cannot place it, so none is bought for six hours; "
     "`kubectl describe pod` gives the scheduler's reason, and a re-created pod gets a new try",
 )
 _ON_ITS_WAY: Final = Reason("pod_awaits_node", "fits on a node that is on its way")

@@ -17,6 +17,9 @@ class Lifecycle(StrEnum):
     ASIDE = "aside"
 
 
+_ALIVE = (Lifecycle.RUNNING, Lifecycle.PENDING)
+
+
 class Instance(Struct, frozen=True):
     id: str
     weight: int = 1
@@ -31,7 +34,7 @@ class Instance(Struct, frozen=True):
 
     @property
     def alive(self) -> bool:
-        return self.lifecycle is Lifecycle.RUNNING or self.lifecycle is Lifecycle.PENDING
+        return self.lifecycle in _ALIVE
 
 
 class InstanceType(Struct, frozen=True):
@@ -72,7 +75,7 @@ class Group(Struct, frozen=True, dict=True):
 
     @cached_property
     def alive(self) -> tuple[Instance, ...]:
-        return tuple(instance for instance in self.instances if instance.alive)
+        return tuple([instance for instance in self.instances if instance.lifecycle in _ALIVE])
 
     @cached_property
     def fulfilled(self) -> int:

@@ -21,31 +21,51 @@ class Growth:
         self._start = dict(targets.of)
         self._limit = min(survey.policy.ceiling, targets.total + step)
         self._step = step
-        self._frustrated = False
+        self._frustrated = self._pods_wait = False
+        # When pods wait for room under max_capacity: what the pool needs without them.
+        self.crowded_out: Resources | None = None
         self.reasons: list[Reason] = []
         self.awaited: Counter[str] = Counter()  # unfilled or new weight that pods are waiting for
 
     def reach(self, goal: Goal, reading: Reading, keep: int) -> None:
-        """Grow to the goal, and to at least `keep`, with what failing groups owe asked of other groups first."""
+        """Grow to the goal, with what failing groups owe asked of other groups first.
+
+        What they owe and nobody takes over is given up, down to a total of `keep`.
+        """
         survey, targets = self._survey, self._targets
+        least = {}
         for group, supply in survey.groups.items():
-            lowerable = max(supply.group.desired - supply.group.min_size, 0)
-            targets.of[group] -= 0 if supply.group.cannot_shrink else min(supply.stuck, lowerable)
-        self._limit = max(self._limit, keep)
+            lowerable = 0 if supply.group.cannot_shrink else max(supply.group.desired - supply.group.min_size, 0)
+            least[group] = targets.of[group] - min(supply.stuck, lowerable)
+            targets.of[group] -= supply.stuck
+            self._limit -= least[group] - targets.of[group]
 
         self._buy_for_pods()
         shares = survey.demand.shares if reading.follows_pods else None
+        running_need = Resources()
         if shares is not None:
             # Growth on the pods' account is no use in groups that cannot hold them.
             self._supply(goal.need, shares)
             asked = reading.request.stated(survey.policy.excluded_resources)
-            running = {name: min(amount, survey.allocated[name]) for name, amount in asked.items()}
-            self._supply(Resources() if goal.holds else need_for(survey, running), None)
+            running_need = need_for(
+                survey, {name: min(amount, survey.allocated[name]) for name, amount in asked.items()}
+            )
+            self._supply(Resources() if goal.holds else running_need, None)
         else:
             self._supply(goal.need, None)
-        missing = max(goal.at_least, keep) - targets.total
+        missing = (min(goal.at_least, survey.policy.min_capacity) if goal.holds else goal.at_least) - targets.total
         if missing > 0:
             self._add(self._even(list(survey.groups)), missing)
+
+        # Only the goal moves weight elsewhere. Moving it to keep a total would add it anew in every cycle
+        # in which the failing group could not be lowered.
+        keep = max(keep, goal.at_least)
+        for group in least:
+            targets.of[group] = max(targets.of[group], least[group])
+        for group, start in self._start.items():
+            targets.of[group] += max(min(start - targets.of[group], keep - targets.total), 0)
+        if shares is not None and self._pods_wait and targets.total >= survey.policy.ceiling:
+            self.crowded_out = running_need
         self._explain()
 
     @property
@@ -63,16 +83,22 @@ class Growth:
     def _buy_for_pods(self) -> None:
         survey, targets = self._survey, self._targets
         bought: Counter[str] = Counter()
+        refused = False
         for purchase in survey.demand.purchases:
+            if refused and purchase.follows:
+                continue
             group = purchase.group
             wanted = survey.groups[group].committed + self.awaited[group] + purchase.weight
             missing = targets.short_of_desired(group, wanted)
             added = min(missing, self._allowance(), targets.room(group))
+            if purchase.nodes > 1 and targets.total + missing > survey.policy.ceiling:
+                added = 0  # only the last of them is in the pod's zone
             targets.of[group] += added
-            self._frustrated |= added < missing
+            refused = added < missing
+            self._pods_wait |= refused
             if added or not missing:
                 self.awaited[group] += purchase.weight
-                bought[group] += targets.of[group] > self._start[group] and added > 0
+                bought[group] += purchase.nodes * (targets.of[group] > self._start[group] and added > 0)
         for group, nodes in sorted(bought.items()):
             if nodes:
                 self.reasons.append(
@@ -132,9 +158,9 @@ class Growth:
                     Reason("shortfall_moved", f"{moved} that {group} has not launched is asked elsewhere")
                 )
         blocked = any(report.reason.code == "pod_blocked" for report in survey.demand.reports)
-        if not self._frustrated and not blocked:
+        if not (self._frustrated or self._pods_wait or blocked):
             return
-        if targets.total >= policy.ceiling:
+        if targets.total >= policy.ceiling or (self._pods_wait and self._limit >= policy.ceiling):
             self.reasons.append(Reason("max_capacity", f"more is needed, but max_capacity is {policy.max_capacity}"))
         elif targets.total >= self._limit:
             self.reasons.append(Reason("step_limit", f"max_weight_to_add allows {self._step:g} more for now"))

@@ -72,7 +72,7 @@ class Member(Struct, gc=False):
 
 def is_startup(taint: Taint, policy: Policy) -> bool:
     key = taint.key
-    return key.startswith(_STARTUP_TAINTS) or key.endswith("/agent-not-ready") or key in policy.startup_taints
+    return key.startswith(_STARTUP_TAINTS) or key.endswith("not-ready") or key in policy.startup_taints
 
 
 def is_lasting(taint: Taint, policy: Policy) -> bool:
@@ -119,6 +119,14 @@ def enrol(group: Group, finder: NodeFinder, now: float, policy: Policy, memory: 
             state = State.SERVING
         else:
             state = _state_of(node, instance.id, young, policy, memory)
+        if (
+            state is State.SERVING
+            and node
+            and node.taints
+            and young
+            and _sheds_taints(node, instance.id, group, memory)
+        ):
+            state = State.STARTING
         members.append(Member(instance, group.id, node, state, instance.stale or group.stale, absence))
     return members
 
@@ -133,6 +141,16 @@ def _state_of(node: Node, instance_id: str, young: bool, policy: Policy, memory:
             return State.STARTING if young else State.STALLED
         return State.STARTING if young and instance_id not in memory.joined else State.UNREADY
     return State.SERVING if node.ready else State.UNREADY
+
+
+def _sheds_taints(node: Node, instance_id: str, group: Group, memory: Memory) -> bool:
+    """Whether a new, empty node has a taint that its group's earlier nodes did not keep."""
+    known = memory.groups.get(group.id)
+    if node.load.tasks or not known or not known.templates or known.recipe != group.recipe:
+        return False
+    new = instance_id in memory.starting or instance_id not in memory.joined
+    usual = {taint for template in known.templates for taint in template.taints}
+    return new and any(taint.effect != "PreferNoSchedule" and taint not in usual for taint in node.taints)
 
 
 def _first_absence(instance: Instance, now: float, policy: Policy, memory: Memory) -> Absence:

@@ -70,7 +70,7 @@ class Trial(Struct, frozen=True, omit_defaults=True):
 
     fits_since: float | None = None
     refused_through: float | None = None  # nodes created up to this time are no use to it
-    futile: bool = False
+    futile_at: float | None = None
 
 
 class Memory(Struct, frozen=True, omit_defaults=True):

@@ -1,10 +1,10 @@
 """A pool's history, under Clusterman's metric names."""
 
-from collections import Counter
-from collections.abc import Mapping
+import functools
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.record import PoolId
 from clusterman.core.resources import RESOURCES
@@ -31,22 +31,23 @@ def pool_key(name: str, pool: PoolId) -> str:
     return f"{name}|cluster={pool.cluster},pool={pool.pool}.{pool.scheduler}"
 
 
-def samples_of(survey: Survey, pool: PoolId) -> list[Sample]:
-    markets: Counter[tuple[str, str]] = Counter()
-    for member in survey.members():
-        markets[member.instance.type, member.instance.zone] += member.instance.weight
-    system: dict[str, Value] = {"unschedulable_pods": survey.demand.pods}
-    metadata: dict[str, Value] = {
-        "target_capacity": survey.target,
-        "non_orphan_fulfilled_capacity": survey.serving_weight,
-        "fulfilled_capacity": {f"<{kind}, {zone}>": weight for (kind, zone), weight in sorted(markets.items())},
-    }
-    for name in RESOURCES:
-        system[f"{name}_allocated"] = max(round(survey.allocated[name], 6), 0)
-        system[f"{name}_pending"] = survey.demand.pending[name]
-        metadata[f"{name}_total"] = round(survey.total[name], 6)
-    return [
-        Sample(kind, pool_key(name, pool), int(survey.now), value)
-        for kind, values in ((MetricType.SYSTEM, system), (MetricType.METADATA, metadata))
-        for name, value in values.items()
+@functools.lru_cache(maxsize=64)
+def _series_of(pool: PoolId) -> tuple[tuple[MetricType, str], ...]:
+    system = [*(f"{name}_{state}" for state in ("allocated", "pending") for name in RESOURCES), "unschedulable_pods"]
+    metadata = [f"{name}_total" for name in RESOURCES]
+    metadata += ["target_capacity", "non_orphan_fulfilled_capacity", "fulfilled_capacity"]
+    kinds = ((MetricType.SYSTEM, system), (MetricType.METADATA, metadata))
+    return tuple((kind, pool_key(name, pool)) for kind, names in kinds for name in names)
+
+
+def samples_of(survey: Survey, pool: PoolId) -> Iterator[Sample]:
+    values: list[Value] = [
+        *(max(round(amount, 6), 0) for amount in structs.astuple(survey.allocated) + structs.astuple(survey.pending)),
+        survey.demand.pods,
+        *(round(amount, 6) for amount in structs.astuple(survey.total)),
+        survey.target,
+        survey.serving_weight,
+        survey.markets,
     ]
+    for (kind, key), value in zip(_series_of(pool), values, strict=True):
+        yield Sample(kind, key, int(survey.now), value)

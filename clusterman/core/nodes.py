@@ -40,7 +40,7 @@ class Load(Struct, frozen=True):
     promised: Amounts  # to companions that have not arrived
     daemons: Amounts
     allocated: Resources  # requested and promised
-    terminating: Resources
+    terminating: Resources  # of pods whose successors exist
     tasks: tuple[Pod, ...]
     batch_tasks: int
     ports: tuple[Port, ...]
@@ -114,7 +114,7 @@ def _summarise(pods: tuple[Pod, ...]) -> Load:
         else:
             tasks.append(pod)
             batch_tasks += pod.role is Role.BATCH
-            if pod.terminating:
+            if pod.terminating and pod.replaced:
                 add_to(terminating, needs.requests)
         if needs.ports:
             ports += needs.ports
@@ -156,4 +156,6 @@ class Cluster(Struct, frozen=True):
     # What each claim's volume asks of a node, by `namespace/name`. None when claims were not read.
     volumes: Mapping[str, tuple[NodeAffinity, ...]] | None = None
     namespaces: Mapping[str, Labels] = {}
+    # Demand that is known only in total, as in a recording. It fills the ready nodes, and the rest is pending.
+    bulk: Resources | None = None
     doubts: tuple[str, ...] = ()  # what is stale or could not be read

@@ -87,6 +87,11 @@ class Pod(Struct, frozen=True, gc=False):
         return f"{self.namespace}/{self.name}"
 
     @property
+    def replaced(self) -> bool:
+        """Whether it is on its way out with its successor already made. A StatefulSet waits until it has gone."""
+        return self.terminating and not self.owner.startswith("StatefulSet/")
+
+    @property
     def needs_with_companion(self) -> Needs:
         if not self.companion:
             return self.needs

@@ -17,6 +17,8 @@ from clusterman.core.supply import Supply
 class Purchase(Struct, frozen=True):
     group: str
     weight: int
+    nodes: int
+    follows: bool  # of use only together with the purchase before it
 
 
 class Obstacle(Struct, frozen=True):
@@ -75,6 +77,7 @@ class Market:
         """Buy nodes until the class is placed; if it is not, say what stands in the way in each group."""
         created = packing.left[0].created
         disproved = {group for group in self._groups if self._is_disproved(group, packing.rules, created)}
+        earlier = len(self.purchases)
         while packing.left:
             found = {group: self._offer(supply, packing.rules, disproved) for group, supply in self._groups.items()}
             offers = [offer for offer in found.values() if isinstance(offer, _Offer)]
@@ -82,7 +85,10 @@ class Market:
                 return {group: obstacle for group, obstacle in found.items() if isinstance(obstacle, Obstacle)}
             best = offers[0] if len(offers) == 1 else min(offers, key=lambda offer: self._rank(offer, packing))
             waiting = len(packing.left)
-            for zone in self._launch_order(best.supply.id, best.zone):
+            zones = self._launch_order(best.supply.id, best.zone)
+            follows = packing.rules.involves_neighbours and len(self.purchases) > earlier
+            self.purchases.append(Purchase(best.supply.id, best.template.weight * len(zones), len(zones), follows))
+            for zone in zones:
                 bin = self._launch(best, zone)
                 if not packing.rules.barred(bin):
                     packing.offer(bin)
@@ -130,8 +136,7 @@ class Market:
 
     def _launch(self, offer: _Offer, zone: str) -> Bin:
         group = offer.supply.id
-        bin = Bin.of_template(offer.template, f"new-{group}-{len(self.purchases)}", group, zone, self._now)
-        self.purchases.append(Purchase(group, offer.template.weight))
+        bin = Bin.of_template(offer.template, f"new-{group}-{len(self.shelf.bins)}", group, zone, self._now)
         self._bought[group] += offer.template.weight
         self._zones[group][zone] += 1
         self._board.topology.add_site(bin)

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from msgspec import structs
+
 from clusterman.core.candidates import Candidates
 from clusterman.core.members import Member, State
 from clusterman.core.orphans import Orphans
@@ -26,6 +28,7 @@ class Removals:
         self._serving_weight, self._serving = survey.serving_weight, survey.total
         self._weight, self._supply = 0, Resources()
         self.withdrawals: list[Verdict] = []
+        self._spared: set[str] = set()
         self.needed_again: set[str] = set()
         self.kept: list[Verdict] = []
         self.reasons: list[Reason] = []
@@ -95,6 +98,10 @@ class Removals:
     def cancel_launches(self, awaited: Mapping[str, int]) -> None:
         """Give up capacity that was asked for and has not launched: it costs nothing to remove."""
         survey, targets, goal = self._survey, self._targets, self._goal
+        if not any(supply.unfilled for supply in survey.groups.values()) or any(
+            s.stuck for s in survey.groups.values()
+        ):
+            return
         rooms = {}
         for group, supply in survey.groups.items():
             desired = targets.desired(group)
@@ -119,6 +126,11 @@ class Removals:
                 targets.of[group] -= weight
             self._safety.weight_left -= low
 
+    def make_way(self, running_need: Resources) -> None:
+        """Pods that wait for room under max_capacity must not keep, by their demand, nodes that cannot hold them."""
+        self._goal = structs.replace(self._goal, need=running_need, at_least=self._survey.policy.min_capacity)
+        self._spared = set(self._survey.demand.shares or ())
+
     def prune(self, *, surplus: bool) -> None:
         """Remove stale instances and, if `surplus`, whatever else the goal leaves over."""
         survey = self._survey
@@ -132,7 +144,7 @@ class Removals:
         members = [
             member
             for member in survey.members()
-            if (shrinking or member.stale)
+            if ((shrinking and member.group not in self._spared) or member.stale)
             and (member.instance.id not in settled or (member.late and member.instance.id in reviewed))
         ]
         candidates = Candidates(survey, self._targets, members, (member for member, _ in self._going.values()))
@@ -201,18 +213,21 @@ class Removals:
         """Remove the member, or say what prevents it."""
         instance, node, group = member.instance, member.node, self._survey.groups[member.group].group
         lowering = Lowering.REPLACE if replace and not member.stale else Lowering.DECREMENT
+        over = self._overshoot(member) if lowering is Lowering.DECREMENT else 0
+        desired = group.fulfilled if over else min(self._targets.desired(group.id), group.desired)
         if instance.weight <= self._excess[group.id]:
             lowering = Lowering.EXCESS
-        elif (
-            min(self._targets.desired(group.id), group.desired) - self._decrements[group.id] - instance.weight
-            < group.min_size
-        ):
+        elif desired - self._decrements[group.id] - instance.weight < group.min_size:
             if not (member.stale or reason.code in ("orphan", "boot_timeout")):
                 return Reason("group_min_size", f"{group.id} is at its MinSize of {group.min_size}")
             lowering = Lowering.REPLACE
         if refusal := self._safety.clear(member):
             return refusal
 
+        if over and lowering is Lowering.DECREMENT:
+            self._targets.of[group.id] += over
+            self._weight, self._supply = self._weight + over, self._supply + self._survey.sizes[group.id] * over
+            self._excess[group.id] = 0
         if member.state is not State.DRAINING and lowering is not Lowering.REPLACE:
             self._discount(member)
             if lowering is Lowering.DECREMENT and not member.stale:
@@ -232,7 +247,21 @@ class Removals:
         return None
 
     def _count_from_targets(self) -> None:
-        self._weight, self._supply = self._targets.total, self._targets.supply
+        """What a failing group owes is no capacity to spare."""
+        groups = self._survey.groups
+        coming = {
+            g: min(t, groups[g].target - groups[g].stuck) if groups[g].stuck else t for g, t in self._targets.of.items()
+        }
+        self._weight, self._supply = sum(coming.values()), self._survey.supply_at(coming)
+
+    def _overshoot(self, member: Member) -> int:
+        """Weight that the group runs beyond its desired capacity, because its last instance was larger than the gap.
+
+        Desiring it launches nothing, and lets the member go with an ordinary decrement.
+        """
+        excess, group = self._excess[member.group], self._survey.groups[member.group].group
+        applies = excess < member.instance.weight and not member.stale and member.state is not State.DRAINING
+        return excess if applies and group.fulfilled <= group.max_size else 0
 
     def _size(self, member: Member) -> Resources:
         if member.node and member.state is State.SERVING:
@@ -264,8 +293,10 @@ class Removals:
 
     def _is_surplus(self, member: Member) -> bool:
         """Whether the target can do without it."""
-        return self._targets.of[member.group] >= member.instance.weight and self._can_lose(
-            member, self._weight, self._supply
+        over = self._overshoot(member)
+        supply = self._supply + self._survey.sizes[member.group] * over if over else self._supply
+        return self._targets.of[member.group] + over >= member.instance.weight and self._can_lose(
+            member, self._weight + over, supply
         )
 
     def _is_dispensable(self, member: Member) -> bool:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 RESOURCES: Final = ("cpus", "mem", "disk", "gpus")
 
@@ -66,7 +66,11 @@ class Resources(Struct, frozen=True):
 
     def short_of(self, need: "Resources") -> list[str]:
         """The resources of which there is less than `need`, beyond float error."""
-        return [name for name in RESOURCES if self[name] < need[name] * (1 - TOLERANCE) and need[name] > 0]
+        amounts = zip(RESOURCES, structs.astuple(self), structs.astuple(need), strict=True)
+        return [name for name, held, needed in amounts if needed > 0 and held < needed * (1 - TOLERANCE)]
+
+    def capped(self, most: "Resources") -> "Resources":
+        return Resources(*map(min, structs.astuple(self), structs.astuple(most)))
 
     def or_else(self, other: "Resources") -> "Resources":
         """Each resource from here, or from `other` where it is zero here."""
@@ -86,17 +90,17 @@ class Request(Struct, frozen=True):
             value = getattr(self, name)
             if value is None:
                 continue
-            if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= LARGEST_REQUEST:
+            if isinstance(value, bool) or not isinstance(value, (int, float)) or not 0 <= value <= LARGEST_REQUEST:
                 raise ValueError(f"{name} is {value!r:.40}; it must be null or a number from 0 to {LARGEST_REQUEST:g}")
 
     @classmethod
     def of(cls, resources: Resources) -> "Request":
         # Sums of floats can leave dust on either side of zero.
-        return cls(*(max(0.0, round(resources[name], 6)) for name in RESOURCES))
+        return cls(*[round(amount, 6) if amount > 0 else 0.0 for amount in structs.astuple(resources)])
 
     def stated(self, excluded: Iterable[str] = ()) -> dict[str, float]:
-        values = {name: getattr(self, name) for name in RESOURCES if name not in excluded}
-        return {name: value for name, value in values.items() if value is not None}
+        values = zip(RESOURCES, structs.astuple(self), strict=True)
+        return {name: value for name, value in values if value is not None and name not in excluded}
 
 
 def round_up(capacity: float) -> int:

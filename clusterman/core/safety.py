@@ -6,13 +6,15 @@ from functools import cached_property
 from clusterman.core.fit.bins import Bin
 from clusterman.core.fit.board import Board, Shelf
 from clusterman.core.members import Member, State
-from clusterman.core.nodes import Node
+from clusterman.core.nodes import DRAIN_TAINT, Node
 from clusterman.core.plan import Reason
 from clusterman.core.pods import DisruptionBudget, Pod
 from clusterman.core.policy import DrainMode
-from clusterman.core.selectors import SelectorIndex, matches
+from clusterman.core.selectors import SelectorIndex, Taint, matches, untolerated
 from clusterman.core.survey import Survey
 from clusterman.core.wording import count, duration
+
+_DRAINING = (Taint(DRAIN_TAINT),)
 
 
 def protection_of(node: Node, mode: DrainMode) -> str | None:
@@ -75,9 +77,16 @@ class Safety:
         if refusal := self.over_weight(member):
             return refusal
         node = member.node
-        evicted: list[Pod] = []
+        moving: list[Pod] = []
         if node and self._policy.draining.mode is not DrainMode.WAIT:
-            evicted = [pod for pod in node.load.tasks if not pod.terminating]
+            moving = [pod for pod in node.load.tasks if not pod.replaced]
+        evicted = [pod for pod in moving if not pod.terminating]
+        if self._policy.draining.mode is DrainMode.EVICT and (
+            clinging := [pod.key for pod in evicted if not untolerated(_DRAINING, pod.needs.tolerations)]
+        ):
+            return Reason(
+                "tolerates_drain", f"pod {min(clinging)} tolerates the drain's taint, so it could come straight back"
+            )
         if len(evicted) > self._tasks_left:
             limit = self._policy.max_tasks_to_kill
             allowance = f"is {limit:g}" if self._tasks_left == limit else f"({limit:g}) has {self._tasks_left:g} left"
@@ -85,7 +94,7 @@ class Safety:
         disruptions: Counter[str] = Counter()
         if evicted and (refusal := self._disruption_refusal(member, evicted, disruptions)):
             return refusal
-        if node and (obstacle := self._rehouse(node, evicted)):
+        if node and (obstacle := self._rehouse(node, moving)):
             return Reason("no_room", obstacle)
         self.weight_left -= member.instance.weight
         self._tasks_left -= len(evicted)

@@ -100,12 +100,8 @@ def _anything_joined(survey: Survey) -> bool:
     return bool(survey.serving_weight or survey.in_state(State.UNREADY, State.CORDONED, State.DRAINING))
 
 
-def _supply_at_target(survey: Survey) -> Resources:
-    return survey.supply_at({group: supply.target for group, supply in survey.groups.items()})
-
-
 def _usage(survey: Survey, asked: dict[str, float]) -> tuple[Usage, ...]:
-    supply, current, setpoint = _supply_at_target(survey), survey.target, survey.policy.setpoint
+    supply, current, setpoint = survey.supply_at_target, survey.target, survey.policy.setpoint
     rows = []
     for name, amount in asked.items():
         per_weight = supply[name] / current if supply[name] > 0 else survey.typical_size[name]
@@ -141,15 +137,15 @@ def _within_margin(survey: Survey, wanted: float, asked: dict[str, float], reaso
         or not policy.min_capacity <= current <= policy.ceiling
     ):
         return False
-    if wanted > current:
-        supplies = survey.groups.values()
+    supplies = survey.groups.values()
+    if wanted > current or any(supply.stuck for supply in supplies):
         measurable = {name: amount for name, amount in asked.items() if survey.typical_size[name]}
         cause = None
-        if short := _supply_at_target(survey).short_of(Resources(**measurable)):
+        if short := survey.supply_at_target.short_of(Resources(**measurable)):
             cause = f"more {short[0]} are requested than the target supplies"
         elif any(supply.stale for supply in supplies):
             cause = "stale instances need replacing"
-        elif any(supply.backoff for supply in supplies):
+        elif any(supply.backoff or supply.stuck for supply in supplies):
             cause = "capacity that failed to arrive needs replacing"
         if cause:
             reasons.append(Reason("margin_bypassed", f"the margin does not apply: {cause}"))

@@ -32,7 +32,7 @@ class Supply:
         """`awaited` names the extended resources that pending pods ask for."""
         self.group, self.members, self.id = group, members, group.id
         self._now, self._policy, self._memory = now, policy, memory
-        self.remembered = remembered_templates(group, memory)
+        self.remembered = remembered_templates(group, memory, policy)
         if awaited:
             self._hold_back_nodes_without(awaited)
 

@@ -1,5 +1,7 @@
 """The pool as one snapshot shows it. Signals and the decision both read this, so nothing is worked out twice."""
 
+import operator
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -39,6 +41,26 @@ class Survey:
         self.total = Resources.total(supply.serving_size for supply in supplies)
         self.unsettled = sorted((member for s in supplies for member in s.unsettled), key=lambda m: m.instance.id)
 
+    def renewed(self, snapshot: Snapshot, memory: Memory) -> "Survey":
+        """The survey of a later snapshot. If no machine has changed and none is awaited, that costs nothing."""
+        before = self.snapshot
+        unchanged = (
+            snapshot.cluster.nodes is before.cluster.nodes
+            and len(snapshot.groups) == len(before.groups)
+            and all(map(operator.is_, snapshot.groups, before.groups))
+            and snapshot.history == before.history
+            and not (snapshot.cluster.pending or before.cluster.pending or self.unsettled)
+            and not any(supply.unfilled or supply.backoff for supply in self.groups.values())
+            and not any(group.backoff for group in memory.groups.values())
+        )
+        if not unchanged:
+            return Survey(snapshot, self.policy, memory)
+        survey = object.__new__(Survey)
+        vars(survey).update(vars(self), snapshot=snapshot, memory=memory, now=snapshot.now)
+        for name in ("allocated", "pending", "rejections", "rejected"):
+            vars(survey).pop(name, None)
+        return survey
+
     def members(self) -> Iterator[Member]:
         for supply in self.groups.values():
             yield from supply.members
@@ -57,6 +79,28 @@ class Survey:
 
     @cached_property
     def allocated(self) -> Resources:
+        bulk = self.snapshot.cluster.bulk
+        return self._bound + bulk.capped(self.total) if bulk else self._bound
+
+    @cached_property
+    def pending(self) -> Resources:
+        bulk = self.snapshot.cluster.bulk
+        return self.demand.pending + bulk - bulk.capped(self.total) if bulk else self.demand.pending
+
+    @cached_property
+    def markets(self) -> dict[str, float]:
+        """Weight by instance type and zone."""
+        weights: Counter[tuple[str, str]] = Counter()
+        for member in self.members():
+            weights[member.instance.type, member.instance.zone] += member.instance.weight
+        return {f"<{kind}, {zone}>": weight for (kind, zone), weight in sorted(weights.items())}
+
+    @cached_property
+    def supply_at_target(self) -> Resources:
+        return self.supply_at({group: supply.target for group, supply in self.groups.items()})
+
+    @cached_property
+    def _bound(self) -> Resources:
         loads = [member.node.load for member in self.members() if member.node]
         allocated = Resources.total(load.allocated for load in loads)
         if self.policy.exclude_daemonset_pods:
@@ -67,6 +111,8 @@ class Survey:
     @cached_property
     def rejections(self) -> tuple[Rejection, ...]:
         """Recent rejections on the pool's nodes, newest first. They are remembered because runners delete them."""
+        if not self.memory.rejections and not self.snapshot.cluster.rejections:
+            return ()
         recent = {rejection.uid: rejection for rejection in self.memory.rejections}
         if self.snapshot.cluster.rejections:
             ours = {member.name for member in self.members()}
@@ -78,12 +124,13 @@ class Survey:
     @cached_property
     def rejected(self) -> Resources:
         """The rejections that count as demand."""
+        if not self.policy.rejected_pods_demand_seconds:
+            return Resources()
         earliest = self.now - self.policy.rejected_pods_demand_seconds
         total: dict[str, int] = {}
-        if self.policy.rejected_pods_demand_seconds:
-            for rejection in self.rejections[: self.policy.rejected_pods_demand_limit]:
-                if rejection.time > earliest:
-                    add_to(total, rejection.requests)
+        for rejection in self.rejections[: self.policy.rejected_pods_demand_limit]:
+            if rejection.time > earliest:
+                add_to(total, rejection.requests)
         return Resources.of(total)
 
     @cached_property

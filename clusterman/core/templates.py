@@ -18,11 +18,15 @@ _KUBELET_DEFAULT_PODS: Final = 110
 _USABLE: Final = (State.SERVING, State.DRAINING, State.CORDONED)
 
 
-def remembered_templates(group: Group, memory: GroupMemory) -> tuple[Template, ...]:
+def remembered_templates(group: Group, memory: GroupMemory, policy: Policy) -> tuple[Template, ...]:
     if memory.recipe != group.recipe:
         return ()
     launchable = {kind.name for kind in group.types}
-    return tuple(template for template in memory.templates if not launchable or template.instance_type in launchable)
+    return tuple(
+        structs.replace(template, taints=tuple(taint for taint in template.taints if is_lasting(taint, policy)))
+        for template in memory.templates
+        if not launchable or template.instance_type in launchable
+    )
 
 
 def promised_devices(group: Group, instance_type: str, remembered: Sequence[Template]) -> dict[str, int]:
@@ -51,6 +55,10 @@ def live_templates(
         taints = {taint for taint in model.taints if is_lasting(taint, policy)}
         if taints:
             taints = taints.intersection(*(node.taints for node in nodes))
+        # So was one that the group's nodes did not have before.
+        for earlier in remembered:
+            if earlier.instance_type == instance_type:
+                taints &= {*earlier.taints, *group.taints}
         advertised = {name: amount for name, amount in model.allocatable.items() if amount}
         templates.append(
             Template(

@@ -35,6 +35,7 @@ class SimulatedGroup:
     rebalances: bool = False
 
     join_seconds: float = 120
+    join_stdev: float = 0
     ready_seconds: float = 0  # from joining to being ready
     device_seconds: float = 0  # from joining to advertising extended resources
     terminate_seconds: float = 30
@@ -48,12 +49,30 @@ class SimulatedGroup:
     desired: int = 0
     instances: dict[str, Instance] = field(default_factory=dict)
     last_failure: LaunchFailure | None = None
+    fulfilled: int = 0
+    _description: Group | None = None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        vars(self).update({"_description": None, name: value})
 
     @property
     def alive(self) -> list[Instance]:
         return [instance for instance in self.instances.values() if instance.alive]
 
+    def put(self, instance_id: str, instance: Instance | None) -> None:
+        old = self.instances.get(instance_id)
+        self.fulfilled += sum(sign * i.weight for sign, i in ((-1, old), (1, instance)) if i and i.alive)
+        if instance is None:
+            del self.instances[instance_id]
+        else:
+            self.instances[instance_id] = instance
+
     def describe(self) -> Group:
+        if self._description is None:
+            self._description = self._describe()
+        return self._description
+
+    def _describe(self) -> Group:
         listed = {name: n for name, n in self.allocatable.items() if name in (CPU, MEMORY) or is_extended(name)}
         return Group(
             id=self.id,
@@ -132,21 +151,22 @@ class SimulatedCloud:
     def launch(self, group: SimulatedGroup, *, launched: float | None = None, zone: str | None = None) -> Instance:
         """Start an instance, leaving the desired capacity as it is."""
         serial = next(self._serial)
-        instance = group.instances[f"i-{serial:08x}"] = Instance(
+        instance = Instance(
             id=f"i-{serial:08x}",
             weight=group.weight,
             launched=self._now() if launched is None else launched,
             type=group.instance_type,
-            zone=zone or min(group.zones, key=self._zone_counts(group).__getitem__),
+            zone=zone or self._emptiest_zone(group),
             address=f"10.{serial >> 16 & 255}.{serial >> 8 & 255}.{serial & 255}",
             shielded=group.shields_new_instances,
         )
+        group.put(instance.id, instance)
         self.on_launch(group, instance)
         return instance
 
     def change(self, instance_id: str, **changes: object) -> None:
         group = self._group_of(instance_id)
-        group.instances[instance_id] = structs.replace(group.instances[instance_id], **changes)
+        group.put(instance_id, structs.replace(group.instances[instance_id], **changes))
 
     def interrupt(self, instance_id: str) -> None:
         """Take an instance back, as the spot market does."""
@@ -156,7 +176,8 @@ class SimulatedCloud:
     def tick(self) -> None:
         now = self._now()
         for group_id, instance_id in [key for key, time in self._vanish_at.items() if time <= now]:
-            del self.by_id[group_id].instances[instance_id], self._vanish_at[group_id, instance_id]
+            del self._vanish_at[group_id, instance_id]
+            self.by_id[group_id].put(instance_id, None)
         for group in self.by_id.values():
             self._reconcile(group)
             self._rebalance(group)
@@ -173,24 +194,27 @@ class SimulatedCloud:
     def _zone_counts(group: SimulatedGroup) -> Counter[str]:
         return Counter(instance.zone for instance in group.alive)
 
+    def _emptiest_zone(self, group: SimulatedGroup) -> str:
+        return min(group.zones, key=self._zone_counts(group).__getitem__) if group.zones[1:] else group.zones[0]
+
     def _can_launch(self, group: SimulatedGroup) -> bool:
         return not (group.launch_suspended or group.launches_hang or group.launch_error)
 
     def _reconcile(self, group: SimulatedGroup) -> None:
-        fulfilled = sum(instance.weight for instance in group.alive)
-        while fulfilled < group.desired and self._can_launch(group):
-            fulfilled += self.launch(group).weight
+        if group.fulfilled == group.desired:
+            return
+        while group.fulfilled < group.desired and self._can_launch(group):
+            self.launch(group)
             self.launches += 1
             group.last_failure = None
         retries = group.last_failure is None or self._now() - group.last_failure.time >= _LAUNCH_RETRY_SECONDS
-        if fulfilled < group.desired and group.launch_error and retries:
+        if group.fulfilled < group.desired and group.launch_error and retries:
             group.last_failure = LaunchFailure(self._now(), group.launch_error)
-        if fulfilled > group.desired:
+        if group.fulfilled > group.desired:
             # Oldest first, as the default termination policy tends to, and so the likeliest to be busy.
             for instance in group.alive:
-                if not instance.shielded and fulfilled - instance.weight >= group.desired:
+                if not instance.shielded and group.fulfilled - instance.weight >= group.desired:
                     self._end(group, instance, "scale-in")
-                    fulfilled -= instance.weight
 
     def _rebalance(self, group: SimulatedGroup) -> None:
         if not group.rebalances or not self._can_launch(group):

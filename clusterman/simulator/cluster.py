@@ -13,7 +13,7 @@ from clusterman.core.groups import Instance
 from clusterman.core.members import NodeFinder
 from clusterman.core.nodes import DRAIN_TAINT, Cluster, Node
 from clusterman.core.pods import DisruptionBudget, Needs, Pod, Rejection, Role
-from clusterman.core.resources import CPU, MEMORY, PODS, as_requests
+from clusterman.core.resources import CPU, MEMORY, PODS, Resources, as_requests
 from clusterman.core.selectors import NodeAffinity, Selector, Taint, matches
 from clusterman.errors import ActionError
 from clusterman.simulator.faults import Faults
@@ -55,7 +55,11 @@ class SimulatedCluster:
         self.volumes: dict[str, tuple[NodeAffinity, ...]] = {}
         self.rejections: list[Rejection] = []
         self.doubts: tuple[str, ...] = ()
+        self.bulk: Resources | None = None
         self.evictions = 0
+        self.on_bind: Callable[[Pod], None] = lambda pod: None
+        self.on_leave: Callable[[Pod], None] = lambda pod: None
+        self._listed: tuple[Node, ...] = ()
         self._node_of: dict[str, str] = {}
         self._gone_at: dict[str, float] = {}
         self._serial = itertools.count(1)
@@ -64,8 +68,9 @@ class SimulatedCluster:
     def cluster(self) -> Cluster:
         self._faults.read("cluster")
         budgets = (DisruptionBudget("default", b.name, b.selector, max(self.allowance(b), 0)) for b in self.budgets)
-        nodes, pending = tuple(self.nodes.values()), tuple(self.pending.values())
-        return Cluster(nodes, pending, tuple(self.rejections), tuple(budgets), self.volumes, doubts=self.doubts)
+        nodes = self._listed = self._listed or tuple(self.nodes.values())
+        pending, rejections = tuple(self.pending.values()), tuple(self.rejections)
+        return Cluster(nodes, pending, rejections, tuple(budgets), self.volumes, bulk=self.bulk, doubts=self.doubts)
 
     def node(self, name: str) -> Node | None:
         self._faults.read("node")
@@ -73,7 +78,8 @@ class SimulatedCluster:
 
     def has_node(self, instance: Instance) -> bool:
         self._faults.read("has_node")
-        return NodeFinder(self.nodes.values()).find(instance) is not None
+        nodes = (node for node in self.nodes.values() if node.instance_id in (instance.id, None))
+        return NodeFinder(nodes).find(instance) is not None
 
     def taint(self, name: str, since: float) -> None:
         with self._faults.write("taint"):
@@ -113,6 +119,7 @@ class SimulatedCluster:
         self.pending.pop(pod.uid, None)
         self._node_of[pod.uid] = name
         self.change(name, pods=(*self.nodes[name].pods, pod))
+        self.on_bind(pod)
 
     def delete(self, uid: str) -> None:
         """Begin a pod's grace period."""
@@ -127,29 +134,38 @@ class SimulatedCluster:
 
     def change(self, name: str, **changes: object) -> None:
         self.nodes[name] = structs.replace(self.nodes[name], **changes)
-        self._changed = True
+        self._changed, self._listed = True, ()
 
     def add_node(self, node: Node) -> None:
         self.nodes[node.name] = node
-        self._changed = True
+        self._changed, self._listed = True, ()
         for daemon in self.daemons:
             self.bind(self._replica(structs.replace(daemon, role=Role.DAEMON)), node.name)
 
     def remove_node(self, name: str) -> None:
-        lost = {pod.uid for pod in self.nodes.pop(name).pods}
-        for uid in lost:
+        lost = {pod.uid: pod for pod in self.nodes.pop(name).pods}
+        for uid, pod in lost.items():
             self._node_of.pop(uid, None)
             self._gone_at.pop(uid, None)
+            self.on_leave(pod)
         for workload in self.workloads.values():
             workload.pods = [uid for uid in workload.pods if uid not in lost]
-        self._changed = True
+        self._changed, self._listed = True, ()
+
+    def retire(self, owner: str) -> None:
+        """End a workload and its pods."""
+        for uid in list(self.workloads[owner].pods):
+            self.delete(uid)
+        del self.workloads[owner]
 
     def tick(self) -> None:
         now = self._now()
         for uid in [uid for uid, time in self._gone_at.items() if time <= now]:
             del self._gone_at[uid]
             name = self._node_of.pop(uid)
-            self.change(name, pods=tuple(pod for pod in self.nodes[name].pods if pod.uid != uid))
+            (left,) = (pod for pod in self.nodes[name].pods if pod.uid == uid)
+            self.change(name, pods=tuple(pod for pod in self.nodes[name].pods if pod is not left))
+            self.on_leave(left)
         for workload in self.workloads.values():
             while len(workload.pods) > workload.replicas:
                 self.delete(next((uid for uid in workload.pods if uid in self.pending), workload.pods[-1]))

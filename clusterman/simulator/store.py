@@ -14,7 +14,8 @@ _time = itemgetter(0)
 
 
 class MemoryStore:
-    def __init__(self, most_records: int = 1000) -> None:
+    def __init__(self, most_records: int = 1000, *, keeps_metrics: bool = True) -> None:
+        self._keeps_metrics = keeps_metrics
         self._pause: Pause | None = None
         self._offset: Offset | None = None
         self._memory = Memory()
@@ -47,7 +48,7 @@ class MemoryStore:
         return found[max(len(found) - limit, 0) :]
 
     def add_samples(self, samples: Iterable[Sample]) -> None:
-        for sample in samples:
+        for sample in samples if self._keeps_metrics else ():
             points = self._series.setdefault((sample.kind, sample.key), [])
             if not points or points[-1][0] < sample.time:
                 points.append((sample.time, sample.value))

@@ -2,10 +2,12 @@
 
 import heapq
 import itertools
+import math
+import random
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from clusterman.autoscaler import Autoscaler
 from clusterman.core.groups import Instance
@@ -22,18 +24,30 @@ from clusterman.simulator.faults import Faults
 from clusterman.simulator.store import MemoryStore
 
 _NOT_READY = Taint("node.kubernetes.io/not-ready")
-_TICK_SECONDS = 10.0
 _MIDNIGHT = 1_767_225_600.0
 
 
+class Life(Struct):
+    """An instance's times, from which cost and capacity are worked out."""
+
+    group: str
+    launched: float
+    ready: float
+    ended: float = math.inf
+    interrupted: bool = False
+
+
 class World:
-    def __init__(self, start: float = _MIDNIGHT, seed: int = 0, pool: PoolId | None = None) -> None:
-        self._now = start
+    def __init__(
+        self, start: float = _MIDNIGHT, seed: int = 0, pool: PoolId | None = None, tick_seconds: float = 10
+    ) -> None:
+        self._now, self._tick_seconds, self.random = start, tick_seconds, random.Random(seed)
         self.pool = pool or PoolId("simulated", "default")
         self.faults = Faults(seed)
         self.cloud = SimulatedCloud(self.now, self.faults)
         self.cluster = SimulatedCluster(self.now, self.faults)
         self.store = MemoryStore()
+        self.lives: dict[str, Life] = {}
         self.harm: list[str] = []  # instances ended, by the autoscaler's doing, while they ran tasks
         self.cloud.on_launch, self.cloud.on_end = self._boot, self._shut_down
         self._events: list[tuple[float, int, Callable[[], object]]] = []
@@ -46,7 +60,8 @@ class World:
     def sleep(self, seconds: float) -> None:
         end = self._now + seconds
         while True:
-            self._now = min(self._now + _TICK_SECONDS, end)
+            next_event = max(self._events[0][0], self._now) if self._events else end
+            self._now = min(self._now + self._tick_seconds, next_event, end)
             self.tick()
             if self._now >= end:
                 return
@@ -94,9 +109,12 @@ class World:
 
     def _boot(self, group: SimulatedGroup, instance: Instance) -> None:
         self._running.add(instance.id)
+        delay = max(self.random.gauss(group.join_seconds, group.join_stdev), 0)
+        name, joins = self.node_name(instance.id), (instance.launched or 0) + delay
+        life = self.lives[instance.id] = Life(group.id, instance.launched or 0, joins + group.ready_seconds)
         if group.never_join:
+            life.ready = math.inf
             return
-        name, joins = self.node_name(instance.id), (instance.launched or 0) + group.join_seconds
         taints, allocatable = group.taints, group.allocatable
         node = Node(
             name=name,
@@ -131,6 +149,7 @@ class World:
 
     def _shut_down(self, instance: Instance, by: str) -> None:
         self._running.discard(instance.id)
+        self.lives[instance.id].ended, self.lives[instance.id].interrupted = self._now, by == "interruption"
         node = self.cluster.nodes.get(self.node_name(instance.id))
         if node is not None:
             if node.load.tasks and by != "interruption":
