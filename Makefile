@@ -16,13 +16,14 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 acceptance: .venv/installed-dev .tools/installed
+	acceptance/install-browser
 	$(BIN)/pytest -q -n 2 --dist loadfile acceptance
 
 lab: .venv/installed-dev .tools/installed
 	$(BIN)/python -m acceptance.lab .lab
 
 bench: .venv/installed-dev .tools/installed
-	@status=0; for name in loaded_lab memory planning; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in loaded_lab memory planning simulating; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 clean:
 	rm -rf .venv .tools .lab .tox dist

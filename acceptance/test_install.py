@@ -23,6 +23,6 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     run(bin / "pip", "wheel", "-q", "--no-deps", source)
     for origin in (next(tmp_path.glob("*.whl")), f"git+file://{source}"):
         run(bin / "pip", "install", "-q", "--no-compile", origin)
-        assert "node-hours" in run(bin / "clusterman", "demo")
-        run(bin / "python", "-c", "import clusterman.cli.running, clusterman.times")
+        assert "node-hours" in run(bin / "clusterman", "demo", "--report", "demo.html")
+        run(bin / "python", "-c", "import clusterman.cli.running, clusterman.cli.simulation_view")
         run(bin / "pip", "uninstall", "-qy", "clusterman")

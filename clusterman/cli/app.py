@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from clusterman import __version__
-from clusterman.cli import autoscale, demo, options, pausing
+from clusterman.cli import autoscale, demo, metrics, options, pausing, simulate
 from clusterman.errors import ClustermanError, ConfigError
 
 app = typer.Typer(
@@ -21,6 +21,10 @@ app.command()(demo.demo)
 app.command()(autoscale.autoscale)
 app.command()(pausing.disable)
 app.command()(pausing.enable)
+app.command()(simulate.simulate)
+app.command()(simulate.tune)
+app.command()(metrics.generate_data)
+app.add_typer(metrics.app, name="metrics")
 
 
 def _print_version(asked: bool) -> None:

@@ -8,13 +8,9 @@ import typer
 from clusterman.cli import options
 
 
+@options.with_options(options.PoolOptions)
 def autoscale(
-    context: typer.Context,
-    cluster: options.Cluster,
-    pool: options.Pool = "default",
-    scheduler: options.Scheduler = None,
-    directory: options.PoolDirectory = None,
-    service_file: options.ServiceFile = None,
+    named: options.PoolOptions,
     overrides: options.Overrides = None,
     once: Annotated[bool, typer.Option("--once", help="Run one cycle, finish its removals and exit.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and change nothing.")] = False,
@@ -39,13 +35,10 @@ def autoscale(
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     from clusterman.cli.logs import set_up_logging
-    from clusterman.config.loading import load_settings
 
-    common: options.Common = context.obj
-    level = log_level or common.log_level or (options.LogLevel.WARNING if once else options.LogLevel.INFO)
+    level = log_level or (options.LogLevel.WARNING if once else options.LogLevel.INFO)
     set_up_logging(level, log_format)
-    service_file = service_file or common.service_file
-    load = functools.partial(load_settings, service_file, cluster, pool, scheduler, directory, overrides or ())
+    load = functools.partial(named.load, overrides or ())
     settings = load()
 
     from clusterman.cli.running import run

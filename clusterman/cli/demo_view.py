@@ -1,7 +1,9 @@
 """The demo's day, drawn as it happens."""
 
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Final
 
 from rich.console import Console
@@ -11,6 +13,9 @@ from rich.text import Text
 from clusterman.cli.rendering import print_record
 from clusterman.core.wording import count
 from clusterman.simulator.demo import NODE_CPUS, POLICY, Day, Minute
+from clusterman.simulator.report import render
+from clusterman.simulator.scoring import summarise
+from clusterman.traces.files import write_file
 
 _ROW_MINUTES: Final = 30
 _WATCH_SECONDS: Final = 11
@@ -20,7 +25,7 @@ _QUIET_MINUTES: Final = 360
 _TOLD: Final = ("stuck_pool", "protected", "pod_unfit", "max_capacity", "drains_withdrawn")
 
 
-def show_day(*, fast: bool) -> None:
+def show_day(report: Path | None, *, fast: bool) -> None:
     console, day = Console(highlight=False), Day()
     paced, began = console.is_terminal and not fast, time.monotonic()
     used, free, booting = ("█", "·", "░") if console.encoding.startswith("utf") else ("#", ".", "+")
@@ -53,6 +58,11 @@ def show_day(*, fast: bool) -> None:
         if paced:
             time.sleep(max(began + _WATCH_SECONDS * now.minute / 1440 - time.monotonic(), 0))
     _sum_up(console, day, minutes)
+    run = day.as_run(minutes)
+    report = report or Path(tempfile.mkdtemp(prefix="clusterman-")) / "demo.html"
+    write_file(report, render("A day in the demo's pool", [run], [summarise(run)], ()))
+    console.print(Text(f"\nThe day in charts: {report.resolve().as_uri()}"), soft_wrap=True)
+    console.print("On your own pool: clusterman autoscale --cluster C --pool P --once --dry-run")
 
 
 def _news(now: Minute, told: dict[str, int]) -> Iterator[Text]:
@@ -89,4 +99,3 @@ def _sum_up(console: Console, day: Day, minutes: list[Minute]) -> None:
         f"{count(len(world.harm), 'node')} ended with work still running",
     ):
         console.print(Text(f"  {line}"))
-    console.print("\nOn your own pool: clusterman autoscale --cluster C --pool P --once --dry-run")

@@ -1,11 +1,17 @@
 """Options that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from clusterman.config.settings import Settings
 
 
 class LogLevel(StrEnum):
@@ -50,3 +56,41 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a pool key, as in autoscaling.setpoint=0.8. Repeatable."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one record a line.")]
+
+
+@dataclass(frozen=True)
+class PoolOptions:
+    cluster: Cluster
+    pool: Pool = "default"
+    scheduler: Scheduler = None
+    directory: PoolDirectory = None
+    service_file: ServiceFile = None
+
+    def load(self, overrides: Sequence[str] = ()) -> "Settings":
+        from clusterman.config.loading import load_settings
+
+        return load_settings(self.service_file, self.cluster, self.pool, self.scheduler, self.directory, overrides)
+
+
+def with_options(group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Shows typer a dataclass's fields as options, in place of the command's first parameter.
+
+    An option that was left out takes the value of the same name from before the subcommand.
+    """
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        shared = inspect.signature(group).parameters
+        context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=typer.Context)
+        own = list(inspect.signature(command).parameters.values())[1:]
+        parameters = [each.replace(kind=context.kind) for each in (context, *shared.values(), *own)]
+
+        @functools.wraps(command)
+        def wrapper(context: typer.Context, **given: Any) -> None:
+            given |= {name: value for name, value in vars(context.obj).items() if name in given and given[name] is None}
+            command(group(**{name: given.pop(name) for name in shared}), **given)
+
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate

@@ -2,7 +2,6 @@ import getpass
 import json
 import sys
 import time
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,13 +12,9 @@ from clusterman.core.wording import duration, moment
 from clusterman.errors import ConfigError
 
 
+@options.with_options(options.PoolOptions)
 def disable(
-    context: typer.Context,
-    cluster: options.Cluster,
-    pool: options.Pool = "default",
-    scheduler: options.Scheduler = None,
-    directory: options.PoolDirectory = None,
-    service_file: options.ServiceFile = None,
+    named: options.PoolOptions,
     until: Annotated[str, typer.Option(help="An interval, a time (UTC unless it has a zone), or `forever`.")] = "30m",
     reason: Annotated[str, typer.Option(help="Shown in every decision while the pause lasts.")] = "",
     as_json: options.Json = False,
@@ -39,35 +34,22 @@ def disable(
     except (KeyError, OSError):  # a container's user may have no name
         author = ""
     pause = Pause(now, end, author, reason[:500])
-    _set_pause(service_file or context.obj.service_file, cluster, pool, scheduler, directory, pause, as_json)
+    _set_pause(named, pause, as_json)
 
 
+@options.with_options(options.PoolOptions)
 def enable(
-    context: typer.Context,
-    cluster: options.Cluster,
-    pool: options.Pool = "default",
-    scheduler: options.Scheduler = None,
-    directory: options.PoolDirectory = None,
-    service_file: options.ServiceFile = None,
+    named: options.PoolOptions,
     as_json: options.Json = False,
 ) -> None:
     """End a pool's pause."""
-    _set_pause(service_file or context.obj.service_file, cluster, pool, scheduler, directory, None, as_json)
+    _set_pause(named, None, as_json)
 
 
-def _set_pause(
-    service_file: Path | None,
-    cluster: str,
-    pool: str,
-    scheduler: str | None,
-    directory: Path | None,
-    pause: Pause | None,
-    as_json: bool,
-) -> None:
+def _set_pause(named: options.PoolOptions, pause: Pause | None, as_json: bool) -> None:
     from clusterman.cli.wiring import build_api, build_store
-    from clusterman.config.loading import load_settings
 
-    settings = load_settings(service_file, cluster, pool, scheduler, directory)
+    settings, cluster, pool = named.load(), named.cluster, named.pool
     store = build_store(settings, build_api(settings))
     store.set_pause(pause)
     until = moment(pause.until) if pause and pause.until is not None else None

@@ -12,7 +12,8 @@ from msgspec import Struct
 from clusterman.actions.runners import ThreadedRunner
 from clusterman.autoscaler import Autoscaler
 from clusterman.cli.reporting import Reporter
-from clusterman.cli.wiring import build_api, build_cloud, build_signal, build_store
+from clusterman.cli.wiring import build_api, build_cloud, build_store
+from clusterman.cli.wiring_offline import build_signal
 from clusterman.config.settings import Settings
 from clusterman.config.watching import FileWatch
 from clusterman.core.demand import may_be_ours

@@ -20,6 +20,7 @@ from clusterman.config.settings import (
     KubernetesSettings,
     Settings,
     SignalSettings,
+    SimulationSettings,
     StorageSettings,
 )
 from clusterman.core.discovery import GroupSelector
@@ -104,6 +105,35 @@ def load_settings(
         storage=storage,
         alerts=alerts,
         files=(service_file, pool_file),
+        warnings=_warnings(merged, findings),
+    )
+
+
+def load_simulation(
+    pool: PoolId, pool_file: Path | None, service_file: Path | None, overrides: Sequence[str] = ()
+) -> SimulationSettings:
+    """Needs no cluster and no resource groups, and neither file."""
+    findings = Findings()
+    files = ((service_file, schema.ServiceFile), (pool_file, schema.PoolFile))
+    layers = [_read_layer(path, kind, findings) if path else Layer("the defaults", {}) for path, kind in files]
+    layers += [_override(text, findings) for text in overrides]
+    merged = msgspec.convert(_merge(layers), schema.PoolFile)
+    signal, default_signal = _signals(layers, pool, merged, findings)
+    _check_limits(merged, layers, findings)
+    findings.raise_errors()
+    origin = Path(_origin_of("simulation.groups", layers))
+    return SimulationSettings(
+        name=pool_file.stem if pool_file else "defaults",
+        policy=_policy(
+            pool.pool, merged, msgspec.convert(layers[0].values, schema.ServiceFile), signal or default_signal
+        ),
+        period_seconds=merged.autoscale_signal.period_minutes * 60,
+        signal=signal,
+        default_signal=default_signal,
+        groups=tuple(
+            msgspec.structs.replace(group, spot_prices=group.spot_prices and str(beside(origin, group.spot_prices)))
+            for group in merged.simulation.groups
+        ),
         warnings=_warnings(merged, findings),
     )
 

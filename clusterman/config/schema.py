@@ -122,6 +122,35 @@ class Alerts(Section):
     webhook_url_file: Text | None = None
 
 
+Amount = Annotated[float, Meta(ge=0, le=1e12, description="a number, 0 or more")]
+Share = Annotated[float, Meta(ge=0, le=1, description="a fraction from 0 to 1")]
+
+
+class SimulatedGroup(Section):
+    name: Text = "nodes"
+    cpus: Amount = 0
+    mem: Amount = 0
+    disk: Amount = 0
+    gpus: Count = 0
+    pods: Count = 110
+    weight: Annotated[int, Meta(ge=1, le=999, description="a whole number from 1 to 999")] = 1
+    priority: Integer = 0
+    max_size: Count = 100_000
+    price: Amount | None = None
+    spot_prices: Text | None = None
+    instance_type: Text | None = None
+    zone: Text | None = None
+    billing: Annotated[Literal["second", "hour"], Meta(description="second or hour")] = "second"
+    join_seconds: Seconds = 300
+    join_stdev_seconds: Seconds = 0
+    interruptions_per_day: Annotated[float, Meta(ge=0, le=100, description="a number from 0 to 100")] = 0
+    launch_failure_share: Share = 0
+
+
+class Simulation(Section):
+    groups: list[SimulatedGroup] = []
+
+
 class Layered(Section):
     """The keys that the service file may set for all pools, and a pool file for its own."""
 
@@ -144,6 +173,7 @@ class Layered(Section):
 
 class PoolFile(Layered):
     resource_groups: list[ResourceGroup] = []
+    simulation: Simulation = field(default_factory=Simulation)
     non_batch_framework_prefixes: Unused = None
     node_migration: Unused = None
 

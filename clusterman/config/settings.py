@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from clusterman.config.schema import RequiredMetric
+from clusterman.config.schema import RequiredMetric, SimulatedGroup
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId
@@ -48,6 +48,16 @@ class AlertSettings(Struct, frozen=True, kw_only=True):
     sensu_address: tuple[str, int] | None = None
     sensu_fields: Mapping[str, Any] = {}
     on_max_capacity: bool = True
+
+
+class SimulationSettings(Struct, frozen=True, kw_only=True):
+    name: str
+    policy: Policy
+    period_seconds: float
+    signal: SignalSettings | None
+    default_signal: SignalSettings
+    groups: tuple[SimulatedGroup, ...]
+    warnings: tuple[str, ...]
 
 
 class Settings(Struct, frozen=True, kw_only=True):

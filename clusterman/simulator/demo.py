@@ -9,12 +9,16 @@ from msgspec import Struct
 from clusterman.core.pods import Role
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId, Record
-from clusterman.core.resources import CPU, MEMORY, PODS
+from clusterman.core.resources import CPU, MEMORY, PODS, Resources
 from clusterman.core.selectors import selector_of
 from clusterman.simulator.cluster import Budget, make_pod
+from clusterman.simulator.replay import Machines, Run, Scenario, Step
 from clusterman.simulator.world import World
+from clusterman.traces.demand import Trace
+from clusterman.traces.prices import Prices
 
 NODE_CPUS: Final = 8
+_PRICE: Final = 0.384
 POLICY: Final = Policy(
     min_capacity=2, max_capacity=40, max_weight_to_remove=4, max_tasks_to_kill=30, scale_down_delay_seconds=600
 )
@@ -61,6 +65,15 @@ class Day:
             ready, paid = len(world.cluster.nodes), sum(len(group.alive) for group in self._groups)
             waiting = len(world.cluster.pending) - self._giant.replicas
             yield Minute(minute, world.cycle(autoscaler), demand, ready, paid, waiting, news)
+
+    def as_run(self, minutes: list[Minute]) -> Run:
+        times = [minute.record.timestamp for minute in minutes]
+        trace = Trace([*times, self.world.now()], [Resources(minute.demand) for minute in (*minutes, minutes[-1])])
+        groups = (
+            Machines(name=g.id, size=Resources.of(g.allocatable), prices=Prices({0: _PRICE})) for g in self._groups
+        )
+        scenario = Scenario(name="shop", trace=trace, groups=tuple(groups), policy=POLICY)
+        return Run(scenario=scenario, steps=[Step.of(m.record) for m in minutes], lives=list(self.world.lives.values()))
 
     def _stage(self, minute: int) -> str | None:
         hour = minute / 60

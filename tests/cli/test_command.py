@@ -19,8 +19,9 @@ def clusterman(*arguments):
     return run("-m", "clusterman", *arguments)
 
 
-def test_the_demo_has_a_rush_an_orphan_and_no_harm():
-    result = clusterman("demo")
+def test_the_demo_has_a_rush_an_orphan_and_no_harm(tmp_path):
+    result = clusterman("demo", "--report", tmp_path / "demo.html")
+    assert "pool" in (tmp_path / "demo.html").read_text()
     assert (result.returncode, result.stderr) == (0, "")
     for words in (
         "grows 12 to 30",

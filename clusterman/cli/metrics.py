@@ -1,0 +1,156 @@
+import json
+import math
+import random
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from clusterman.cli import options
+from clusterman.core.metrics import MetricType, Point, Sample, pool_key
+from clusterman.core.record import PoolId
+from clusterman.core.wording import count, moment
+from clusterman.errors import ConfigError
+
+if TYPE_CHECKING:
+    from clusterman.ports import Store
+
+app = typer.Typer(help="List, export, import and add to a pool's recorded metrics.", no_args_is_help=True)
+Start = Annotated[str | None, typer.Option("--start-time", help="By default, the earliest.")]
+End = Annotated[str | None, typer.Option("--end-time", help="By default, the latest.")]
+_END_OF_TIME = 2**40
+
+
+@app.command("list")
+@options.with_options(options.PoolOptions)
+def list_metrics(named: options.PoolOptions, as_json: options.Json = False) -> None:
+    """Each of the pool's metrics, with its span and its latest value."""
+    series = _series(*_open(named), None, None)
+    for (kind, key), points in series.items():
+        first, (last, value) = moment(points[0][0]), points[-1]
+        if as_json:
+            entry = {
+                "type": kind,
+                "key": key,
+                "points": len(points),
+                "first": first,
+                "last": moment(last),
+                "value": value,
+            }
+            print(json.dumps(entry))
+        else:
+            shown = f"{value:,.6g}" if isinstance(value, int | float) else count(len(value), "market")
+            print(f"{key.partition('|')[0]:30} {shown:>12}  {len(points):7,} from {first} to {moment(last)}")
+    if not series and not as_json:
+        print("Nothing is recorded yet. Each cycle of `clusterman autoscale`, dry or not, adds to it.")
+
+
+@app.command()
+@options.with_options(options.PoolOptions)
+def export(
+    named: options.PoolOptions,
+    output: Annotated[Path, typer.Option("--output", "-o")] = Path("metrics.json.gz"),
+    start: Start = None,
+    end: End = None,
+) -> None:
+    """Write the pool's metrics to a file that `simulate` and `metrics import` read."""
+    from clusterman.traces.metrics_file import write_metrics
+
+    samples = [
+        Sample(*which, *point) for which, points in _series(*_open(named), start, end).items() for point in points
+    ]
+    if not samples:
+        raise ConfigError("the pool has no metrics in that time; see `clusterman metrics list`")
+    write_metrics(output, samples)
+    print(f"wrote {count(len(samples), 'point')} to {output}")
+
+
+@app.command("import")
+@options.with_options(options.PoolOptions)
+def import_metrics(
+    named: options.PoolOptions, file: Annotated[Path, typer.Argument(help="A metrics.json.gz.")]
+) -> None:
+    """Add a file's metrics, under their own keys, to the pool's store."""
+    from clusterman.traces.metrics_file import read_metrics
+
+    samples, (store, _) = read_metrics(file), _open(named)
+    store.add_samples(samples)
+    print(f"imported {count(len(samples), 'point')} of {count(len({sample.key for sample in samples}), 'metric')}")
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+@options.with_options(options.PoolOptions)
+def put(
+    named: options.PoolOptions,
+    name: str,
+    value: float,
+    at: Annotated[str, typer.Option("--time")] = "now",
+    application: Annotated[str | None, typer.Option("--app", help="By default, the pool.")] = None,
+) -> None:
+    """Record one value of an application metric, for a signal's required_metrics.
+
+    Example: clusterman metrics put queue_depth 120 --cluster prod --pool web
+    """
+    from clusterman.times import parse_time
+
+    if not math.isfinite(value) or not (0 < len(name) <= 500 and name.isprintable()):
+        raise ConfigError("a metric needs a printable name of at most 500 characters, and a finite value")
+    when, (store, pool) = int(parse_time(at, time.time(), "--time")), _open(named)
+    store.add_samples([Sample(MetricType.APP, f"{application or pool.pool},{name}", when, value)])
+
+
+def generate_data(
+    design: Annotated[Path, typer.Option("--input", "-i", help="A design file.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="A metrics file, or a demand file if it ends in .csv.")
+    ] = Path("metrics.json.gz"),
+    seed: Annotated[int | None, typer.Option(help="By default a new one, which is printed.")] = None,
+    history: Annotated[
+        Path | None, typer.Option(help="The metrics file that `frequency: historical` draws on.")
+    ] = None,
+) -> None:
+    """Make up metrics for a simulation.
+
+    Example: clusterman generate-data -i examples/design.yaml -o metrics.json.gz --seed 1
+    """
+    from clusterman.config.documents import read_document
+    from clusterman.traces.generating import generate
+    from clusterman.traces.metrics_file import read_metrics, write_demand, write_metrics
+
+    recorded = read_metrics(history) if history else []
+
+    def series(kind: MetricType, key: str, start: float, end: float) -> list[Point]:
+        points = [(s.time, s.value) for s in recorded if (s.kind, s.key) == (kind, key) and start <= s.time <= end]
+        if not points:
+            raise ValueError("`frequency: historical` needs --history, a metrics file that has this key in that time")
+        return points
+
+    seed = random.randrange(10**6) if seed is None else seed
+    samples = generate(read_document(design), str(design), seed, time.time(), series)
+    (write_demand if output.suffix.lower() == ".csv" else write_metrics)(output, samples)
+    print(f"wrote {count(len(samples), 'point')} to {output}, with seed {seed}")
+
+
+def _open(named: options.PoolOptions) -> tuple["Store", PoolId]:
+    from clusterman.cli.wiring_offline import build_history
+
+    settings = named.load()
+    return build_history(settings), settings.pool
+
+
+def _series(
+    store: "Store", pool: PoolId, start: str | None, end: str | None
+) -> dict[tuple[MetricType, str], list[Point]]:
+    from clusterman.times import parse_time
+
+    now = time.time()
+    span = (
+        parse_time(start, now, "--start-time") if start else 0,
+        parse_time(end, now, "--end-time") if end else _END_OF_TIME,
+    )
+    ours = [
+        (kind, key) for kind in MetricType for key in store.metric_keys(kind, "") if key.endswith(pool_key("", pool))
+    ]
+    ours += [(MetricType.APP, key) for key in store.metric_keys(MetricType.APP, f"{pool.pool},")]
+    return {which: points for which in ours if (points := store.series(*which, *span))}

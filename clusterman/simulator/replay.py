@@ -1,0 +1,233 @@
+"""The production autoscaler, run on recorded demand."""
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from msgspec import Struct, structs
+
+from clusterman.autoscaler import Autoscaler
+from clusterman.core.groups import Instance
+from clusterman.core.metrics import Sample
+from clusterman.core.pods import Needs, Pod, Role
+from clusterman.core.policy import Policy
+from clusterman.core.record import FAILURES, PoolId, Record
+from clusterman.core.resources import CPU, DISK, MB, MEMORY, NVIDIA_GPU, PODS, Resources, as_requests
+from clusterman.errors import ConfigError
+from clusterman.signals import PendingPodsSignal, SignalSource
+from clusterman.simulator.cloud import SimulatedGroup
+from clusterman.simulator.cluster import make_pod
+from clusterman.simulator.store import MemoryStore
+from clusterman.simulator.world import Life, World
+from clusterman.traces.demand import Job, Trace
+from clusterman.traces.prices import Prices
+
+MOST_CYCLES: Final = 5_000_000
+_PROGRESS_CYCLES: Final = 500
+
+
+class Machines(Struct, frozen=True, kw_only=True):
+    """One group of a simulated pool."""
+
+    name: str
+    size: Resources
+    prices: Prices
+    pods: int = 110
+    weight: int = 1
+    priority: int = 0
+    max_size: int = 100_000
+    hourly_billing: bool = False
+    join_seconds: float = 300
+    join_stdev_seconds: float = 0
+    interruptions_per_day: float = 0  # of each instance
+    launch_failure_share: float = 0  # of hours
+
+
+class Scenario(Struct, frozen=True, kw_only=True):
+    name: str
+    trace: Trace
+    groups: tuple[Machines, ...]
+    policy: Policy
+    period_seconds: float = 60
+    signal: SignalSource | None = None
+    default_signal: SignalSource | None = None
+    pool: PoolId = PoolId("simulated", "default")
+    samples: Sequence[Sample] = ()  # recorded application metrics, which a signal sees once their time has come
+    seed: int = 0
+
+    @property
+    def cycles(self) -> int:
+        return math.floor((self.trace.times[-1] - self.trace.times[0]) / self.period_seconds) + 1
+
+
+class Step(Struct, frozen=True, gc=False):
+    time: float
+    target: int
+    wanted: float
+    why: str  # empty unless the target changed
+
+    @classmethod
+    def of(cls, record: Record) -> "Step":
+        changed = record.applied_target != record.current_target
+        why = "; ".join(reason.message for reason in record.reasons[:4]) if changed else ""
+        return cls(record.timestamp, record.applied_target or 0, record.wanted_target or 0, why)
+
+
+class Run(Struct, frozen=True, kw_only=True):
+    scenario: Scenario
+    steps: list[Step]
+    lives: list[Life]
+    # For a pod trace: what was asked for and what was running after each change, and how long each pod waited to start.
+    occupancy: list[tuple[float, Resources, Resources]] | None = None
+    waits: list[float] | None = None
+    troubles: tuple[str, ...] = ()
+
+
+def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: None) -> Run:
+    if scenario.cycles > MOST_CYCLES:
+        raise ConfigError(f"that is {scenario.cycles:,} cycles, over the limit of {MOST_CYCLES:,}; move --start-time")
+    trace = scenario.trace
+    world = _world(scenario, _first_sizes(scenario))
+    _add_misfortune(world, scenario)
+    jobs = _Jobs(world, trace.jobs) if trace.jobs is not None else None
+    steps, troubles = [], dict[str, str]()
+    with contextlib.closing(_autoscaler(world, scenario, scenario.policy)) as autoscaler:
+        world.tick()
+        for cycle in range(scenario.cycles):
+            if jobs is None:
+                world.cluster.bulk = trace.at(world.now())
+            due = trace.times[0] + (cycle + 1) * scenario.period_seconds
+            record = world.cycle(autoscaler, max(due - world.now(), 0))
+            steps.append(Step.of(record))
+            for reason in record.reasons:
+                if reason.code in FAILURES or reason.code == "missing_metrics":
+                    troubles.setdefault(reason.code, f"first at {record.time}: {reason.message}")
+            if cycle % _PROGRESS_CYCLES == 0:
+                progress(cycle)
+    return Run(
+        scenario=scenario,
+        steps=steps,
+        lives=list(world.lives.values()),
+        occupancy=jobs.occupancy if jobs else None,
+        waits=jobs.waits() if jobs else None,
+        troubles=tuple(troubles.values()),
+    )
+
+
+def _amounts(size: Resources) -> dict[str, int]:
+    amounts = {CPU: size.cpus * 1000, MEMORY: size.mem * MB, DISK: size.disk * MB, NVIDIA_GPU: size.gpus}
+    return {name: round(amount) for name, amount in amounts.items() if amount}
+
+
+def _world(scenario: Scenario, sizes: dict[str, int], *, instant: bool = False) -> World:
+    world = World(scenario.trace.times[0], scenario.seed, scenario.pool, tick_seconds=math.inf)
+    sources = [source for source in (scenario.signal, scenario.default_signal) if source]
+    world.store = MemoryStore(1, keeps_metrics=any(source.required_metrics for source in sources))
+    world.store.add_samples(scenario.samples)
+    for group in scenario.groups:
+        allocatable = {**_amounts(group.size), PODS: group.pods}
+        world.add_group(
+            group.name,
+            sizes.get(group.name, 0),
+            allocatable=allocatable,
+            catalogue=allocatable,
+            weight=group.weight,
+            priority=group.priority,
+            max_size=group.max_size,
+            join_seconds=0 if instant else group.join_seconds,
+            join_stdev=0 if instant else group.join_stdev_seconds,
+            terminate_seconds=0,
+        )
+    return world
+
+
+def _autoscaler(world: World, scenario: Scenario, policy: Policy) -> Autoscaler:
+    return world.autoscaler(policy, scenario.signal, scenario.default_signal or PendingPodsSignal())
+
+
+def _first_sizes(scenario: Scenario) -> dict[str, int]:
+    """What the first decision wants of a pool that is already serving the first sample."""
+    world = _world(scenario, {}, instant=True)
+    world.cluster.bulk = scenario.trace.values[0]
+    unhindered = {"target_capacity_margin": 0, "max_weight_to_add": None, "max_weight_to_remove": 10**9}
+    policy = structs.replace(scenario.policy, scale_down_delay_seconds=0, min_node_age_seconds=0, **unhindered)
+    with contextlib.closing(_autoscaler(world, scenario, policy)) as autoscaler:
+        # The first cycle finds everything pending, and so overshoots.
+        for _ in range(2):
+            autoscaler.run(finish_removals=True)
+            world.tick()
+    return {name: len(group.alive) for name, group in world.cloud.by_id.items()}
+
+
+def _add_misfortune(world: World, scenario: Scenario) -> None:
+    rates = {group.name: group.interruptions_per_day / 86400 for group in scenario.groups}
+    boot = world.cloud.on_launch
+
+    def doom(group: SimulatedGroup, instance: Instance) -> None:
+        if rates[group.id]:
+            time = world.now() + world.random.expovariate(rates[group.id])
+            world.at(time, lambda: world.cloud.interrupt(instance.id) if instance.id in group.instances else None)
+
+    def launch(group: SimulatedGroup, instance: Instance) -> None:
+        boot(group, instance)
+        doom(group, instance)
+
+    def roll(group: SimulatedGroup, share: float) -> None:
+        group.launch_error = "InsufficientInstanceCapacity" if world.random.random() < share else None
+        world.at(world.now() + 3600, lambda: roll(group, share))
+
+    world.cloud.on_launch = launch
+    for machines in scenario.groups:
+        group = world.cloud.by_id[machines.name]
+        for instance in group.alive:
+            doom(group, instance)
+        if machines.launch_failure_share:
+            roll(group, machines.launch_failure_share)
+
+
+class _Jobs:
+    """Each pod runs for its duration. One that loses its node goes on elsewhere with what it has left."""
+
+    def __init__(self, world: World, jobs: Sequence[Job]) -> None:
+        self._world = world
+        self._jobs = {f"pod-{number}": job for number, job in enumerate(jobs)}
+        self._left = {name: job.seconds for name, job in self._jobs.items()}
+        self._started: dict[str, float] = {}
+        self._running: dict[str, tuple[str, float]] = {}
+        self.occupancy = [(world.now(), Resources(), Resources())]
+        world.cluster.on_bind, world.cluster.on_leave = self._bound, self._left_node
+        for name, job in self._jobs.items():
+            world.at(job.arrival, lambda name=name: self._arrive(name))  # type: ignore[misc]
+
+    def waits(self) -> list[float]:
+        """A pod that never started has waited until now."""
+        now = self._world.now()
+        return [self._started.get(name, now) - job.arrival for name, job in self._jobs.items() if job.arrival <= now]
+
+    def _arrive(self, name: str) -> None:
+        needs = Needs(as_requests(_amounts(self._jobs[name].requests)))
+        self._world.cluster.deploy(make_pod(name, 0, needs=needs, role=Role.BATCH), 1, grace_seconds=0)
+        self._note(name, asked=1)
+
+    def _bound(self, pod: Pod) -> None:
+        now = self._world.now()
+        self._started.setdefault(pod.owner, now)
+        self._running[pod.owner] = pod.uid, now
+        self._note(pod.owner, running=1)
+        self._world.at(now + self._left[pod.owner], lambda: self._finish(pod))
+
+    def _left_node(self, pod: Pod) -> None:
+        if self._running.get(pod.owner, ("",))[0] == pod.uid:
+            self._left[pod.owner] -= self._world.now() - self._running.pop(pod.owner)[1]
+            self._note(pod.owner, running=-1)
+
+    def _finish(self, pod: Pod) -> None:
+        if self._running.get(pod.owner, ("",))[0] == pod.uid:
+            del self._running[pod.owner]
+            self._note(pod.owner, asked=-1, running=-1)
+            self._world.cluster.retire(pod.owner)
+
+    def _note(self, name: str, asked: int = 0, running: int = 0) -> None:
+        requests, (_, demand, served) = self._jobs[name].requests, self.occupancy[-1]
+        self.occupancy.append((self._world.now(), demand + requests * asked, served + requests * running))

@@ -1,0 +1,82 @@
+"""Choosing a setpoint, margin and scale-down delay on the earlier part of a history, and testing them on the rest."""
+
+import itertools
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Final
+
+from msgspec import Struct, structs
+
+from clusterman.simulator.replay import Run, Scenario, replay
+from clusterman.simulator.scoring import Summary, summarise
+
+EARLIER_SHARE: Final = 2 / 3
+# Each is searched for its highest setpoint that meets the goal. Cost falls as the setpoint rises.
+_MARGINS_AND_DELAYS: Final = ((0.03, 0), (0.03, 1800), (0.1, 0), (0.1, 1800))
+_SETPOINTS: Final = (*(n / 100 for n in range(10, 50, 5)), *(n / 100 for n in range(50, 94, 2)), 0.95)
+MOST_TRIALS: Final = len(_MARGINS_AND_DELAYS) * math.ceil(math.log2(len(_SETPOINTS) + 1)) + 3
+
+
+class Knobs(Struct, frozen=True):
+    setpoint: float
+    target_capacity_margin: float
+    scale_down_delay_seconds: float
+
+
+class Trial(Struct, frozen=True):
+    knobs: Knobs
+    summary: Summary
+
+
+class Tuning(Struct, frozen=True, kw_only=True):
+    split: float
+    trials: list[Trial]  # on the earlier part; the first is today's settings
+    chosen: Trial | None  # None if nothing meets the goal
+    later: list[Run]  # today's settings, and then the chosen ones
+
+
+def tune(scenario: Scenario, max_unmet: float, progress: Callable[[int], None] = lambda trials: None) -> Tuning:
+    times, policy = scenario.trace.times, scenario.policy
+    split = times[0] + round((times[-1] - times[0]) * EARLIER_SHARE)
+    earlier = structs.replace(scenario, trace=scenario.trace.between(None, split))
+    later = structs.replace(scenario, trace=scenario.trace.between(split, None), name="today")
+    today = Knobs(policy.setpoint, policy.target_capacity_margin, policy.scale_down_delay_seconds)
+    bounds = dict.fromkeys(_MARGINS_AND_DELAYS, (0, len(_SETPOINTS)))
+    trials: list[Trial] = []
+    with ProcessPoolExecutor(min(os.cpu_count() or 1, len(bounds) + 1)) as workers:
+        baseline, later_today = workers.submit(_try, earlier, today), workers.submit(replay, later)
+        while middles := {pair: (low + high) // 2 for pair, (low, high) in bounds.items() if low < high}:
+            batch = [Knobs(_SETPOINTS[middle], *pair) for pair, middle in middles.items()]
+            for (pair, middle), trial in zip(
+                middles.items(), workers.map(_try, itertools.repeat(earlier), batch), strict=True
+            ):
+                low, high = bounds[pair]
+                bounds[pair] = (middle + 1, high) if trial.summary.unmet_share <= max_unmet else (low, middle)
+                trials.append(trial)
+                progress(len(trials) + 2)
+        trials.insert(0, baseline.result())
+        runs = [later_today.result()]
+    meeting = [trial for trial in trials if trial.summary.unmet_share <= max_unmet]
+    chosen = min(meeting, key=lambda trial: (trial.summary.cost, trial.summary.launches), default=None)
+    if chosen:
+        runs.append(replay(structs.replace(_with(later, chosen.knobs), name="tuned")))
+    return Tuning(split=split, trials=trials, chosen=chosen, later=runs)
+
+
+def frontier(trials: list[Trial]) -> list[Trial]:
+    """The trials that no cheaper one serves as well, cheapest first."""
+    best: list[Trial] = []
+    for trial in sorted(trials, key=lambda trial: (trial.summary.cost, trial.summary.unmet_share)):
+        if not best or trial.summary.unmet_share < best[-1].summary.unmet_share:
+            best.append(trial)
+    return best
+
+
+def _with(scenario: Scenario, knobs: Knobs) -> Scenario:
+    return structs.replace(scenario, policy=structs.replace(scenario.policy, **structs.asdict(knobs)))
+
+
+def _try(scenario: Scenario, knobs: Knobs) -> Trial:
+    return Trial(knobs, summarise(replay(_with(scenario, knobs))))

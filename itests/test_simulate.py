@@ -1,0 +1,137 @@
+"""The commands, on files."""
+
+import csv
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the public traces are not beside this checkout")
+DEMAND = ("--demand", ROOT / "examples/demand.csv", "--end-time", "2026-03-03T12:00:00Z")
+POOL = ("--env-config-path", ROOT / "examples/clusterman.yaml", "--cluster", "prod", "--pool", "web")
+ONE_FOR_ONE = ("--set", "autoscale_signal.parameters.pending_pods_multiplier=1")
+
+
+def clusterman(*arguments, status=0):
+    result = subprocess.run(
+        [sys.executable, "-m", "clusterman", *map(str, arguments)], capture_output=True, text=True, check=False
+    )
+    assert (result.returncode, "Traceback" in result.stderr) == (status, False), result.stderr
+    return result
+
+
+def simulate(*arguments):
+    return json.loads(clusterman("simulate", "--json", *arguments).stdout)
+
+
+def test_the_same_seed_gives_the_same_bytes(tmp_path):
+    def outputs(seed):
+        files = ("--timeline", tmp_path / "t.csv", "--report", tmp_path / "r.html")
+        printed = clusterman(
+            "simulate", *DEMAND, "--pool-config", ROOT / "examples/pools/spot.yaml", "--seed", seed, *files
+        )
+        return printed.stdout, (tmp_path / "t.csv").read_text(), (tmp_path / "r.html").read_text()
+
+    first = outputs(1)
+    assert first == outputs(1) != outputs(2)
+    rows = list(csv.DictReader(first[1].splitlines()))
+    assert (len(rows), rows[1]["timestamp"], rows[1]["target"].isdecimal()) == (
+        36 * 60 + 1,
+        "2026-03-02T00:01:00Z",
+        True,
+    )
+
+
+def test_the_example_demand_is_what_its_design_generates_and_metrics_travel_by_file(tmp_path):
+    for name in ("demand.csv", "made.json.gz"):
+        clusterman("generate-data", "-i", ROOT / "examples/design.yaml", "-o", tmp_path / name, "--seed", 1)
+    assert (tmp_path / "demand.csv").read_text() == (ROOT / "examples/demand.csv").read_text()
+
+    clusterman("metrics", "import", tmp_path / "made.json.gz", *POOL)
+    clusterman("metrics", "put", "depth", "-12.5", *POOL)
+    listed = [json.loads(line) for line in clusterman("metrics", "list", "--json", *POOL).stdout.splitlines()]
+    assert [(entry["key"][:14], entry["points"]) for entry in listed] == [("cpus_allocated", 2016), ("web,depth", 1)]
+    clusterman("metrics", "export", "-o", tmp_path / "out.json.gz", *POOL)
+    common = ("--node", "cpus=32", "--start-time", "2026-03-02", "--end-time", "2026-03-02T06:00:00Z")
+    config = ("--pool-config", ROOT / "examples/clusters/prod/web.kubernetes")
+    assert simulate(*POOL, *common) == simulate("--metrics-data-files", tmp_path / "out.json.gz", *config, *common)
+
+
+def test_tune_prints_settings_that_meet_the_goal_where_it_searched():
+    arguments = (
+        *DEMAND,
+        "--node",
+        "cpus=32",
+        "--set",
+        "autoscaling.setpoint=0.4",
+        "--set",
+        "autoscale_signal.period_minutes=5",
+    )
+    printed = clusterman("tune", *arguments, "--max-unmet", "0.5%").stdout
+    assert "less than today's settings cost" in printed
+    chosen = yaml.safe_load(printed[printed.index("autoscaling:") :])["autoscaling"]
+    overrides = [word for key, value in chosen.items() for word in ("--set", f"autoscaling.{key}={value}")]
+    assert chosen["setpoint"] > 0.6
+    assert simulate(*arguments, *overrides, "--end-time", "2026-03-03T00:00:00Z")["unmet_share"] <= 0.005
+    hopeless = clusterman("tune", *arguments, "--set", "scaling_limits.max_capacity=3", status=1).stdout
+    assert ("Nothing tried" in hopeless, "autoscaling:" in hopeless) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((), "no demand to simulate"),
+        (DEMAND, "pass --node"),
+        ((*DEMAND, "--node", "cpu=8"), "did you mean cpus?"),
+        ((*DEMAND, "--node", "gpus=1"), "the nodes have none"),
+        ((*DEMAND, "--node", "cpus=8", "--start-time", "2030-01-01"), "the samples run from 2026-03-02"),
+        ((*DEMAND, "--node", "cpus=8", "--timeline", "/no/such/t.csv"), "folder that exists"),
+        ((*DEMAND, "--node", "cpus=8", "--set", "autoscale_signal.period_minutes=0.0001"), "over the limit"),
+        ((*POOL, "--node", "cpus=8"), "has no cpus_allocated"),
+    ],
+)
+def test_missing_inputs_are_named(arguments, words):
+    assert words in clusterman("simulate", *arguments, status=2).stderr
+
+
+@needs_shared
+def test_an_independent_model_agrees(tmp_path):
+    spec = importlib.util.spec_from_file_location("referee", SHARED / "referee.py")
+    referee = sys.modules["referee"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(referee)
+    demand, timeline = SHARED / "data/demand/surf_hpc_2022.csv", tmp_path / "t.csv"
+    unlimited = ("--set", "scaling_limits.max_weight_to_remove=100000")
+    ours = simulate(
+        "--demand", demand, "--node", "cpus=8", *ONE_FOR_ONE, *unlimited, "--warm-up", "7d", "--timeline", timeline
+    )
+    cpus, targets = referee.by_minute(demand, timeline)
+    for theirs in (referee.score(cpus, targets), referee.score(cpus, referee.reactive(cpus, 0.7, 0.1))):
+        assert (ours["bought_per_demand"], ours["unmet_share"]) == pytest.approx(
+            (theirs.bought, theirs.unmet), rel=0.01
+        )
+
+
+@needs_shared
+def test_the_public_pod_trace_and_spot_prices_replay(tmp_path):
+    history = SHARED / "data/spot/m5_large_us-east-1_spot_history.json"
+    changes = [c for c in json.loads(history.read_text())["SpotPriceHistory"] if c["AvailabilityZone"] == "us-east-1a"]
+    times, prices = sorted(c["Timestamp"] for c in changes), [float(c["SpotPrice"]) for c in changes]
+    (tmp_path / "d.csv").write_text(f"time,cpus\n{times[0]},14\n{times[-1]},14\n")
+    node = f"cpus=2,spot_prices={history}"
+    hourly = ("--demand", tmp_path / "d.csv", "--set", "autoscale_signal.period_minutes=60")
+    assert "m5.large in us-east-1a" in clusterman("simulate", *hourly, "--node", node, status=2).stderr
+    priced = simulate(*hourly, "--node", f"{node},zone=us-east-1a")
+    assert min(prices) < priced["cost"] / priced["node_hours"] < max(prices)
+
+    day = ("--start-time", "1970-05-10", "--end-time", "1970-05-11")
+    pods = simulate(
+        "--pods", SHARED / "data/pods/openb_pod_list_default.csv", "--node", "cpus=96,mem=412000,gpus=8", *day
+    )
+    assert pods["lower_bound_node_hours"] < pods["node_hours"]
+    assert 0 == pods["median_wait_seconds"] <= pods["p99_wait_seconds"] <= 360

@@ -1,0 +1,104 @@
+import pytest
+
+from clusterman.core.metrics import MetricType, Sample
+from clusterman.core.resources import Resources
+from clusterman.signals import PendingPodsSignal, RequiredMetric, SignalSource
+from clusterman.simulator.replay import Machines, Scenario, replay
+from clusterman.simulator.scoring import bill, summarise
+from clusterman.simulator.world import Life
+from clusterman.traces.demand import Job, Trace
+from clusterman.traces.pods import trace_of_jobs
+from clusterman.traces.prices import Prices
+from tests.builders import *
+
+ONE_FOR_ONE = SignalSource("pods", PendingPodsSignal(), {"pending_pods_multiplier": 1})
+
+
+def machines(name="g", price=1, **fields):
+    return Machines(name=name, size=Resources(8), prices=Prices({0: price}), **fields)
+
+
+def scenario(cpus_by_minute, *groups, **fields):
+    trace = Trace([60 * minute for minute in cpus_by_minute], [Resources(cpus) for cpus in cpus_by_minute.values()])
+    fields = {"trace": trace, "policy": generous(setpoint=1), "signal": ONE_FOR_ONE, **fields}
+    return Scenario(name="test", groups=groups or (machines(),), **fields)
+
+
+@pytest.mark.parametrize(
+    ("hourly", "life", "window", "cost"),
+    [
+        (False, (0, 5400), (0, 9999), 0.5 * 1 + 1 * 3),
+        (False, (-3600, 900), (-3600, 9999), 1.25),
+        (False, (0, 7200), (900, 2700), 0.25 * 1 + 0.25 * 3),
+        (True, (0, 5400), (0, 9999), 1 + 3),
+        (True, (0, 3600), (0, 9999), 1),
+        (True, (0, 5400, True), (0, 9999), 1),
+        (True, (0, math.inf), (1800, 4500), 0.5 * 1 + 0.25 * 3),
+    ],
+    ids=[
+        "by the second",
+        "before the first price",
+        "clipped",
+        "hours begun",
+        "a whole hour",
+        "interrupted",
+        "hours clipped",
+    ],
+)
+def test_billing_when_the_price_goes_from_1_to_3_after_half_an_hour(hourly, life, window, cost):
+    group = Machines(name="g", size=Resources(1), prices=Prices({0: 1, 1800: 3}), hourly_billing=hourly)
+    assert bill(Life("g", life[0], life[0], *life[1:]), group, *window) == pytest.approx(cost)
+
+
+def test_booting_nodes_are_paid_for_and_serve_nothing():
+    run = replay(scenario({0: 80, 30: 160, 60: 160}, machines(price=2)))
+    summary = summarise(run)
+    assert [step.target for step in run.steps] == [10] * 30 + [20] * 31
+    assert (summary.node_hours, summary.cost, summary.launches, summary.minutes_short) == (15, 30, 10, 5)
+    assert (summary.unmet_share, summary.idle_share) == (pytest.approx(400 / 7200), pytest.approx(400 / 7200))
+    assert (summary.lower_bound_node_hours, summary.lower_bound_cost) == (15, 30)
+
+
+def test_booting_nodes_are_the_first_to_go():
+    run = replay(scenario({0: 80, 10: 160, 12: 80, 30: 80}))
+    assert {life.ended for life in run.lives if life.launched < 0} == {math.inf}
+    assert summarise(run).node_hours == pytest.approx(5 + 20 / 60, abs=1e-5)
+
+
+def test_the_pool_starts_where_its_first_decision_wants_it_whatever_the_step_limit():
+    run = replay(scenario({0: 560, 10: 560}, policy=generous(max_weight_to_add=1), signal=None))
+    assert ({step.target for step in run.steps}, summarise(run).launches) == ({100}, 0)
+
+
+def test_a_signal_sees_only_the_past():
+    class Latest(Signal):
+        def evaluate(self, context):
+            assert context.metrics["cpus_allocated"][-1][0] == context.now
+            return Request(cpus=context.metrics["depth"][-1][1])
+
+    metrics = RequiredMetric("depth", MetricType.APP, 60), RequiredMetric("cpus_allocated", MetricType.SYSTEM, 5)
+    samples = [Sample(MetricType.APP, "default,depth", time, depth) for time, depth in ((0, 8), (180, 80))]
+    run = replay(
+        scenario({0: 8, 4: 8}, signal=SignalSource("latest", Latest(), required_metrics=metrics), samples=samples)
+    )
+    assert ([step.target for step in run.steps], run.troubles) == ([1, 1, 1, 10, 10], ())
+
+
+def test_misfortune_is_seeded_and_the_fallback_group_covers_for_it():
+    def run(seed):
+        spot = machines("spot", priority=1, interruptions_per_day=12, launch_failure_share=0.5, join_stdev_seconds=400)
+        return replay(scenario({0: 80, 720: 80}, spot, machines("on-demand", 3), seed=seed))
+
+    first = run(1)
+    assert first.lives == run(1).lives != run(2).lives
+    assert all(life.ready >= life.launched for life in first.lives)
+    assert ({life.group for life in first.lives}, summarise(first).interruptions > 5) == ({"spot", "on-demand"}, True)
+
+
+def test_pods_are_placed_by_fit_and_wait_for_their_nodes():
+    # Totals would say that two nodes hold three pods of 5 cpus.
+    jobs = [Job(0, 3600, Resources(5)), Job(30, 600, Resources(5)), Job(30, 600, Resources(5))]
+    run = replay(scenario({}, trace=trace_of_jobs(jobs)))
+    summary = summarise(run)
+    assert (run.waits, max(step.target for step in run.steps), run.steps[-2].target) == ([0, 330, 330], 3, 1)
+    assert (summary.median_wait_seconds, summary.minutes_short) == (330, 5.5)
