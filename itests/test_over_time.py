@@ -463,6 +463,16 @@ def test_a_zone_out_of_reach_under_the_maximum_causes_no_churn():
     assert (world.cloud.launches <= 2, "max_capacity" in codes(records[-1])) == (True, True)
 
 
+def test_a_tie_between_zones_is_not_gambled_on_at_the_maximum():
+    world = pool(0, zones=("x", "y", "z"))
+    world.add_group("b", 1, allocatable=size(), zones=("x",))
+    run_on(world, nodes(world), 1.5, protection="is precious")
+    deploy(world, "db", 3, 1, needs=Needs(node_selector=selector_of({ZONE: "z"})))
+    assert "pods_need_nodes" not in codes(plan(world, Asks(), max_capacity=3))
+    minutes(world, 10, Asks(), max_capacity=4)
+    assert not world.cluster.pending
+
+
 def test_a_weighted_group_reaches_zero():
     world = pool(0, weight=4)
     minutes(world, 5, Asks(cpus=7))

@@ -1,18 +1,15 @@
-"""Layering the service file, the pool file and the flags into one pool's settings."""
+"""One pool's settings, from its files and flags."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final
 
 import msgspec
 import platformdirs
-from staticconf.config import ConfigNamespace
-from staticconf.loader import flatten_dict
 
 from clusterman.config import schema
-from clusterman.config.checking import Checker, Findings
-from clusterman.config.documents import parse_document, read_document
+from clusterman.config.checking import Findings
+from clusterman.config.layers import Layer, merge, origin_of, override_layer, read_layer
 from clusterman.config.locating import DEFAULT_SERVICE_FILE, beside, choices, find_pool_file, pool_directory
 from clusterman.config.settings import (
     AlertSettings,
@@ -23,19 +20,14 @@ from clusterman.config.settings import (
     SimulationSettings,
     StorageSettings,
 )
+from clusterman.config.signals import signals_of
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.policy import DrainMode, DrainPolicy, Policy
 from clusterman.core.record import PoolId
 from clusterman.errors import ConfigError
 
-_DEFAULT_APP: Final = "__default__"
 _UPTIME_CAP_SECONDS: Final = 900
 _STANDARD_SAFE_TO_EVICT: Final = (schema.Layered().safe_to_evict_key, schema.Cluster().pod_safe_to_evict_annotation)
-
-
-class Layer(msgspec.Struct, frozen=True):
-    origin: str
-    values: dict[str, Any]
 
 
 def load_settings(
@@ -51,7 +43,7 @@ def load_settings(
         raise ConfigError(f"there is no service file {DEFAULT_SERVICE_FILE}; pass --env-config-path")
     service_file = service_file or DEFAULT_SERVICE_FILE
     findings = Findings()
-    layers = [_read_layer(service_file, schema.ServiceFile, findings)]
+    layers = [read_layer(service_file, schema.ServiceFile, findings)]
     readable = bool(layers[0].values) or not findings.errors
     service = msgspec.convert(layers[0].values, schema.ServiceFile)
     if readable and cluster not in service.clusters:
@@ -67,16 +59,16 @@ def load_settings(
         findings.raise_errors()
         raise
     faults = len(findings.errors)
-    layers.append(_read_layer(pool_file, schema.PoolFile, findings))
+    layers.append(read_layer(pool_file, schema.PoolFile, findings))
     groups_are_sound = not any("resource_groups" in error or not layers[1].values for error in findings.errors[faults:])
-    layers += [_override(text, findings) for text in overrides]
+    layers += [override_layer(text, findings) for text in overrides]
 
     identity = PoolId(cluster, pool, pool_file.suffix[1:])
-    merged = msgspec.convert(_merge(layers), schema.PoolFile)
+    merged = msgspec.convert(merge(layers), schema.PoolFile)
     if identity.scheduler != "kubernetes":
         findings.error(str(pool_file), "", "Mesos pools are not supported")
     groups = _selectors(merged, pool_file, findings) if groups_are_sound else ()
-    signal, default_signal = _signals(layers, identity, merged, findings)
+    signal, default_signal = signals_of(layers, identity, merged, findings)
     _check_limits(merged, layers, findings)
     storage = _storage(service, merged, layers, findings)
     site = service.clusters.get(cluster, schema.Cluster())
@@ -115,13 +107,13 @@ def load_simulation(
     """Needs no cluster and no resource groups, and neither file."""
     findings = Findings()
     files = ((service_file, schema.ServiceFile), (pool_file, schema.PoolFile))
-    layers = [_read_layer(path, kind, findings) if path else Layer("the defaults", {}) for path, kind in files]
-    layers += [_override(text, findings) for text in overrides]
-    merged = msgspec.convert(_merge(layers), schema.PoolFile)
-    signal, default_signal = _signals(layers, pool, merged, findings)
+    layers = [read_layer(path, kind, findings) if path else Layer("the defaults", {}) for path, kind in files]
+    layers += [override_layer(text, findings) for text in overrides]
+    merged = msgspec.convert(merge(layers), schema.PoolFile)
+    signal, default_signal = signals_of(layers, pool, merged, findings)
     _check_limits(merged, layers, findings)
     findings.raise_errors()
-    origin = Path(_origin_of("simulation.groups", layers))
+    origin = Path(origin_of("simulation.groups", layers))
     return SimulationSettings(
         name=pool_file.stem if pool_file else "defaults",
         policy=_policy(
@@ -138,50 +130,13 @@ def load_simulation(
     )
 
 
-def _read_layer(path: Path, section: type[schema.Section], findings: Findings) -> Layer:
-    try:
-        return Layer(str(path), Checker(str(path), findings).document(read_document(path), section))
-    except ConfigError as error:
-        findings.errors.append(str(error))
-        return Layer(str(path), {})
-
-
-def _override(text: str, findings: Findings) -> Layer:
-    key, equals, value = text.partition("=")
-    if not equals or not key or not value.strip():
-        findings.error("--set", key, "needs a value, as in --set autoscaling.setpoint=0.8")
-        return Layer("--set", {})
-    document = parse_document(value, f"--set {key}")
-    for part in reversed(key.strip().split(".")):
-        document = {part: document}
-    return Layer("--set", Checker("--set", findings).document(document, schema.PoolFile))
-
-
-def _merge(layers: Sequence[Layer]) -> dict[str, Any]:
-    # Not staticconf's registry, whose namespaces are global and keep old keys.
-    namespace = ConfigNamespace("pool")
-    for layer in layers:
-        values = {key: value for key, value in layer.values.items() if key in schema.PoolFile.__struct_fields__}
-        # Flattening would take a dot in a parameter's name for nesting; a list is left whole.
-        if isinstance(parameters := values.get("autoscale_signal", {}).get("parameters"), dict):
-            values["autoscale_signal"] = {**values["autoscale_signal"], "parameters": [parameters]}
-        namespace.update_values(flatten_dict(values))
-    return namespace.get_config_dict()
-
-
-def _origin_of(key: str, layers: Sequence[Layer]) -> str:
-    return next(
-        (layer.origin for layer in reversed(layers) if key in dict(flatten_dict(layer.values))), layers[-1].origin
-    )
-
-
 def _check_limits(merged: schema.PoolFile, layers: Sequence[Layer], findings: Findings) -> None:
     limits, key = merged.scaling_limits, "scaling_limits.min_capacity"
     if limits.max_capacity is not None and limits.min_capacity > limits.max_capacity:
         message = f"{limits.min_capacity} is above max_capacity ({limits.max_capacity}); lower one or raise the other"
-        findings.error(_origin_of(key, layers), key, message)
+        findings.error(origin_of(key, layers), key, message)
     if merged.draining.mode == "wait" and not merged.draining_enabled:
-        findings.error(_origin_of("draining.mode", layers), "draining.mode", "wait needs draining_enabled; remove one")
+        findings.error(origin_of("draining.mode", layers), "draining.mode", "wait needs draining_enabled; remove one")
 
 
 def _selectors(merged: schema.PoolFile, pool_file: Path, findings: Findings) -> tuple[GroupSelector, ...]:
@@ -201,7 +156,7 @@ def _selectors(merged: schema.PoolFile, pool_file: Path, findings: Findings) -> 
     # Clusterman's tag does not name the scheduler, so twin pools would reap each other's nodes as orphans.
     twin = pool_file.with_suffix(".mesos")
     if twin != pool_file and twin.exists():
-        theirs = msgspec.convert(_read_layer(twin, schema.PoolFile, Findings()).values, schema.PoolFile).resource_groups
+        theirs = msgspec.convert(read_layer(twin, schema.PoolFile, Findings()).values, schema.PoolFile).resource_groups
         for tag in sorted(
             {s.tag for s in selectors if s.tag} & {entry.asg.tag for entry in theirs if entry.asg and entry.asg.tag}
         ):
@@ -209,51 +164,6 @@ def _selectors(merged: schema.PoolFile, pool_file: Path, findings: Findings) -> 
                 origin, "resource_groups", f"{twin} claims the same groups by the tag {tag}; use another key"
             )
     return tuple(selectors)
-
-
-def _signals(
-    layers: Sequence[Layer], pool: PoolId, merged: schema.PoolFile, findings: Findings
-) -> tuple[SignalSettings | None, SignalSettings]:
-    """The pool's own signal, if it names one, and the default. Parameters never pass from one signal to another."""
-    role = merged.autoscaling.default_signal_role
-    if not {"name", "internal"} & _merge(layers[1:]).get("autoscale_signal", {}).keys():
-        return None, _signal(layers, role, _DEFAULT_APP, findings)
-    return _signal(layers[1:], pool.pool, pool.pool, findings), _signal(layers[:1], role, _DEFAULT_APP, findings)
-
-
-def _signal(layers: Sequence[Layer], namespace: str | None, app: str, findings: Findings) -> SignalSettings:
-    signal = msgspec.convert(_merge(layers).get("autoscale_signal", {}), schema.Signal)
-    origin = next((layer.origin for layer in reversed(layers) if "autoscale_signal" in layer.values), layers[0].origin)
-    parameters: dict[str, Any] = {}
-    for entry in [signal.parameters] if isinstance(signal.parameters, Mapping) else signal.parameters:
-        parameters |= entry
-    if signal.internal or (signal.internal is None and signal.name is None):
-        checked = Checker(origin, findings).document(
-            parameters, schema.PendingPodsParameters, "autoscale_signal.parameters"
-        )
-        return SignalSettings(name=None, parameters=checked)
-
-    if signal.name is None:
-        findings.error(origin, "autoscale_signal", "needs a name, or `internal: true` for the pending-pods signal")
-    if not (signal.namespace or namespace or signal.socket):
-        findings.error(origin, "autoscaling.default_signal_role", "is needed: it is the default signal's namespace")
-    for position, metric in enumerate(signal.required_metrics):
-        key = f"autoscale_signal.required_metrics[{position}]"
-        try:
-            if metric.regex and re.compile(metric.name) and metric.type != "app_metrics":
-                findings.error(origin, f"{key}.regex", "works only with app_metrics")
-        except re.error as error:
-            findings.error(origin, f"{key}.name", f"is not a regular expression: {error}")
-    return SignalSettings(
-        name=signal.name,
-        namespace=signal.namespace or namespace or "",
-        app=app,
-        socket=signal.socket
-        and (signal.socket if signal.socket[0] == "@" else str(beside(Path(origin), signal.socket))),
-        timeout_seconds=signal.timeout_seconds,
-        parameters=parameters,
-        required_metrics=tuple(signal.required_metrics),
-    )
 
 
 def _storage(
@@ -270,7 +180,7 @@ def _storage(
         )
     path = platformdirs.user_state_path("clusterman") / "clusterman.db"
     if storage.path:
-        path = beside(Path(_origin_of("storage.path", layers)), storage.path)
+        path = beside(Path(origin_of("storage.path", layers)), storage.path)
     return StorageSettings(
         backend=storage.backend or "sqlite",
         path=path,
@@ -283,9 +193,9 @@ def _alerts(
     sensu_entries: list[dict[str, Any]], merged: schema.PoolFile, layers: Sequence[Layer], findings: Findings
 ) -> AlertSettings:
     sensu: dict[str, Any] = {}
-    for entry in (*sensu_entries, *_merge(layers[1:]).get("sensu_config", ())):
+    for entry in (*sensu_entries, *merge(layers[1:]).get("sensu_config", ())):
         sensu |= entry
-    origin = _origin_of("sensu_config", layers)
+    origin = origin_of("sensu_config", layers)
     host, port = sensu.pop("sensu_host", None), str(sensu.pop("sensu_port", 3030))
     if not (port.isdecimal() and 0 < int(port) < 2**16):
         findings.error(origin, "sensu_config", f"sensu_port is {port:.20}; it must be a port number")
@@ -296,12 +206,12 @@ def _alerts(
     url = merged.alerts.webhook_url
     if merged.alerts.webhook_url_file:
         key = "alerts.webhook_url_file"
-        path = beside(Path(_origin_of(key, layers)), merged.alerts.webhook_url_file)
+        path = beside(Path(origin_of(key, layers)), merged.alerts.webhook_url_file)
         try:
             url = msgspec.convert(path.read_text("utf-8-sig").strip(), schema.Url)
         except (OSError, ValueError, msgspec.ValidationError):
             findings.error(
-                _origin_of(key, layers), key, f"{path} must be a readable file that holds one http or https URL"
+                origin_of(key, layers), key, f"{path} must be a readable file that holds one http or https URL"
             )
     return AlertSettings(
         webhook_url=url,

@@ -91,8 +91,9 @@ class Growth:
             wanted = survey.groups[group].committed + self.awaited[group] + purchase.weight
             missing = targets.short_of_desired(group, wanted)
             added = min(missing, self._allowance(), targets.room(group))
-            if purchase.nodes > 1 and targets.total + missing > survey.policy.ceiling:
-                added = 0  # only the last of them is in the pod's zone
+            at_worst = missing + purchase.worst_weight - purchase.weight if purchase.worst_weight else 0
+            if at_worst and targets.total + at_worst > survey.policy.ceiling:
+                added = 0  # nodes in the other zones would only be removed again
             targets.of[group] += added
             refused = added < missing
             self._pods_wait |= refused

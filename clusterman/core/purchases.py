@@ -18,6 +18,7 @@ class Purchase(Struct, frozen=True):
     group: str
     weight: int
     nodes: int
+    worst_weight: int | None  # what reaching the pod's zone may take, if the cloud could choose others
     follows: bool  # of use only together with the purchase before it
 
 
@@ -87,7 +88,10 @@ class Market:
             waiting = len(packing.left)
             zones = self._launch_order(best.supply.id, best.zone)
             follows = packing.rules.involves_neighbours and len(self.purchases) > earlier
-            self.purchases.append(Purchase(best.supply.id, best.template.weight * len(zones), len(zones), follows))
+            counts, weight = self._zones[best.supply.id], best.template.weight
+            rivals = sum(count <= counts[best.zone] for count in counts.values()) - 1
+            worst = None if best.certain else weight * (len(zones) + rivals)
+            self.purchases.append(Purchase(best.supply.id, weight * len(zones), len(zones), worst, follows))
             for zone in zones:
                 bin = self._launch(best, zone)
                 if not packing.rules.barred(bin):

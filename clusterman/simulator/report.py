@@ -24,14 +24,14 @@ def summary_rows(summaries: Sequence[Summary]) -> list[tuple[str, ...]]:
     """A title, a cell for each run, and the lower bound."""
     first = summaries[0]
 
-    def row(title: str, field: str, style: str, bound: float | None = None) -> tuple[str, ...]:
+    def row(title: str, field: str, style: str, *bounds: float) -> tuple[str, ...]:
         cells = (format(getattr(summary, field), style) for summary in summaries)
-        return title, *cells, "" if bound is None else format(bound, style)
+        return title, *cells, " / ".join(dict.fromkeys(format(bound, style) for bound in bounds))
 
     rows = [
         ("", *(summary.name for summary in summaries), "lower bound"),
-        row("Cost", "cost", ",.2f", min(summary.lower_bound_cost for summary in summaries)),
-        row("Node-hours", "node_hours", ",.1f", min(summary.lower_bound_node_hours for summary in summaries)),
+        row("Cost", "cost", ",.2f", *(summary.lower_bound_cost for summary in summaries)),
+        row("Node-hours", "node_hours", ",.1f", *(summary.lower_bound_node_hours for summary in summaries)),
         row("Idle share", "idle_share", ".1%"),
         row("Unmet share", "unmet_share", ".3%", 0),
         row("Minutes short", "minutes_short", ",.0f", 0),
