@@ -93,7 +93,11 @@ def test_a_reload_and_a_bad_file(lab):
         lab.add_pods(*(pod(f"p{n}", "3") for n in range(3)))
         daemon.wait_for(lambda: len(lab.running()) == 3, "growth on the last good config")
 
+        service = lab.service_file.read_text()
+        lab.service_file.write_text(service.replace("aws:", "aws:\n  access_key_file: /missing"))
         lab.pool_file.write_text(good)
+        daemon.wait_for(lambda: "access_key_file" in daemon.log(), "the refusal of unusable AWS settings")
+        lab.service_file.write_text(service)
         daemon.wait_for(lambda: len(hook.received) == 2, "the all-clear")
         reloads = daemon.log().count("reloaded")
         daemon.process.send_signal(signal.SIGHUP)

@@ -18,6 +18,13 @@ def store(lab, tmp_path, monkeypatch):
     return config_map_store.ConfigMapStore(Api(Credentials(lab.kubeconfig("admin"), None)), "default", "state", history)
 
 
+def test_a_deposed_leader_does_not_write(lab):
+    api = Api(Credentials(lab.kubeconfig("admin"), None))
+    with pytest.raises(StorageError, match="leader"):
+        config_map_store.ConfigMapStore(api, "default", "state", None, lambda: False).set_pause(None)
+    assert lab.kube.list("/api/v1/namespaces/default/configmaps") == []
+
+
 def test_a_later_versions_config_map_is_left_alone(lab, store):
     lab.kube.create("/api/v1/namespaces/default/configmaps", {"metadata": {"name": "state"}, "data": {"version": "2"}})
     with pytest.raises(StorageError, match="upgrade"):

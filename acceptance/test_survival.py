@@ -50,6 +50,7 @@ def test_a_standby_takes_over_from_a_dead_leader_and_at_once_from_a_stopped_one(
     leader.wait_for(evicted, "the eviction")
     standby.wait_for(lambda: standby.get("/readyz")[0] == 200, "the standby to be ready")
     assert standby.records() == []
+    assert "already scaling" in lab.run("--once").stderr
 
     leader.process.kill()
     killed = time.monotonic()

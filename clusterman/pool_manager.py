@@ -38,8 +38,11 @@ class PoolManager:
         self._means.removing = lambda instance_id: isinstance(self._tasks.get(instance_id), Drain)
 
     def add_veto(self, veto: Callable[[], str | None]) -> None:
-        """`veto` is asked just before each write, perhaps on a worker thread; an answer stops the action."""
-        self._means.vetoes.append(veto)
+        """`veto` is asked just before each write, perhaps on a worker thread; an answer stops the action.
+
+        The first to be added is asked last, so that a slow veto cannot outdate its answer.
+        """
+        self._means.vetoes.insert(0, veto)
 
     def observe(self) -> tuple[tuple[Group, ...], Cluster]:
         # Instances first: a node that joins between the two reads is then seen with its instance.

@@ -93,6 +93,7 @@ def test_tune_prints_settings_that_meet_the_goal_where_it_searched():
         ((*DEMAND, "--node", "cpus=8", "--start-time", "2030-01-01"), "the samples run from 2026-03-02"),
         ((*DEMAND, "--node", "cpus=8", "--timeline", "/no/such/t.csv"), "folder that exists"),
         ((*DEMAND, "--node", "cpus=8", "--set", "autoscale_signal.period_minutes=0.0001"), "over the limit"),
+        ((*DEMAND, "--node", "cpus=8", "--report", DEMAND[1]), "also an input"),
         ((*POOL, "--node", "cpus=8"), "has no cpus_allocated"),
     ],
 )

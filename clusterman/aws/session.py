@@ -37,6 +37,10 @@ class Session:
         self._clients: dict[tuple[str, bool], Any] = {}
         self._lock = threading.Lock()
 
+    def check(self) -> None:
+        """Raises ConfigError now if no client could be made later. Sends nothing."""
+        self.client("autoscaling")
+
     def client(self, service: str, *, retry: bool = True) -> Any:
         with self._lock:
             if (service, retry) not in self._clients:

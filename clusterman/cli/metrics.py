@@ -25,7 +25,7 @@ _END_OF_TIME = 2**40
 @app.command("list")
 @options.with_options(options.PoolOptions)
 def list_metrics(named: options.PoolOptions, as_json: options.Json = False) -> None:
-    """Each of the pool's metrics, with its span and its latest value."""
+    """The pool's metrics and every application's, with their spans and latest values."""
     series = _series(*_open(named), None, None)
     for (kind, key), points in series.items():
         first, (last, value) = moment(points[0][0]), points[-1]
@@ -152,5 +152,5 @@ def _series(
     ours = [
         (kind, key) for kind in MetricType for key in store.metric_keys(kind, "") if key.endswith(pool_key("", pool))
     ]
-    ours += [(MetricType.APP, key) for key in store.metric_keys(MetricType.APP, f"{pool.pool},")]
+    ours += [(MetricType.APP, key) for key in store.metric_keys(MetricType.APP, "")]
     return {which: points for which in ours if (points := store.series(*which, *span))}

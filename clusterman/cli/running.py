@@ -22,8 +22,8 @@ def run(settings: Settings, load: Callable[[], Settings], mode: Mode, listen: st
     address = parse_address(listen) if listen else None
     loop = Loop()
     with contextlib.ExitStack() as stack:
-        if not mode.dry_run and not mode.leader_elect:
-            stack.enter_context(sole_writer(settings.storage.path.parent, settings.pool))
+        if not mode.dry_run:
+            stack.enter_context(sole_writer(settings.storage.path.parent, settings.pool, elected=mode.leader_elect))
         runtime = Runtime(settings, load, mode, loop)
         if address:
             checks = {"/healthz": runtime.unhealthy, "/readyz": runtime.unready}

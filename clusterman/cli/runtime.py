@@ -50,7 +50,7 @@ class Runtime:
             api, settings.kubernetes.safe_to_evict
         )
         self._scheduler.cache.on_unschedulable = self._pod_arrived
-        self._cloud, self._store = build_cloud(settings), build_store(settings, api)
+        self._cloud, self._store = build_cloud(settings), build_store(settings, api, lambda: self.leading)
         self.elector = None
         if mode.leader_elect:
             identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(4)}"
@@ -96,18 +96,12 @@ class Runtime:
             record = self._autoscaler.run(finish_removals=self._mode.once, growth_only=growth_only)
         self._unready = "the last cycle could not observe the pool" if record.current_target is None else None
         self._watching = self._watching or not self._unready
-        self._reporter.report(record, time.monotonic() - began)
+        if self.leading or self._mode.once:
+            self._reporter.report(record, time.monotonic() - began)
         return record
 
     def cycle(self, *, growth_only: bool) -> None:
-        try:
-            self.run_cycle(growth_only=growth_only)
-        except ConfigError as error:
-            if not self._watching:
-                raise
-            # It ran before, so a reload or a rotated key file did this, and may yet undo it.
-            self._autoscaler.manager.halt()
-            self._refuse(error)
+        self.run_cycle(growth_only=growth_only)
 
     def advance(self) -> float:
         return self._autoscaler.manager.advance()
@@ -131,14 +125,16 @@ class Runtime:
             new = self._load()
             if (new.pool, new.kubernetes, new.storage) != (old.pool, old.kubernetes, old.storage):
                 raise ConfigError("the kubeconfig, namespace, annotation keys and storage change only on a restart")
+            cloud = self._cloud if new.aws == old.aws else build_cloud(new)
         except ConfigError as error:
-            self._refuse(error)
+            logger.error("going on with the last good config: %s", error)
+            self._reporter.config_is(str(error), leading=self.leading)
             return False
         logger.info("reloaded the config%s", ", which has not changed" if new == old else "")
         if new != old:
             self._autoscaler.close()
             self._settings = new
-            self._cloud = self._cloud if new.aws == old.aws else build_cloud(new)
+            self._cloud, self._files = cloud, FileWatch(new.files)
             self._autoscaler = self._build()
             self._reporter.configure(new)
         self._reporter.config_is(None, leading=self.leading)
@@ -153,10 +149,6 @@ class Runtime:
         if isinstance(self._scheduler, WatchingScheduler):
             self._scheduler.close()
         self._reporter.close(10 if self._mode.once else 1)
-
-    def _refuse(self, error: ConfigError) -> None:
-        logger.error("going on with the last good config: %s", error)
-        self._reporter.config_is(str(error), leading=self.leading)
 
     def _build(self) -> Autoscaler:
         settings = self._settings

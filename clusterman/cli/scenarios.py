@@ -31,6 +31,7 @@ from clusterman.traces.prometheus import query_demand, read_reply
 from clusterman.traces.table import Conventions
 
 _DEFAULT_HISTORY_SECONDS = 7 * 86400
+_EDGE_SECONDS = 86400  # the samples just outside a window say what holds at its edges
 _POOL_KEY = re.compile(r"\w+_allocated\|cluster=([^,]+),pool=(.+)\.(kubernetes|mesos)")
 
 
@@ -46,8 +47,11 @@ class Scenarios:
         self._recorded_node: Resources | None = None
         self._pool_files: list[Path | None] = [*(inputs.pool_configs or ())]
         self._service_file = inputs.service_file
+        self._price_files: list[Path] = []
         trace = self._trace(now)
         self.all = [self._scenario(path, trace) for path in self._pool_files or [None]]
+        self.files = [inputs.demand, inputs.pods, self._service_file, *self._pool_files, *(inputs.metrics_files or ())]
+        self.files += self._price_files
         self.notes = list(dict.fromkeys([*self.all[0].trace.notes, *self.notes]))
 
     def _trace(self, now: float) -> Trace:
@@ -66,7 +70,7 @@ class Scenarios:
             for key, group in itertools.groupby(read_metrics(path), lambda s: (s.kind, s.key))
         }
         self._store.add_samples(sample for samples in by_key.values() for sample in samples)
-        if inputs.cluster and not (files and self._pool_files):
+        if inputs.cluster and (inputs.service_file or not files):
             settings = load_settings(
                 inputs.service_file, inputs.cluster, inputs.pool, inputs.scheduler, inputs.directory
             )
@@ -89,6 +93,9 @@ class Scenarios:
             raise ConfigError(
                 "there is no demand to simulate; pass --demand, --pods, --prometheus, or --cluster and --pool"
             )
+        elif self._start is not None:
+            start -= _EDGE_SECONDS
+        end += _EDGE_SECONDS if self._end else 0
         self._recorded_node = recorded_node(self._store, self._pool, start, end)
         return recorded_demand(self._store, self._pool, start, end, str(files[-1]) if files else "the pool's store")
 
@@ -160,6 +167,7 @@ class Scenarios:
             raise ConfigError(f"the nodes of {group.name} have no resources; give them cpus, mem, disk or gpus")
         prices = Prices({0: 1 if group.price is None else group.price})
         if group.spot_prices:
+            self._price_files.append(Path(group.spot_prices))
             prices = read_spot_prices(Path(group.spot_prices), group.instance_type, group.zone)
             if prices.times[0] > trace.times[0] or prices.times[-1] < trace.times[-1] - 86400:
                 known = f"{moment(prices.times[0])} to {moment(prices.times[-1])}"

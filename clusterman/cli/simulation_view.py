@@ -105,12 +105,12 @@ def print_summaries(summaries: Sequence[Summary]) -> None:
 
 def _prepare(inputs: Inputs, timeline: Path | None = None) -> Scenarios:
     logging.disable(logging.ERROR)  # a simulated failure is a result, not news
+    scenarios = Scenarios(inputs)
     for path in filter(None, (timeline, inputs.report)):
         if not path.parent.is_dir() or path.is_dir():
             raise ConfigError(f"{path}: cannot be written; name a file in a folder that exists")
-        if path.resolve() in [source.resolve() for source in (inputs.demand, inputs.pods) if source]:
-            raise ConfigError(f"{path}: is also the input; name another file")
-    scenarios = Scenarios(inputs)
+        if path.resolve() in [source.resolve() for source in scenarios.files if source]:
+            raise ConfigError(f"{path}: is also an input; name another file")
     _tell(scenarios.notes)
     return scenarios
 

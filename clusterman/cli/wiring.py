@@ -1,5 +1,7 @@
 """Builds the adapters that a pool's settings call for."""
 
+from collections.abc import Callable
+
 from clusterman.aws.auto_scaling import AutoScalingGroups
 from clusterman.aws.session import Session
 from clusterman.cli.wiring_offline import build_history
@@ -17,11 +19,13 @@ def build_api(settings: Settings) -> Api:
 
 def build_cloud(settings: Settings) -> Cloud:
     aws = settings.aws
-    return AutoScalingGroups(Session(aws.region, aws.endpoint_url, aws.access_key_file), settings.pool, aws.groups)
+    session = Session(aws.region, aws.endpoint_url, aws.access_key_file)
+    session.check()
+    return AutoScalingGroups(session, settings.pool, aws.groups)
 
 
-def build_store(settings: Settings, api: Api) -> Store:
+def build_store(settings: Settings, api: Api, leading: Callable[[], bool] = lambda: True) -> Store:
     local = build_history(settings)
     if settings.storage.backend == "kubernetes":
-        return ConfigMapStore(api, settings.kubernetes.namespace, object_name(settings.pool), local)
+        return ConfigMapStore(api, settings.kubernetes.namespace, object_name(settings.pool), local, leading)
     return local

@@ -96,7 +96,7 @@ def load_settings(
         ),
         storage=storage,
         alerts=alerts,
-        files=(service_file, pool_file),
+        files=(service_file, pool_file, *filter(None, [alerts.webhook_url_file])),
         warnings=_warnings(merged, findings),
     )
 
@@ -203,7 +203,7 @@ def _alerts(
     elif sensu and not host:
         findings.unused.setdefault(origin, []).append("sensu_config (it has no sensu_host)")
 
-    url = merged.alerts.webhook_url
+    url, path = merged.alerts.webhook_url, None
     if merged.alerts.webhook_url_file:
         key = "alerts.webhook_url_file"
         path = beside(Path(origin_of(key, layers)), merged.alerts.webhook_url_file)
@@ -215,6 +215,7 @@ def _alerts(
             )
     return AlertSettings(
         webhook_url=url,
+        webhook_url_file=path,
         sensu_address=(str(host), int(port)) if host else None,
         sensu_fields=sensu,
         on_max_capacity=merged.alert_on_max_capacity,

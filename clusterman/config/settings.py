@@ -45,6 +45,7 @@ class StorageSettings(Struct, frozen=True, kw_only=True):
 
 class AlertSettings(Struct, frozen=True, kw_only=True):
     webhook_url: str | None = None
+    webhook_url_file: Path | None = None
     sensu_address: tuple[str, int] | None = None
     sensu_fields: Mapping[str, Any] = {}
     on_max_capacity: bool = True

@@ -15,14 +15,14 @@ logger = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def sole_writer(directory: Path, pool: PoolId) -> Iterator[None]:
-    """The kernel releases the lock however the process ends."""
+def sole_writer(directory: Path, pool: PoolId, *, elected: bool) -> Iterator[None]:
+    """Processes that hold an election share it. The kernel releases it however they end."""
     path = directory / f"{quote(str(pool), safe='')}.lock"
     with contextlib.ExitStack() as stack:
         try:
             directory.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(path.open("a+"))
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, (fcntl.LOCK_SH if elected else fcntl.LOCK_EX) | fcntl.LOCK_NB)
             file.truncate(0)
             file.write(str(os.getpid()))
             file.flush()

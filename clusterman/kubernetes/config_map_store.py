@@ -3,7 +3,7 @@
 import base64
 import contextlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
 from typing import Final, TypeVar
 
@@ -36,7 +36,10 @@ class _ConfigMap(msgspec.Struct, rename="camel"):
 class ConfigMapStore:
     """The pause and the offset are plain JSON, for people to read. History stays in another store."""
 
-    def __init__(self, api: Api, namespace: str, name: str, history: Store) -> None:
+    def __init__(
+        self, api: Api, namespace: str, name: str, history: Store, leading: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._leading = leading
         self._api, self._name, self._history = api, name, history
         self._where = f"{namespace}/{name}"
         self._collection = f"/api/v1/namespaces/{namespace}/configmaps"
@@ -124,6 +127,8 @@ class ConfigMapStore:
         with self._failing():
             self._read()
             self._last = None
+            if not self._leading():
+                raise ValueError("another replica may be the leader by now")
             try:
                 self._api.send("PATCH", f"{self._collection}/{self._name}", patch, _TIMEOUT_SECONDS)
             except ApiError as error:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.metrics import MetricType, pool_key
 from clusterman.core.record import PoolId
@@ -103,7 +103,8 @@ def read_demand(path: Path, conventions: Conventions) -> Trace:
                     line, f"{name} is {value:g}, but {samples[time]:g} at the same time on line {lines[time]}"
                 )
             lines.setdefault(time, line)
-    return trace_of(series, str(path))
+    trace = trace_of(series, str(path))
+    return structs.replace(trace, notes=table.notes + trace.notes)
 
 
 def recorded_demand(store: Store, pool: PoolId, start: float, end: float, origin: str) -> Trace:

@@ -58,9 +58,14 @@ def _point(point: Any) -> tuple[int, Value]:
 def write_demand(path: Path, samples: Iterable[Sample]) -> None:
     """The `R_allocated` metrics, as the CSV that `simulate --demand` reads."""
     columns: dict[str, dict[int, Value]] = {}
+    keys: dict[str, str] = {}
     for sample in samples:
         name = sample.key.partition("|")[0].removesuffix("_allocated")
         if name in RESOURCES and isinstance(sample.value, int | float):
+            if keys.setdefault(name, sample.key) != sample.key:
+                raise ConfigError(
+                    f"{path}: a demand file holds one pool, but {keys[name]} and {sample.key} both give {name}"
+                )
             columns.setdefault(name, {})[sample.time] = round(sample.value, 2)
     if not columns:
         raise ConfigError(f"{path}: a demand file needs a metric such as cpus_allocated")

@@ -29,6 +29,9 @@ def read_pods(path: Path, conventions: Conventions) -> Trace:
     if "duration" not in table and "end" not in table:
         raise ConfigError(f"{path}: needs a column called duration (in seconds) or end")
 
+    if not any(name in table for name in list(_COLUMNS)[3:]):
+        raise ConfigError(f"{path}: needs a column of requests, called one of {', '.join(list(_COLUMNS)[3:])}")
+
     def amounts(*columns: tuple[str, float]) -> list[float]:
         name, unit = next((column for column in columns if column[0] in table), ("", 0))
         return [(number or 0) * unit for number in table.numbers(name)] if name else [0.0] * len(table.lines)
@@ -50,7 +53,9 @@ def read_pods(path: Path, conventions: Conventions) -> Trace:
         jobs.append(Job(arrival, seconds, request))
     blanks = {name: table.numbers(name).count(None) for name in list(_COLUMNS)[3:] if name in table}
     return trace_of_jobs(
-        jobs, tuple(f"{name} is blank for {count(n, 'pod')}, and taken as 0" for name, n in blanks.items() if n)
+        jobs,
+        table.notes
+        + tuple(f"{name} is blank for {count(n, 'pod')}, and taken as 0" for name, n in blanks.items() if n),
     )
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
+from urllib.parse import unquote
 
 import msgspec
 import urllib3
@@ -69,7 +70,7 @@ def query_demand(url: str, queries: Mapping[str, str], start: float, end: float,
 def _ask(url: str, fields: dict[str, str]) -> _Reply:
     try:
         login = urllib3.util.parse_url(url).auth
-        headers = urllib3.make_headers(basic_auth=login) if login else None
+        headers = urllib3.make_headers(basic_auth=unquote(login)) if login else None
         address = url.rstrip("/") + "/api/v1/query_range"
         response = urllib3.request("GET", address, fields=fields, headers=headers, timeout=120, retries=False)
     except (urllib3.exceptions.HTTPError, ValueError) as error:

@@ -23,6 +23,7 @@ _BLANKS: Final = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
 _NUMBER: Final = re.compile(r"[+-]?[0-9.,]*[0-9][0-9.,]*(e[+-]?[0-9]+)?", re.IGNORECASE)
 _MAYBE_GROUPED: Final = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _DAY_AND_MONTH: Final = re.compile(r"(\d{1,2})([/.-])(\d{1,2})\2\d{2,4}\b")
+_COMPACT_DATE: Final = re.compile(r"20\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6})?")
 _SPREADSHEET_EPOCH_DAYS: Final = 25_569
 
 
@@ -52,6 +53,11 @@ class Table:
                 )
         if not rows:
             raise ConfigError(f"{path}: has no rows under its header")
+        unused = [cell.strip() for position, cell in enumerate(header) if position not in self._positions.values()]
+        unused = [cell for cell in unused if re.search("cpu|core|mem|ram|disk|gpu", cell, re.IGNORECASE)]
+        self.notes = (
+            (f"these columns are not read: {', '.join(unused):.200}; see the names in the docs",) if unused else ()
+        )
         self.lines, self._rows = [line for line, _ in rows], [row for _, row in rows]
 
     def __contains__(self, column: str) -> bool:
@@ -91,7 +97,9 @@ class Table:
         """Epoch seconds. A time with no zone is UTC."""
         texts = self.cells(column)
         filled = [text for text in self._number_texts(column) if text.lower() not in _BLANKS]
-        if all(_NUMBER.fullmatch(text) and not re.fullmatch(r"\d{1,2}\.\d{1,2}\.\d{2,4}.*", text) for text in filled):
+        if all(map(_COMPACT_DATE.fullmatch, filled)):
+            texts = [f"{text[:8]}T{text[8:]}" if text[8:] else text for text in texts]
+        elif all(_NUMBER.fullmatch(text) and not re.fullmatch(r"\d{1,2}\.\d{1,2}\.\d{2,4}.*", text) for text in filled):
             return _numeric_times(self.numbers(column))
         day_first = self._day_comes_first(texts)
         return [
@@ -145,7 +153,9 @@ class Table:
         if self._conventions.date_order:
             return self._conventions.date_order == "dmy"
         dates = [(line, m) for line, text in zip(self.lines, texts, strict=True) if (m := _DAY_AND_MONTH.match(text))]
-        for _, date in dates:
+        for line, date in dates:
+            if re.fullmatch(r"\d\d-\d\d-\d\d", date[0]):
+                raise self.fault(line, f"the date {date[0]} is ambiguous; write the year in full, or pass --date-order")
             if date[2] == "." or int(date[1]) > 12 or int(date[3]) > 12:
                 return int(date[3]) <= 12
         for line, date in dates:
@@ -158,6 +168,8 @@ class Table:
             try:
                 time = datetime.fromisoformat(text)
             except ValueError:
+                # dateutil reads GMT+2 as two hours behind.
+                text = re.sub(r"(GMT|UTC)\s*(?=[+-]\d)", "", text)
                 date = _DAY_AND_MONTH.match(text)
                 # dateutil would quietly swap an impossible month, ignore a zone, or take what is missing from today.
                 if not re.search(r"\d{4}|\d+[/.-]\w+[/.-]\d+", text) or (
@@ -197,6 +209,6 @@ def _numeric_times(numbers: list[float | None]) -> list[float | None]:
     known = [number for number in numbers if number is not None]
     if known and min(known) > 1e11:
         return [None if number is None else number / 1000 for number in numbers]
-    if known and 30_000 < min(known) <= max(known) < 80_000 and max(known) - min(known) < len(known):
+    if known and 30_000 < min(known) <= max(known) < 80_000 and max(known) - min(known) < 8 * len(known):
         return [None if number is None else round((number - _SPREADSHEET_EPOCH_DAYS) * 86400) for number in numbers]
     return numbers

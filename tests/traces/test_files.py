@@ -40,8 +40,21 @@ def file(tmp_path):
         f"time,cpus\n{NOON},1200.5\n{NOON + 3600},8\n",
         f"time,cpus\n{NOON}000,1200.5\n{NOON + 3600}000,8\n",
         "time;cpus\n46094,5;1200,5\n46094,5416666667;8\n",
+        "time,cpus\n202603131200,1200.5\n202603131300,8\n",
+        "time,cpus\n2026-03-13 14:00 GMT+0200,1200.5\n2026-03-13 15:00 UTC+02:00,8\n",
     ],
-    ids=["clean", "German", "American, unsorted", "tabs", "zones", "epoch", "milliseconds", "day numbers"],
+    ids=[
+        "clean",
+        "German",
+        "American, unsorted",
+        "tabs",
+        "zones",
+        "epoch",
+        "milliseconds",
+        "day numbers",
+        "compact",
+        "GMT+2",
+    ],
 )
 def test_every_spelling_gives_the_same_demand(file, text):
     trace = read_demand(file(text), Conventions())
@@ -60,6 +73,7 @@ def test_every_spelling_gives_the_same_demand(file, text):
         ("time,cpus\n0,1,5\n60,2\n", "line 2: has 3 cells under 2 headings"),
         ("time,cpus\n12:00,1\n13:00,1\n", "line 2: '12:00' is not a time"),
         ("time,cpus\n2026-03-13 12:00 XYZ,1\n", "line 2"),
+        ("time,cpus\n26-03-01 08:00,1\n", "line 2: the date 26-03-01 is ambiguous"),
         ("time,cpus\n0,1e99\n", "not a plain number"),
         ("time,cpus\n0,1\n", "at least two"),
         ("time,cpus,CPUs\n0,1,2\n", "two columns"),
@@ -85,6 +99,12 @@ def test_gaps_and_blanks_are_reported_and_are_never_zero(file):
         True,
         True,
     )
+
+
+def test_a_resource_under_an_unknown_name_is_not_dropped_in_silence(file):
+    assert "Memory (GB)" in read_demand(file("time,cpus,Memory (GB)\n0,1,9\n60,1,9\n"), Conventions()).notes[0]
+    with pytest.raises(ConfigError, match="a column of requests"):
+        read_pods(file("arrival,duration,cpu_request\n0,1,1\n"), Conventions())
 
 
 def test_a_file_that_unpacks_past_the_limit(file, monkeypatch):
