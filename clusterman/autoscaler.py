@@ -7,18 +7,18 @@ from msgspec import structs
 
 from clusterman.core.decide import Decision, decide
 from clusterman.core.memory import Memory
-from clusterman.core.metrics import Point, samples_of
+from clusterman.core.metrics import samples_of
 from clusterman.core.plan import Outcome, Plan, Reason
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId, Record
-from clusterman.core.resources import Request
 from clusterman.core.snapshot import Reading, Snapshot
 from clusterman.core.survey import Survey
-from clusterman.errors import ObservationError, SignalError, StorageError
-from clusterman.history import required_series, resources_per_weight
+from clusterman.errors import ObservationError, StorageError
+from clusterman.history import resources_per_weight
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
-from clusterman.signals import PendingPodsSignal, PoolView, Signal, SignalContext, SignalSource
+from clusterman.readings import Answer, SignalReader, Signals
+from clusterman.signals import PendingPodsSignal
 
 _T = TypeVar("_T")
 # Long enough for a resize, with its retries, to land in the record of the cycle that asked for it.
@@ -33,16 +33,15 @@ class Autoscaler:
         manager: PoolManager,
         store: Store,
         *,
-        signal: Signal | SignalSource | None = None,
-        default_signal: Signal | SignalSource | None = None,
+        signal: Signals | None = None,
+        default_signal: Signals | None = None,
     ) -> None:
         """`default_signal`, by default the pending-pods signal, serves when `signal` is absent or fails."""
         self.pool, self.manager, self._store = pool, manager, store
-        self._policy = structs.replace(policy, pool=pool.pool)
-        self._sources = [_as_source(s) for s in (signal, default_signal or PendingPodsSignal()) if s is not None]
+        self._signals = SignalReader(pool, store, signal, default_signal or PendingPodsSignal())
+        self._policy = structs.replace(policy, pool=pool.pool, spare_pods=policy.spare_pods + self._signals.spare_pods)
         self._unsaved: Memory | None = None  # newer than the store's, which could not be written
         self._rehearsed: Memory | None = None  # what dry runs remember, apart from the live pool's memory
-        self._answered: tuple[SignalSource, Reading] | None = None  # in the latest periodic cycle
         self._survey: Survey | None = None
         self._troubles: list[Reason] = []
         manager.add_veto(self._veto)
@@ -87,19 +86,24 @@ class Autoscaler:
         self._rehearsed = decision.memory
         return self._record(decision.plan, (), dry_run=True)
 
+    @property
+    def answers(self) -> list[Answer]:
+        """What each signal was given in the latest cycle, and what it said."""
+        return self._signals.answers
+
     def stand_by(self) -> None:
         """Stop every action and forget what was not stored: another replica acts now."""
         self.manager.halt()
         self.manager.take_outcomes()
-        self._unsaved = self._answered = None
+        self._unsaved = None
+        self._signals.close()
 
     def close(self) -> None:
         """Stop every action, leaving drains for the next run to finish or undo."""
         self.manager.close()
         if outcomes := self.manager.take_outcomes():
             self._remember(self._recall(outcomes))
-        for source in self._sources:
-            source.signal.close()
+        self._signals.close()
 
     def _observe(self, memory: Memory, growth_only: bool = False) -> tuple[Survey, Reading]:
         groups, cluster = self.manager.observe()
@@ -111,56 +115,13 @@ class Autoscaler:
         self._survey = survey
         if not survey.serving_weight and (history := self._stored(lambda: resources_per_weight(store, self.pool, now))):
             survey = Survey(structs.replace(snapshot, history=history), self._policy, memory)
-        if growth_only and self._answered:
-            source, reading = self._answered
-            if source.signal.follows_pending_pods:
-                # Other signals keep their own pace; the pods get their nodes regardless.
-                fresh = self._read_signals([source], survey)
-                reading = structs.replace(fresh, doubts=tuple(dict.fromkeys(reading.doubts + fresh.doubts)))
-            return survey, reading
-        # Before the signal, which may require these very metrics.
-        self._stored(lambda: store.add_samples(samples_of(survey, self.pool)))
-        reading = self._read_signals(self._sources, survey)
-        failures = sum(doubt.code == "signal_failed" for doubt in reading.doubts)
-        self._answered = self._sources[min(failures, len(self._sources) - 1)], reading
+        if not growth_only:
+            # Before the signals, which may require these very metrics.
+            self._stored(lambda: store.add_samples(samples_of(survey, self.pool)))
+        reading = self._signals.read(survey, growth_only=growth_only)
+        if not growth_only and (answers := self._signals.recordings(now)):
+            self._stored(lambda: store.add_samples(answers))
         return survey, reading
-
-    def _read_signals(self, sources: list[SignalSource], survey: Survey) -> Reading:
-        doubts: list[Reason] = []
-        for source in sources:
-            try:
-                request = source.signal.evaluate(self._context(source, survey, doubts))
-                if not isinstance(request, Request):
-                    raise SignalError(f"it returned {type(request).__name__}, not a Request")
-            except Exception as error:  # a signal is somebody else's code
-                cause = str(error) if isinstance(error, SignalError) else f"{type(error).__name__}: {error}"
-                then = "the target is held" if source is sources[-1] else "the default signal is used"
-                doubts.append(Reason("signal_failed", f"signal {source.name} failed, so {then}: {cause}"))
-            else:
-                return Reading(source.name, request, tuple(doubts), source.signal.follows_pending_pods)
-        return Reading(sources[-1].name, Request(), tuple(doubts))
-
-    def _context(self, source: SignalSource, survey: Survey, doubts: list[Reason]) -> SignalContext:
-        metrics: dict[str, list[Point]] = {}
-        for metric in source.required_metrics:
-            found = required_series(self._store, self.pool, source.app or self.pool.pool, metric, survey.now)
-            metrics |= found
-            if not any(found.values()):
-                message = (
-                    f"signal {source.name} requires {metric.name}, which has no value in {metric.minute_range:g} min"
-                )
-                doubts.append(Reason("missing_metrics", message))
-        view = PoolView(
-            cluster=self.pool.cluster,
-            name=self.pool.pool,
-            total=survey.total,
-            allocated=survey.allocated,
-            pending=survey.pending,
-            rejected=survey.rejected,
-            target=survey.target,
-            margin=self._policy.target_capacity_margin,
-        )
-        return SignalContext(now=survey.now, parameters=source.parameters, metrics=metrics, pool=view)
 
     def _decide(self, survey: Survey, reading: Reading, growth_only: bool = False) -> Decision:
         reading = structs.replace(reading, doubts=(*reading.doubts, *self._troubles))
@@ -213,7 +174,3 @@ class Autoscaler:
             self._note(error)
             return as_record()
         return record
-
-
-def _as_source(signal: Signal | SignalSource) -> SignalSource:
-    return signal if isinstance(signal, SignalSource) else SignalSource(type(signal).__name__, signal)

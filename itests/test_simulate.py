@@ -75,9 +75,10 @@ def test_tune_prints_settings_that_meet_the_goal_where_it_searched():
     )
     printed = clusterman("tune", *arguments, "--max-unmet", "0.5%").stdout
     assert "less than today's settings cost" in printed
-    chosen = yaml.safe_load(printed[printed.index("autoscaling:") :])["autoscaling"]
-    overrides = [word for key, value in chosen.items() for word in ("--set", f"autoscaling.{key}={value}")]
-    assert chosen["setpoint"] > 0.6
+    chosen = yaml.safe_load(printed[printed.index("autoscaling:") :])
+    settings = (f"{section}.{key}={value}" for section, values in chosen.items() for key, value in values.items())
+    overrides = [word for setting in settings for word in ("--set", setting)]
+    assert chosen["autoscaling"]["setpoint"] > 0.6
     assert simulate(*arguments, *overrides, "--end-time", "2026-03-03T00:00:00Z")["unmet_share"] <= 0.005
     hopeless = clusterman("tune", *arguments, "--set", "scaling_limits.max_capacity=3", status=1).stdout
     assert ("Nothing tried" in hopeless, "autoscaling:" in hopeless) == (True, False)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from clusterman import __version__
-from clusterman.cli import autoscale, demo, metrics, options, pausing, simulate
+from clusterman.cli import autoscale, demo, metrics, options, pausing, signals, simulate
 from clusterman.errors import ClustermanError, ConfigError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ app.command()(simulate.simulate)
 app.command()(simulate.tune)
 app.command()(metrics.generate_data)
 app.add_typer(metrics.app, name="metrics")
+app.add_typer(signals.app, name="signal")
 
 
 def _print_version(asked: bool) -> None:

@@ -40,7 +40,7 @@ def list_metrics(named: options.PoolOptions, as_json: options.Json = False) -> N
             }
             print(json.dumps(entry))
         else:
-            shown = f"{value:,.6g}" if isinstance(value, int | float) else count(len(value), "market")
+            shown = f"{value:,.6g}" if isinstance(value, int | float) else count(len(value), "value")
             print(f"{key.partition('|')[0]:30} {shown:>12}  {len(points):7,} from {first} to {moment(last)}")
     if not series and not as_json:
         print("Nothing is recorded yet. Each cycle of `clusterman autoscale`, dry or not, adds to it.")

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from clusterman.core.plan import ALERTS, GroupChange, Lowering, Verdict
 from clusterman.core.record import FAILURES, Record
+from clusterman.core.resources import Request
 from clusterman.core.wording import count, figure, some
 
 _MOST_LINES = 25
@@ -39,6 +40,10 @@ def print_record(record: Record, console: Console | None = None) -> None:
 
 def _sections(record: Record) -> Iterator[tuple[str, list[Text]]]:
     yield f"Signal {record.signal}", _arithmetic(record)
+    yield (
+        "Shares",
+        _columns([(Text(share.signal), _asked(share.request)) for share in record.shares if record.shares[1:]]),
+    )
 
     change = f"{record.current_target} now, {figure(record.wanted_target or 0)} wanted, {record.applied_target} planned"
     # What the later sections list node by node or pod by pod is not said twice.
@@ -83,6 +88,12 @@ def _arithmetic(record: Record) -> list[Text]:
             )
             rows.append([Text(cell, "cyan" if decides else "") for cell in cells])
     return _columns(rows) if len(rows) > 1 else [Text("no request" if not record.usage else "zero")]
+
+
+def _asked(request: Request | None) -> Text:
+    if request is None:
+        return Text("failed", "red")
+    return Text(", ".join(f"{_amount(name, n)} {name}" for name, n in request.stated().items() if n) or "nothing")
 
 
 def _amount(resource: str, value: float) -> str:

@@ -12,8 +12,7 @@ from msgspec import Struct
 from clusterman.actions.runners import ThreadedRunner
 from clusterman.autoscaler import Autoscaler
 from clusterman.cli.reporting import Reporter
-from clusterman.cli.wiring import build_api, build_cloud, build_store
-from clusterman.cli.wiring_offline import build_signal
+from clusterman.cli.wiring import build_api, build_autoscaler, build_cloud, build_store
 from clusterman.config.settings import Settings
 from clusterman.config.watching import FileWatch
 from clusterman.core.demand import may_be_ours
@@ -77,7 +76,7 @@ class Runtime:
 
     def unhealthy(self) -> str | None:
         signals = (self._settings.signal, self._settings.default_signal)
-        limit = _STUCK_SECONDS + sum(signal.timeout_seconds for signal in signals if signal and signal.name)
+        limit = _STUCK_SECONDS + sum(each.timeout_seconds for signal in signals if signal for each in signal.each)
         return (
             f"the loop has made no progress for {self._loop.stuck_for:.0f} s" if self._loop.stuck_for > limit else None
         )
@@ -151,17 +150,9 @@ class Runtime:
         self._reporter.close(10 if self._mode.once else 1)
 
     def _build(self) -> Autoscaler:
-        settings = self._settings
         manager = PoolManager(self._cloud, self._scheduler, runner=ThreadedRunner(self._loop.wake))
         manager.add_veto(lambda: None if self.leading else "this replica is no longer the leader")
-        return Autoscaler(
-            settings.pool,
-            settings.policy,
-            manager,
-            self._store,
-            signal=build_signal(settings.signal) if settings.signal else None,
-            default_signal=build_signal(settings.default_signal),
-        )
+        return build_autoscaler(self._settings, manager, self._store)
 
     def _pod_arrived(self, pod: Pod) -> None:
         # The first listing is part of a cycle already.

@@ -1,5 +1,6 @@
 """From the options of `simulate` and `tune` to scenarios."""
 
+import functools
 import itertools
 import math
 import re
@@ -9,17 +10,19 @@ from pathlib import Path
 import msgspec
 
 from clusterman.cli.simulate import Inputs
-from clusterman.cli.wiring_offline import build_history, build_signal
+from clusterman.cli.wiring_offline import build_history, build_signals
 from clusterman.config import schema
 from clusterman.config.checking import Checker, Findings
 from clusterman.config.loading import load_settings, load_simulation
-from clusterman.config.settings import SimulationSettings
-from clusterman.core.metrics import MetricType, Sample
+from clusterman.config.settings import SignalSettings, SimulationSettings
+from clusterman.core.metrics import MetricType, Sample, pool_key
 from clusterman.core.record import PoolId
 from clusterman.core.resources import RESOURCES, Resources
 from clusterman.core.wording import moment
 from clusterman.errors import ConfigError
 from clusterman.ports import Store
+from clusterman.signals import SignalSet, SignalSource
+from clusterman.signals.recorded import ReplayedSignal, recording_name
 from clusterman.simulator.replay import Machines, Scenario
 from clusterman.simulator.store import MemoryStore
 from clusterman.times import parse_time
@@ -128,30 +131,46 @@ class Scenarios:
             kept = Resources(*(0 if name in lacking else math.inf for name in RESOURCES))
             trace = msgspec.structs.replace(trace, values=[value.capped(kept) for value in trace.values])
         trace = trace.between(self._start, self._end)
+        replayed = functools.partial(self._replayed, settings.period_seconds)
+        signals = [build_signals(each, replayed) for each in (settings.signal, settings.default_signal) if each]
         return Scenario(
             name=settings.name,
             trace=trace,
             groups=groups,
             policy=settings.policy,
             period_seconds=settings.period_seconds,
-            signal=build_signal(settings.signal) if settings.signal else None,
-            default_signal=build_signal(settings.default_signal),
+            signal=signals[0] if settings.signal else None,
+            default_signal=signals[-1],
             pool=self._pool,
-            samples=self._application_metrics(settings, trace),
+            samples=self._recorded_metrics(signals, trace),
             seed=self._inputs.seed,
         )
 
-    def _application_metrics(self, settings: SimulationSettings, trace: Trace) -> list[Sample]:
-        signals = [
-            signal for signal in (settings.signal, settings.default_signal) if signal and signal.required_metrics
+    def _replayed(self, period: float, signal: SignalSettings) -> SignalSource:
+        key = f"{self._pool.pool},{recording_name(signal.label)}"
+        if key not in self._store.metric_keys(MetricType.APP, key):
+            raise ConfigError(
+                f"signal {signal.label} asks the outside world, so a simulation needs its recording, the application "
+                f"metric {key}; any daemon makes one, even a dry run, so simulate from that pool's metrics"
+            )
+        return SignalSource(signal.label, ReplayedSignal(signal.label, period))
+
+    def _recorded_metrics(self, signals: list[SignalSet], trace: Trace) -> list[Sample]:
+        """Application metrics, and the pool's own from before the start; after it, the simulation makes those."""
+        wanted = [
+            (s, metric)
+            for each in signals
+            for s in each.sources
+            for metric in (*s.required_metrics, *s.signal.own_metrics())
         ]
-        longest = 60 * max((metric.minute_range for signal in signals for metric in signal.required_metrics), default=0)
-        return [
-            Sample(MetricType.APP, key, *point)
-            for signal in signals
-            for key in self._store.metric_keys(MetricType.APP, f"{signal.app},")
-            for point in self._store.series(MetricType.APP, key, trace.times[0] - longest, trace.times[-1])
-        ]
+        samples = []
+        for source, metric in wanted:
+            app = metric.type is MetricType.APP
+            prefix = f"{source.app or self._pool.pool}," if app else pool_key(metric.name, self._pool)
+            span = trace.times[0] - 60 * metric.minute_range, trace.times[-1] if app else trace.times[0] - 1
+            for key in self._store.metric_keys(metric.type, prefix):
+                samples += [Sample(metric.type, key, *point) for point in self._store.series(metric.type, key, *span)]
+        return samples
 
     def _groups(self, settings: SimulationSettings) -> list[schema.SimulatedGroup]:
         if self._inputs.nodes:

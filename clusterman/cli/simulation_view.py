@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Final
 
 import msgspec
+import yaml
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
@@ -23,7 +24,7 @@ from clusterman.errors import ConfigError
 from clusterman.simulator.replay import Run, replay
 from clusterman.simulator.report import render, summary_rows
 from clusterman.simulator.scoring import Summary, stretches_of, summarise
-from clusterman.simulator.tuning import MOST_TRIALS, Trial, Tuning, frontier, tune
+from clusterman.simulator.tuning import MOST_TRIALS, Trial, Tuning, frontier, join_seconds_of, tune
 from clusterman.times import seconds_in
 from clusterman.traces.files import write_file
 
@@ -80,7 +81,7 @@ def run_tuning(inputs: Inputs, max_unmet: str) -> bool:
             {
                 "max_unmet": goal,
                 "split": moment(tuning.split),
-                "settings": {"autoscaling": tuning.chosen.knobs} if tuning.chosen else None,
+                "settings": _chosen_settings(tuning),
                 "saving": saving,
                 "today": later[0],
                 "tuned": later[1] if tuning.chosen else None,
@@ -182,9 +183,11 @@ def _print_tuning(tuning: Tuning, later: list[Summary], goal: float, saving: flo
         print(f"\nThat is {abs(saving):.1%} {'less' if saving >= 0 else 'more'} than today's settings cost.")
     if later[1].unmet_share > goal:
         print(f"It misses the goal of {goal:.3%} there, so the later history is harder; ask for less to be safe.")
-    print("\nautoscaling:")
-    for name, value in msgspec.structs.asdict(tuning.chosen.knobs).items():
-        print(f"  {name}: {value:g}")
+    print("\n" + yaml.safe_dump(_chosen_settings(tuning), sort_keys=False), end="")
+
+
+def _chosen_settings(tuning: Tuning) -> dict[str, object] | None:
+    return tuning.chosen.knobs.settings(join_seconds_of(tuning.later[0].scenario)) if tuning.chosen else None
 
 
 def _frontier_lines(tuning: Tuning) -> Iterator[str]:
@@ -197,4 +200,5 @@ def _frontier_lines(tuning: Tuning) -> Iterator[str]:
         mark = " ".join(word for word, which in (("today", today), ("chosen", tuning.chosen)) if trial is which)
         bar = "#" * math.ceil(summary.cost / dearest * 26)
         settings = f"{knobs.setpoint:8g} {knobs.target_capacity_margin:6g} {knobs.scale_down_delay_seconds:6g}"
+        settings = f"{'forecast':>8} {'':13}" if knobs.forecast_max_unmet else settings
         yield f"{settings} {summary.unmet_share:8.3%}  {bar} {summary.cost:,.0f} {mark}".rstrip()

@@ -94,7 +94,9 @@ class Checker:
         except msgspec.ValidationError:
             description = next((note.description for note in reversed(_notes(kind)) if note.description), "valid")
             # A URL or a free-form parameter could hold a secret.
-            shown = "this" if "URL" in description or isinstance(value, dict) else _shown(value)
+            shown = (
+                "this" if "URL" in description or "shell" in description or isinstance(value, dict) else _shown(value)
+            )
             return self._fault(path, f"{shown} is not allowed; it must be {description}{_cure(value, description)}")
 
     def _unknown(self, key: str, section: type[Section]) -> str:

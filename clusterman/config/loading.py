@@ -225,8 +225,9 @@ def _alerts(
 def _policy(pool: str, merged: schema.PoolFile, service: schema.ServiceFile, signal: SignalSettings) -> Policy:
     sections = {**msgspec.structs.asdict(merged), **msgspec.structs.asdict(merged.autoscaling)}
     sections |= msgspec.structs.asdict(merged.scaling_limits)
-    if signal.name is None:
-        sections |= signal.parameters
+    for each in signal.each:
+        if each.kind == "pending_pods":
+            sections |= each.parameters
     values: dict[str, Any] = {
         key: tuple(v) if isinstance(v, list) else v for key, v in sections.items() if key in Policy.__struct_fields__
     }

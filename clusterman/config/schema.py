@@ -77,7 +77,8 @@ class RequiredMetric(Section):
 class Signal(Section):
     name: Text | None = None
     internal: Flag | None = None
-    period_minutes: Annotated[float, Meta(gt=0, le=1e5, description="a number of minutes above 0")] = 1
+    type: Text | None = None
+    app: Text | None = None
     namespace: Text | None = None
     socket: Text | None = None
     timeout_seconds: Annotated[float, Meta(gt=0, le=3600, description="a number of seconds up to 3600")] = 20
@@ -87,6 +88,12 @@ class Signal(Section):
     ] = []
     branch_or_tag: Unused = None
     repository: Unused = None
+
+
+class Signals(Signal):
+    period_minutes: Annotated[float, Meta(gt=0, le=1e5, description="a number of minutes above 0")] = 1
+    signals: list[Signal] = []
+    combine: Annotated[Literal["sum", "max"], Meta(description="sum or max")] = "sum"
 
 
 class PendingPodsParameters(Section):
@@ -156,7 +163,7 @@ class Layered(Section):
 
     autoscaling: Autoscaling = field(default_factory=Autoscaling)
     scaling_limits: ScalingLimits = field(default_factory=ScalingLimits)
-    autoscale_signal: Signal = field(default_factory=Signal)
+    autoscale_signal: Signals = field(default_factory=Signals)
     draining_enabled: Flag = True
     draining: Draining = field(default_factory=Draining)
     storage: Storage = field(default_factory=Storage)

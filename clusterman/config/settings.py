@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -13,13 +13,25 @@ from clusterman.core.record import PoolId
 
 
 class SignalSettings(Struct, frozen=True, kw_only=True):
-    name: str | None  # None is the pending-pods signal
+    name: str | None
+    kind: str = "pending_pods"  # a built-in type, socket, set, or somebody's class
+    directory: str = "."  # of the file that names it
+    members: tuple["SignalSettings", ...] = ()
+    combine: Literal["sum", "max"] = "sum"
     namespace: str = ""
     app: str = ""
     socket: str | None = None
     timeout_seconds: float = 20
     parameters: Mapping[str, Any] = {}
     required_metrics: tuple[RequiredMetric, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.name or ("PendingPodsSignal" if self.kind == "pending_pods" else self.kind)
+
+    @property
+    def each(self) -> tuple["SignalSettings", ...]:
+        return self.members or (self,)
 
 
 class AwsSettings(Struct, frozen=True, kw_only=True):

@@ -23,7 +23,7 @@ from clusterman.core.wording import count, duration, moment, some
 
 # A launch that was under way when we lowered the desired capacity has shown up by then.
 _SHIELD_SECONDS: Final = 300
-_POD_TROUBLES: Final = ("pod_unfit", "pod_blocked", "pod_not_helped")
+_POD_TROUBLES: Final = ("pod_unfit", "pod_blocked", "pod_not_helped", "headroom_short")
 _MOST_POD_REASONS: Final = 20
 
 
@@ -37,6 +37,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
 
     A `growth_only` cycle comes between two periodic ones. It begins no removal, and shares its period's step limit.
     """
+    survey = survey.within(reading.min_capacity, reading.max_capacity)
     policy = survey.policy
     added = survey.memory.added if growth_only else 0
     goal = size(survey, reading.request)
@@ -44,7 +45,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
     orphans = review_orphans(survey)
     targets = Targets(survey)
     removals = Removals(survey, targets, goal, doubts[0] if doubts else None)
-    reasons = [*goal.reasons]
+    reasons = [*goal.reasons, *reading.notes]
 
     if pause := survey.snapshot.pause:
         reasons.insert(0, _paused(pause))
@@ -71,6 +72,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
         timestamp=survey.now,
         signal=reading.signal,
         request=reading.request,
+        shares=reading.shares,
         setpoint=policy.setpoint,
         max_capacity=int(min(policy.ceiling, sum(supply.group.max_size for supply in survey.groups.values()))),
         paused=pause is not None,

@@ -11,10 +11,10 @@ from clusterman.core.fit.board import Board, Packing, Shelf
 from clusterman.core.members import Member, State, is_lasting
 from clusterman.core.memory import Memory, Trial
 from clusterman.core.plan import PendingPods, Reason
-from clusterman.core.pods import Pod, Role
+from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.policy import Policy
 from clusterman.core.purchases import Market, Obstacle, Purchase
-from clusterman.core.resources import CPU, MEMORY, Resources, add_to
+from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_requests
 from clusterman.core.snapshot import Snapshot
 from clusterman.core.supply import Supply
 from clusterman.core.templates import promised_devices
@@ -47,7 +47,7 @@ def assess_demand(groups: Mapping[str, Supply], snapshot: Snapshot, policy: Poli
         for pod in snapshot.cluster.pending
         if pod.role is not Role.DAEMON and (pod.nominated_node or may_be_ours(pod, policy))
     ]
-    return _Assessment(groups, snapshot, policy, memory).of(pods) if pods else Demand()
+    return _Assessment(groups, snapshot, policy, memory).of(pods) if pods or policy.spare_pods else Demand()
 
 
 def may_be_ours(pod: Pod, policy: Policy) -> bool:
@@ -88,6 +88,8 @@ class _Assessment:
                 self._board.place(pod, pod.needs_with_companion, bin)
         for equals in self._board.classes([pod for pod in pods if not pod.nominated_node], self._standing):
             self._assess(equals)
+        for number, spare in enumerate(self._policy.spare_pods):
+            self._keep_room(number, *spare)
         reports = (
             PendingPods(len(pods), tuple(pod.key for pod in pods[:_MOST_NAMES]), groups, reason)
             for (reason, groups), pods in self._fates.items()
@@ -165,6 +167,17 @@ class _Assessment:
             add_to(self._pending, packing.rules.needs.requests, counted)
             growable = {group for group, supply in self._groups.items() if not supply.group.stale}
             self._choosy = self._choosy or not growable <= self._market.holders(packing.rules)
+
+    def _keep_room(self, number: int, pods: int, size: Resources) -> None:
+        """Imagined pods take room after the real ones, and buy nodes as they do. They are no demand."""
+        needs = Needs(as_requests({**size.amounts(), PODS: 1}))
+        spare = [Pod("headroom", f"spare-{number}-{n}", "", needs, created=self._now) for n in range(pods)]
+        packing = Packing(self._board, spare)
+        for shelf in (*self._shelves, self._market.shelf):
+            packing.fill(shelf)
+        if packing.left and (obstacles := self._market.buy_for(packing)):
+            detail = "; ".join(f"{obstacle.message} ({group})" for group, obstacle in obstacles.items())
+            self._report(Reason("headroom_short", f"no room can be kept: {detail}"), (), list(packing.left))
 
     def _note_placements(self, packing: Packing) -> int:
         """Report the placed pods, and say how many of them count as demand."""

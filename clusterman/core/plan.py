@@ -26,6 +26,13 @@ class Usage(Struct, frozen=True):
     wanted: float | None
 
 
+class Share(Struct, frozen=True):
+    """What one signal asked for; None if it failed."""
+
+    signal: str
+    request: Request | None
+
+
 class GroupChange(Struct, frozen=True):
     id: str
     current_target: int
@@ -78,6 +85,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     timestamp: float
     signal: str | None = None
     request: Request = Request()
+    shares: tuple[Share, ...] = ()
     setpoint: float | None = None
     max_capacity: int | None = None
     paused: bool = False

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from clusterman.core.resources import Resources
+
 
 class DrainMode(StrEnum):
     EVICT = "evict"
@@ -51,6 +53,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     startup_taints: tuple[str, ...] = ()
     rejected_pods_demand_seconds: float = 0
     rejected_pods_demand_limit: int = 20
+
+    spare_pods: tuple[tuple[int, Resources], ...] = ()  # to keep room for, as (count, requests)
 
     draining: DrainPolicy = DrainPolicy()
 

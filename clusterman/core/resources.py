@@ -69,6 +69,10 @@ class Resources(Struct, frozen=True):
         amounts = zip(RESOURCES, structs.astuple(self), structs.astuple(need), strict=True)
         return [name for name, held, needed in amounts if needed > 0 and held < needed * (1 - TOLERANCE)]
 
+    def amounts(self) -> dict[str, int]:
+        amounts = {CPU: self.cpus * 1000, MEMORY: self.mem * MB, DISK: self.disk * MB, NVIDIA_GPU: self.gpus}
+        return {name: round(amount) for name, amount in amounts.items() if amount}
+
     def capped(self, most: "Resources") -> "Resources":
         return Resources(*map(min, structs.astuple(self), structs.astuple(most)))
 

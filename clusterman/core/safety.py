@@ -51,6 +51,8 @@ class Safety:
                 "drain_backoff", f"its last removal did not finish; next try in {duration(until - survey.now)}"
             )
         if waiting := survey.demand.reserved.get(instance.id):
+            if not waiting[0].uid:
+                return Reason("headroom", "it holds room that the headroom signal asks for")
             return Reason("awaited", f"pending pod {waiting[0].key} is expected on it")
         if node is None:
             return None

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from clusterman.core.groups import Group
 from clusterman.core.nodes import Cluster
-from clusterman.core.plan import Reason
+from clusterman.core.plan import Reason, Share
 from clusterman.core.resources import Request, Resources
 
 
@@ -43,6 +43,10 @@ class Reading(Struct, frozen=True):
     doubts: tuple[Reason, ...] = ()
     # Whatever exceeds the allocated resources is asked for on account of the pending pods.
     follows_pods: bool = False
+    shares: tuple[Share, ...] = ()
+    notes: tuple[Reason, ...] = ()
+    min_capacity: int | None = None
+    max_capacity: int | None = None
 
 
 def in_force(setting: _Temporary | None, now: float) -> _Temporary | None:

@@ -1,9 +1,12 @@
 """The pool as one snapshot shows it. Signals and the decision both read this, so nothing is worked out twice."""
 
+import copy
 import operator
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+
+from msgspec import structs
 
 from clusterman.core.demand import Demand, assess_demand
 from clusterman.core.members import Member, NodeFinder, State, enrol
@@ -59,6 +62,16 @@ class Survey:
         vars(survey).update(vars(self), snapshot=snapshot, memory=memory, now=snapshot.now)
         for name in ("allocated", "pending", "rejections", "rejected"):
             vars(survey).pop(name, None)
+        return survey
+
+    def within(self, least: int | None, most: int | None) -> "Survey":
+        """The same pool under narrower limits. Where a floor and a ceiling cross, the floor wins."""
+        if least is None and most is None:
+            return self
+        policy, survey = self.policy, copy.copy(self)
+        floor = int(min(max(policy.min_capacity, least or 0), policy.ceiling))
+        ceiling = policy.max_capacity if most is None else int(max(min(most, policy.ceiling), floor))
+        survey.policy = structs.replace(policy, min_capacity=floor, max_capacity=ceiling)
         return survey
 
     def members(self) -> Iterator[Member]:

@@ -3,12 +3,13 @@
 from clusterman.core.metrics import MetricType
 from clusterman.core.resources import Request, Resources
 from clusterman.errors import SignalError
-from clusterman.signals.base import PoolView, RequiredMetric, Signal, SignalContext, SignalSource
+from clusterman.signals.base import Limits, PoolView, RequiredMetric, Signal, SignalContext, SignalSet, SignalSource
 from clusterman.signals.external import ExternalSignal
 from clusterman.signals.pending_pods import PendingPodsSignal
 
 __all__ = [
     "ExternalSignal",
+    "Limits",
     "MetricType",
     "PendingPodsSignal",
     "PoolView",
@@ -18,5 +19,6 @@ __all__ = [
     "Signal",
     "SignalContext",
     "SignalError",
+    "SignalSet",
     "SignalSource",
 ]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -33,12 +33,34 @@ class Signal(ABC):
     # Such growth goes only to groups that can hold them.
     follows_pending_pods: ClassVar[bool] = False
 
+    # Whether it asks the outside world. Its answers are then recorded, and a simulation replays them.
+    asks_outside: ClassVar[bool] = False
+    # Pods to keep room for, as (count, requests).
+    spare_pods: tuple[tuple[int, Resources], ...] = ()
+
     @abstractmethod
     def evaluate(self, context: SignalContext) -> Request:
         """What the pool needs now. Any exception brings the fallback."""
 
+    def own_metrics(self) -> "tuple[RequiredMetric, ...]":
+        """Metrics that the next evaluation wants besides the configured ones. Their absence is no doubt."""
+        return ()
+
+    def limits(self, now: float) -> "Limits | None":
+        """Bounds on the pool for the time being."""
+        return None
+
     def close(self) -> None:  # noqa: B027 - most signals hold nothing
         """Release connections or processes."""
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """They can narrow the pool's own limits, never widen them."""
+
+    why: str
+    min_capacity: int | None = None
+    max_capacity: int | None = None
+    forbid_removals: bool = False
 
 
 class RequiredMetric(Struct, frozen=True):
@@ -56,3 +78,10 @@ class SignalSource(Struct, frozen=True):
     parameters: Mapping[str, Any] = {}
     required_metrics: tuple[RequiredMetric, ...] = ()
     app: str | None = None  # whose application metrics it reads; by default the pool's
+
+
+class SignalSet(Struct, frozen=True):
+    """Several signals for one pool, such as one for each application."""
+
+    sources: tuple[SignalSource, ...]
+    combine: Literal["sum", "max"] = "sum"

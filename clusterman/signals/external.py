@@ -71,7 +71,7 @@ class ExternalSignal(Signal):
 
     def _greet(self, context: SignalContext) -> None:
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-        self._connection().connect("\0" + self._address[1:] if self._address.startswith("@") else self._address)
+        self._connection().connect(socket_address(self._address))
         parameters = {"cluster": context.pool.cluster, "pool": context.pool.name, **context.parameters}
         self._connection().sendall(json.dumps({"parameters": parameters}, default=str).encode())
         time.sleep(min(_GREETING_GAP_SECONDS, self._timeout / 4))
@@ -108,6 +108,10 @@ class ExternalSignal(Signal):
                     if text.count(b"{") == text.count(b"}") and "Unterminated string" not in str(error):
                         raise SignalError(f"its reply is not valid JSON: {error}") from error
         raise SignalError(f"its reply is longer than {_LONGEST_REPLY:,} bytes")
+
+
+def socket_address(address: str) -> str:
+    return "\0" + address[1:] if address.startswith("@") else address
 
 
 def request_from(reply: object) -> Request:

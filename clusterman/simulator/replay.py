@@ -13,9 +13,10 @@ from clusterman.core.metrics import Sample
 from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.policy import Policy
 from clusterman.core.record import FAILURES, PoolId, Record
-from clusterman.core.resources import CPU, DISK, MB, MEMORY, NVIDIA_GPU, PODS, Resources, as_requests
+from clusterman.core.resources import PODS, Resources, as_requests
 from clusterman.errors import ConfigError
-from clusterman.signals import PendingPodsSignal, SignalSource
+from clusterman.readings import Signals, as_set
+from clusterman.signals import PendingPodsSignal
 from clusterman.simulator.cloud import SimulatedGroup
 from clusterman.simulator.cluster import make_pod
 from clusterman.simulator.store import MemoryStore
@@ -50,10 +51,10 @@ class Scenario(Struct, frozen=True, kw_only=True):
     groups: tuple[Machines, ...]
     policy: Policy
     period_seconds: float = 60
-    signal: SignalSource | None = None
-    default_signal: SignalSource | None = None
+    signal: Signals | None = None
+    default_signal: Signals | None = None
     pool: PoolId = PoolId("simulated", "default")
-    samples: Sequence[Sample] = ()  # recorded application metrics, which a signal sees once their time has come
+    samples: Sequence[Sample] = ()  # recorded metrics, which a signal sees once their time has come
     seed: int = 0
 
     @property
@@ -115,18 +116,17 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
     )
 
 
-def _amounts(size: Resources) -> dict[str, int]:
-    amounts = {CPU: size.cpus * 1000, MEMORY: size.mem * MB, DISK: size.disk * MB, NVIDIA_GPU: size.gpus}
-    return {name: round(amount) for name, amount in amounts.items() if amount}
-
-
 def _world(scenario: Scenario, sizes: dict[str, int], *, instant: bool = False) -> World:
     world = World(scenario.trace.times[0], scenario.seed, scenario.pool, tick_seconds=math.inf)
-    sources = [source for source in (scenario.signal, scenario.default_signal) if source]
-    world.store = MemoryStore(1, keeps_metrics=any(source.required_metrics for source in sources))
+    sources = [
+        source for given in (scenario.signal, scenario.default_signal) if given for source in as_set(given).sources
+    ]
+    world.store = MemoryStore(
+        1, keeps_metrics=any(source.required_metrics or source.signal.own_metrics() for source in sources)
+    )
     world.store.add_samples(scenario.samples)
     for group in scenario.groups:
-        allocatable = {**_amounts(group.size), PODS: group.pods}
+        allocatable = {**group.size.amounts(), PODS: group.pods}
         world.add_group(
             group.name,
             sizes.get(group.name, 0),
@@ -206,7 +206,7 @@ class _Jobs:
         return [self._started.get(name, now) - job.arrival for name, job in self._jobs.items() if job.arrival <= now]
 
     def _arrive(self, name: str) -> None:
-        needs = Needs(as_requests(_amounts(self._jobs[name].requests)))
+        needs = Needs(as_requests(self._jobs[name].requests.amounts()))
         self._world.cluster.deploy(make_pod(name, 0, needs=needs, role=Role.BATCH), 1, grace_seconds=0)
         self._note(name, asked=1)
 

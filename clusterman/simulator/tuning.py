@@ -9,6 +9,9 @@ from typing import Final
 
 from msgspec import Struct, structs
 
+from clusterman.core.metrics import MetricType, Sample, pool_key
+from clusterman.signals import SignalSource
+from clusterman.signals.forecast import ForecastSignal
 from clusterman.simulator.replay import Run, Scenario, replay
 from clusterman.simulator.scoring import Summary, summarise
 
@@ -16,13 +19,22 @@ EARLIER_SHARE: Final = 2 / 3
 # Each is searched for its highest setpoint that meets the goal. Cost falls as the setpoint rises.
 _MARGINS_AND_DELAYS: Final = ((0.03, 0), (0.03, 1800), (0.1, 0), (0.1, 1800))
 _SETPOINTS: Final = (*(n / 100 for n in range(10, 50, 5)), *(n / 100 for n in range(50, 94, 2)), 0.95)
-MOST_TRIALS: Final = len(_MARGINS_AND_DELAYS) * math.ceil(math.log2(len(_SETPOINTS) + 1)) + 3
+MOST_TRIALS: Final = len(_MARGINS_AND_DELAYS) * math.ceil(math.log2(len(_SETPOINTS) + 1)) + 5
 
 
-class Knobs(Struct, frozen=True):
+class Knobs(Struct, frozen=True, omit_defaults=True):
     setpoint: float
     target_capacity_margin: float
     scale_down_delay_seconds: float
+    forecast_max_unmet: float | None = None  # with the forecast as the pool's signal
+
+    def settings(self, join_seconds: float) -> dict[str, object]:
+        """As a pool file has them."""
+        autoscaling = {name: getattr(self, name) for name in self.__struct_fields__[:3]}
+        if self.forecast_max_unmet is None:
+            return {"autoscaling": autoscaling}
+        parameters = {"max_unmet": self.forecast_max_unmet, "join_seconds": join_seconds}
+        return {"autoscaling": autoscaling, "autoscale_signal": {"type": "forecast", "parameters": parameters}}
 
 
 class Trial(Struct, frozen=True):
@@ -47,6 +59,8 @@ def tune(scenario: Scenario, max_unmet: float, progress: Callable[[int], None] =
     trials: list[Trial] = []
     with ProcessPoolExecutor(min(os.cpu_count() or 1, len(bounds) + 1)) as workers:
         baseline, later_today = workers.submit(_try, earlier, today), workers.submit(replay, later)
+        goals = [round(max_unmet * share, 9) for share in (0.5, 0.9) if max_unmet and scenario.trace.jobs is None]
+        forecasts = [workers.submit(_try, earlier, Knobs(1, 0, 0, goal)) for goal in goals]
         while middles := {pair: (low + high) // 2 for pair, (low, high) in bounds.items() if low < high}:
             batch = [Knobs(_SETPOINTS[middle], *pair) for pair, middle in middles.items()]
             for (pair, middle), trial in zip(
@@ -56,11 +70,13 @@ def tune(scenario: Scenario, max_unmet: float, progress: Callable[[int], None] =
                 bounds[pair] = (middle + 1, high) if trial.summary.unmet_share <= max_unmet else (low, middle)
                 trials.append(trial)
                 progress(len(trials) + 2)
-        trials.insert(0, baseline.result())
+        trials = [baseline.result(), *trials, *(forecast.result() for forecast in forecasts)]
         runs = [later_today.result()]
     meeting = [trial for trial in trials if trial.summary.unmet_share <= max_unmet]
     chosen = min(meeting, key=lambda trial: (trial.summary.cost, trial.summary.launches), default=None)
     if chosen:
+        if chosen.knobs.forecast_max_unmet:
+            later = structs.replace(later, samples=[*later.samples, *_as_history(earlier)])
         runs.append(replay(structs.replace(_with(later, chosen.knobs), name="tuned")))
     return Tuning(split=split, trials=trials, chosen=chosen, later=runs)
 
@@ -75,7 +91,26 @@ def frontier(trials: list[Trial]) -> list[Trial]:
 
 
 def _with(scenario: Scenario, knobs: Knobs) -> Scenario:
-    return structs.replace(scenario, policy=structs.replace(scenario.policy, **structs.asdict(knobs)))
+    changes = structs.asdict(knobs)
+    if goal := changes.pop("forecast_max_unmet"):
+        scenario = structs.replace(
+            scenario, signal=SignalSource("forecast", ForecastSignal(goal, join_seconds_of(scenario)))
+        )
+    return structs.replace(scenario, policy=structs.replace(scenario.policy, **changes))
+
+
+def join_seconds_of(scenario: Scenario) -> float:
+    return min(max(1, *(group.join_seconds for group in scenario.groups)), 3600)
+
+
+def _as_history(scenario: Scenario) -> list[Sample]:
+    """What the pool would have recorded by the end of this scenario."""
+    trace = scenario.trace
+    return [
+        Sample(MetricType.SYSTEM, pool_key(f"{name}_allocated", scenario.pool), time, trace.at(time)[name])
+        for name in trace.resources
+        for time in range(math.ceil(trace.times[0]), int(trace.times[-1]), 60)
+    ]
 
 
 def _try(scenario: Scenario, knobs: Knobs) -> Trial:

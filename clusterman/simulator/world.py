@@ -17,7 +17,7 @@ from clusterman.core.record import PoolId, Record
 from clusterman.core.resources import is_extended
 from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, Taint
 from clusterman.pool_manager import PoolManager
-from clusterman.signals import Signal, SignalSource
+from clusterman.readings import Signals
 from clusterman.simulator.cloud import SimulatedCloud, SimulatedGroup
 from clusterman.simulator.cluster import SimulatedCluster
 from clusterman.simulator.faults import Faults
@@ -86,8 +86,8 @@ class World:
     def autoscaler(
         self,
         policy: Policy | None = None,
-        signal: Signal | SignalSource | None = None,
-        default_signal: Signal | SignalSource | None = None,
+        signal: Signals | None = None,
+        default_signal: Signals | None = None,
     ) -> Autoscaler:
         """The production autoscaler, on this world's ports. Another call gives a restarted one."""
         manager = PoolManager(self.cloud, self.cluster, self)

@@ -41,7 +41,7 @@ def test_two_lines_are_enough(load):
     )
 
 
-@pytest.mark.parametrize("pool", sorted(path.stem for path in EXAMPLES.glob("clusters/prod/*")))
+@pytest.mark.parametrize("pool", sorted(path.stem for path in EXAMPLES.glob("clusters/prod/*.kubernetes")))
 def test_the_examples_load_without_warnings(pool):
     assert load_settings(EXAMPLES / "clusterman.yaml", "prod", pool).warnings == ()
 

@@ -1,0 +1,1 @@
+"""Predicting demand from its own history. docs/forecast.md describes the method."""

@@ -1,0 +1,99 @@
+"""One resource's forecast, minute by minute."""
+
+import math
+from collections import deque
+from typing import Final
+
+import numpy as np
+
+from clusterman.signals.forecasting.features import Steps
+from clusterman.signals.forecasting.model import Model, fit
+
+HISTORY_MINUTES: Final = 35 * 1440
+_TRAINING_MINUTES: Final = 28 * 1440
+_FEWEST_ROWS: Final = 48
+_REFIT_MINUTES: Final = 360
+_LONGEST_HOLD_MINUTES: Final = 30  # a longer gap is not learnt from
+_CHANGES_FOR_A_RHYTHM: Final = 24
+_LONGEST_RHYTHM_MINUTES: Final = 60
+_CAUTION: Final = 0.4  # the share added with no history, fading over the first day
+
+
+class Forecaster:
+    def __init__(self, join_minutes: int, max_unmet: float) -> None:
+        self._join, self._max_unmet = join_minutes, max_unmet
+        self._history: deque[tuple[float, bool]] = deque(maxlen=HISTORY_MINUTES)
+        self._minute = -1
+        # Demand from batch schedules or coarse metrics changes only every so many minutes; between, it is certain.
+        self._changed_at, self._changes, self._divisor = -1, 0, 0
+        self._steps: Steps | None = None
+        self._stepped_at = self._fitted_at = self._predicted_at = -1
+        self._model: Model | None = None
+        self._need = self._held = 0.0
+
+    def observe(self, minute: int, value: float) -> None:
+        """Only a minute's first value is learnt from."""
+        if minute <= self._minute:
+            return
+        if self._history:
+            last, gap = self._history[-1][0], minute - self._minute - 1
+            self._history.extend([(last, gap <= _LONGEST_HOLD_MINUTES)] * min(gap, HISTORY_MINUTES))
+            if value != last and gap <= _LONGEST_HOLD_MINUTES:
+                self._divisor = math.gcd(self._divisor, minute - self._changed_at) if self._changes else 0
+                self._changed_at, self._changes = minute, self._changes + 1
+        self._history.append((value, True))
+        self._minute = minute
+
+    def request(self, in_use: float) -> float:
+        steps, minute = self._advance(), self._minute
+        if self._predicted_at != self._stepped_at:
+            self._predicted_at = self._stepped_at
+            self._refit(steps)
+            self._need = self._predict(steps)
+        change_is_near = self._stepped_at + steps.minutes - minute <= self._join
+        need = max(self._need, in_use)
+        band = self._model.release if self._model else 0
+        # Keeping what will soon be wanted again costs little, and spares the nodes' pods a move.
+        self._held = max(need if change_is_near else in_use, min(self._held, need + band))
+        return self._held
+
+    def _advance(self) -> Steps:
+        rhythm = math.gcd(self._divisor, _LONGEST_RHYTHM_MINUTES) if self._changes > _CHANGES_FOR_A_RHYTHM else 1
+        latest = self._minute - (self._minute - self._changed_at) % rhythm
+        steps = self._steps
+        due = (latest - self._stepped_at) // rhythm
+        if (
+            steps is None
+            or steps.minutes != rhythm
+            or steps.count + due > len(steps.value)
+            or due * rhythm >= len(self._history)
+        ):
+            steps = self._steps = Steps(rhythm, math.ceil(self._join / rhythm), 2 * HISTORY_MINUTES // rhythm)
+            past = list(self._history)[len(self._history) - 1 - (self._minute - latest) :: -rhythm]
+            for value, observed in reversed(past):
+                steps.append(value, observed)
+            self._model, self._predicted_at = None, -1
+        else:
+            for minute in range(self._stepped_at + rhythm, latest + 1, rhythm):
+                steps.append(*self._history[minute - self._minute - 1])
+        self._stepped_at = latest
+        return steps
+
+    def _refit(self, steps: Steps) -> None:
+        young = steps.count * steps.minutes < 1440
+        if self._model and self._minute - self._fitted_at < (60 if young else _REFIT_MINUTES):
+            return
+        at = np.arange(max(steps.count - _TRAINING_MINUTES // steps.minutes, 0), max(steps.count - steps.ahead, 0))
+        at = at[steps.observed[at] & steps.observed[at + steps.ahead]]
+        if len(at) >= _FEWEST_ROWS:
+            # A shortfall lasts only until the nodes that it calls for have joined.
+            lasting = min(self._join / steps.minutes, 1)
+            self._model, self._fitted_at = fit(steps, at, self._max_unmet / lasting), self._minute
+
+    def _predict(self, steps: Steps) -> float:
+        known = steps.count * steps.minutes
+        need = float(self._model.need(steps, np.array([steps.count - 1]))[0]) if self._model else 0.0
+        if self._model is None or known < 1440:
+            peak = float(steps.value[max(steps.count - math.ceil(60 / steps.minutes), 0) : steps.count].max())
+            need = max(need, peak * (1 + _CAUTION * (1 - known / 1440 if self._model else 1)))
+        return need

@@ -1,0 +1,157 @@
+"""Signals that ask the outside world. No error quotes a URL or a command's arguments, which may hold secrets."""
+
+import contextlib
+import json
+import math
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
+from typing import Any, Final
+from urllib.parse import unquote
+
+import urllib3
+
+from clusterman.core.resources import Request, Resources
+from clusterman.errors import SignalError
+from clusterman.signals.base import Signal, SignalContext
+from clusterman.signals.external import request_from
+from clusterman.signals.recorded import checked_request
+
+_LONGEST_REPLY: Final = 1 << 20
+
+
+class OutsideSignal(Signal):
+    """Asks on a thread, because a socket's timeout does not bound a reply that trickles."""
+
+    asks_outside = True
+
+    def __init__(self, ask: Callable[[SignalContext], Request], timeout_seconds: float) -> None:
+        self._ask, self._timeout = ask, timeout_seconds
+        self._attempt: Future[Request] | None = None
+
+    def evaluate(self, context: SignalContext) -> Request:
+        if self._attempt is not None and not self._attempt.done():
+            raise SignalError("an earlier question is still unanswered")
+        attempt = self._attempt = Future()
+
+        def ask() -> None:
+            try:
+                attempt.set_result(self._ask(context))
+            except Exception as error:
+                attempt.set_exception(error)
+
+        threading.Thread(target=ask, name="clusterman-signal", daemon=True).start()
+        try:
+            return attempt.result(self._timeout)
+        except TimeoutError:
+            raise SignalError(f"no answer within {self._timeout:g} s; fix it or raise timeout_seconds") from None
+
+
+def http_signal(url: str, headers: Mapping[str, str], timeout: float) -> Signal:
+    def ask(context: SignalContext) -> Request:
+        status, body = _get(url, {}, headers, timeout)
+        if status != 200:
+            raise SignalError(f"the URL answered {status}")
+        return _request_in(body)
+
+    return OutsideSignal(ask, timeout)
+
+
+def prometheus_signal(
+    url: str, queries: Mapping[str, str], headers: Mapping[str, str], max_age: float, timeout: float
+) -> Signal:
+    def value_of(resource: str, now: float) -> float:
+        # With this look-back, a sample older than max_age is invisible even inside a sum().
+        fields = {"query": queries[resource], "time": f"{now:.3f}", "lookback_delta": f"{max_age:g}"}
+        status, body = _get(url.rstrip("/") + "/api/v1/query", fields, headers, timeout)
+        try:
+            reply = json.loads(body)
+            if reply["status"] != "success":
+                raise SignalError(f"Prometheus refused the query for {resource}: {reply['error']:.200}")
+            if reply.get("warnings"):
+                raise SignalError(f"the result for {resource} may be partial: {reply['warnings'][0]:.200}")
+            result = reply["data"]["result"]
+            samples = [result] if reply["data"]["resultType"] == "scalar" else [series["value"] for series in result]
+            values = [float(text) for time, text in samples if now - time <= max_age]
+        except (ValueError, KeyError, TypeError, RecursionError):
+            raise SignalError(
+                f"the answer ({status}) for {resource} is not that of a Prometheus instant query"
+            ) from None
+        if len(values) > 1:
+            raise SignalError(f"the query for {resource} gives {len(values)} series; wrap it in sum()")
+        if not values or not math.isfinite(values[0]):
+            raise SignalError(f"the query for {resource} has no finite value from the last {max_age:g} s")
+        return values[0]
+
+    return OutsideSignal(
+        lambda context: checked_request({name: value_of(name, context.now) for name in queries}), timeout
+    )
+
+
+def queue_signal(depth: Callable[[], int], per_message: Resources, timeout: float) -> Signal:
+    return OutsideSignal(lambda context: Request.of(per_message * depth()), timeout)
+
+
+class CommandSignal(Signal):
+    asks_outside = True
+
+    def __init__(self, command: Sequence[str], directory: str, timeout_seconds: float) -> None:
+        self._command, self._directory, self._timeout = command, directory, timeout_seconds
+
+    def evaluate(self, context: SignalContext) -> Request:
+        env = {**os.environ, "CMAN_CLUSTER": context.pool.cluster, "CMAN_POOL": context.pool.name}
+        with tempfile.TemporaryFile() as output:
+            try:
+                process = subprocess.Popen(
+                    self._command,
+                    cwd=self._directory,
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise SignalError(f"{self._command[0]} cannot be run: {error.strerror}") from error
+            try:
+                status = process.wait(self._timeout)
+            except subprocess.TimeoutExpired:
+                end_session(process)
+                raise SignalError(f"{self._command[0]} did not finish within {self._timeout:g} s") from None
+            if status:
+                raise SignalError(f"{self._command[0]} exited with status {status}")
+            output.seek(0)
+            return _request_in(output.read(_LONGEST_REPLY + 1))
+
+
+def end_session(process: "subprocess.Popen[bytes]") -> None:
+    """Ends a child that was started in a session of its own, and whatever it started."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+def _get(url: str, fields: dict[str, str], headers: Mapping[str, str], timeout: float) -> tuple[int, bytes]:
+    try:
+        login = urllib3.util.parse_url(url).auth
+        sent = {**(urllib3.make_headers(basic_auth=unquote(login)) if login else {}), **headers}
+        response = urllib3.request(
+            "GET", url, fields=fields or None, headers=sent, timeout=timeout, retries=False, preload_content=False
+        )
+        with contextlib.closing(response):
+            return response.status, response.read(_LONGEST_REPLY + 1)
+    except (urllib3.exceptions.HTTPError, ValueError) as error:
+        raise SignalError(f"the URL cannot be reached ({type(error).__name__})") from None
+
+
+def _request_in(body: bytes) -> Request:
+    if len(body) > _LONGEST_REPLY:
+        raise SignalError(f"its reply is longer than {_LONGEST_REPLY:,} bytes")
+    try:
+        reply: Any = json.loads(body)
+    except (ValueError, RecursionError):
+        raise SignalError('its reply is not JSON; it should look like {"cpus": 10}') from None
+    return request_from(reply if isinstance(reply, dict) and "Resources" in reply else {"Resources": reply})

@@ -1,0 +1,73 @@
+"""Clusterman's socket protocol, from the signal's side."""
+
+import json
+import logging
+import socketserver
+import struct
+import threading
+from typing import Any, Final
+
+from clusterman.core.resources import Resources
+from clusterman.errors import SignalError
+from clusterman.signals.base import PoolView, Signal, SignalContext
+from clusterman.signals.external import socket_address
+from clusterman.signals.plugins import evaluate_safely
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_GREETING: Final = 1 << 16
+_LONGEST_PAYLOAD: Final = 64 << 20
+_ACK, _ERROR = b"\x01", b"\x02"
+
+
+class SignalServer(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+
+    def __init__(self, address: str, signal: Signal) -> None:
+        self.signal, self.one_at_a_time = signal, threading.Lock()
+        super().__init__(socket_address(address), _Connection)
+
+
+class _Connection(socketserver.StreamRequestHandler):
+    server: SignalServer
+
+    def handle(self) -> None:
+        try:
+            parameters = self._greeting()["parameters"]
+            while len(header := self.rfile.read(4)) == 4:
+                (length,) = struct.unpack(">I", header)
+                if length > _LONGEST_PAYLOAD:
+                    raise ValueError(f"a payload of {length:,} bytes is over the limit")
+                self.wfile.write(_ACK)
+                self._answer(parameters, json.loads(self.rfile.read(length)))
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            logger.warning("closing a connection: %s: %s", type(error).__name__, error)
+
+    def _greeting(self) -> Any:
+        """It has no framing, and the first length may follow at once, so read no further than its last brace."""
+        text = b""
+        while len(text) < _LONGEST_GREETING and (byte := self.rfile.read(1)):
+            text += byte
+            if byte == b"}":
+                try:
+                    return json.loads(text)
+                except ValueError:
+                    continue
+        raise ValueError("no greeting came")
+
+    def _answer(self, parameters: dict[str, Any], payload: Any) -> None:
+        # The protocol carries nothing about the pool but its name.
+        unknown = dict.fromkeys(("total", "allocated", "pending", "rejected"), Resources())
+        pool = PoolView(
+            cluster=parameters.get("cluster", ""), name=parameters.get("pool", ""), target=0, margin=0, **unknown
+        )
+        metrics = {name: [(time, value) for time, value in points] for name, points in payload["metrics"].items()}
+        context = SignalContext(now=payload["timestamp"], parameters=parameters, metrics=metrics, pool=pool)
+        try:
+            with self.server.one_at_a_time:
+                request = evaluate_safely(self.server.signal, context)
+        except SignalError as error:
+            logger.error("the signal failed: %s", error)
+            self.wfile.write(_ERROR)
+        else:
+            self.wfile.write(_ACK + json.dumps({"Resources": request.stated()}).encode())
