@@ -35,9 +35,8 @@ def test_prometheus_missing_data_is_never_zero(lab, tmp_path):
             ('{__name__=~"go_.*"}', "sum()"),
         ]:
             assert words in answer(query)["error"]
-        # Seen from a minute ahead, the latest sample is a minute old.
-        assert answer("sum(up offset -1m)")["request"]["cpus"] == 1
-        assert "last 20 s" in answer("sum(up offset -1m)", max_age_seconds=20)["error"]
+        assert wait_for(lambda: answer("up offset 4s")["request"], "an old sample")["cpus"] == 1
+        assert "last 2 s" in answer("up offset 4s", max_age_seconds=2)["error"]
         assert (lab.once(status=1)["removals"], lab.aws.desired()) == ([], 2)
     finally:
         lab.processes.stop("prometheus")

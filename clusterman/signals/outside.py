@@ -64,9 +64,10 @@ def http_signal(url: str, headers: Mapping[str, str], timeout: float) -> Signal:
 def prometheus_signal(
     url: str, queries: Mapping[str, str], headers: Mapping[str, str], max_age: float, timeout: float
 ) -> Signal:
-    def value_of(resource: str, now: float) -> float:
-        # With this look-back, a sample older than max_age is invisible even inside a sum().
-        fields = {"query": queries[resource], "time": f"{now:.3f}", "lookback_delta": f"{max_age:g}"}
+    def ask(resource: str, query: str, now: float) -> tuple[list[float], bool]:
+        """The values, and whether they are a scalar's."""
+        # A server that knows this parameter hides older samples even inside a sum().
+        fields = {"query": query, "time": f"{now:.3f}", "lookback_delta": f"{max_age:g}"}
         status, body = _get(url.rstrip("/") + "/api/v1/query", fields, headers, timeout)
         try:
             reply = json.loads(body)
@@ -75,12 +76,18 @@ def prometheus_signal(
             if reply.get("warnings"):
                 raise SignalError(f"the result for {resource} may be partial: {reply['warnings'][0]:.200}")
             result = reply["data"]["result"]
-            samples = [result] if reply["data"]["resultType"] == "scalar" else [series["value"] for series in result]
-            values = [float(text) for time, text in samples if now - time <= max_age]
+            scalar = reply["data"]["resultType"] == "scalar"
+            return [float(text) for _, text in ([result] if scalar else [series["value"] for series in result])], scalar
         except (ValueError, KeyError, TypeError, RecursionError):
             raise SignalError(
                 f"the answer ({status}) for {resource} is not that of a Prometheus instant query"
             ) from None
+
+    def value_of(resource: str, now: float) -> float:
+        values, scalar = ask(resource, queries[resource], now)
+        if len(values) == 1 and not scalar:
+            sampled, _ = ask(resource, f"timestamp({queries[resource]}\n)", now)
+            values = values if sampled and now - sampled[0] <= max_age else []
         if len(values) > 1:
             raise SignalError(f"the query for {resource} gives {len(values)} series; wrap it in sum()")
         if not values or not math.isfinite(values[0]):
