@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Final, TypeVar
 
@@ -13,6 +12,7 @@ from kubernetes import config
 from kubernetes.client.configuration import Configuration
 from kubernetes.client.rest import RESTClientObject
 
+from clusterman.bounded import Bounded
 from clusterman.errors import ConfigError, ObservationError
 
 _T = TypeVar("_T")
@@ -24,14 +24,13 @@ class Credentials:
     def __init__(
         self, kubeconfig: Path | None, context: str | None, plugin_timeout: float = _PLUGIN_TIMEOUT_SECONDS
     ) -> None:
-        self._kubeconfig, self._context, self._plugin_timeout = kubeconfig, context, plugin_timeout
+        self._kubeconfig, self._context, self._within_deadline = kubeconfig, context, Bounded(plugin_timeout)
         self._lock = threading.Lock()
         self._configuration: Any = None
         self._pool: urllib3.PoolManager | None = None
         self._headers: dict[str, str] = {}
         self._headers_at = float("-inf")
         self._ever_loaded = False
-        self._attempt: Future[Any] | None = None
 
     def current(self) -> tuple[urllib3.PoolManager, str, dict[str, str]]:
         """A connection pool, the server's address and the headers that authenticate a request."""
@@ -77,25 +76,11 @@ class Credentials:
         return configuration
 
     def _bounded(self, call: Callable[[], _T]) -> _T:
-        """The client runs exec plugins with no timeout, so they run on a thread that we can stop waiting for."""
-        if self._attempt is not None and not self._attempt.done():
-            raise self._hung()
-        attempt: Future[_T] = Future()
-        self._attempt = attempt
-
-        def run() -> None:
-            try:
-                attempt.set_result(call())
-            except (OSError, config.ConfigException) as error:
-                attempt.set_exception(ObservationError(f"the Kubernetes credentials could not be renewed: {error}"))
-            except Exception as error:
-                attempt.set_exception(error)
-
-        threading.Thread(target=run, name="clusterman-credentials", daemon=True).start()
+        """The client runs exec plugins with no timeout."""
         try:
-            return attempt.result(self._plugin_timeout)
+            return self._within_deadline(call)
         except TimeoutError:
-            raise self._hung() from None
-
-    def _hung(self) -> ObservationError:
-        return ObservationError(f"the kubeconfig's exec plugin gave no credentials within {self._plugin_timeout:g} s")
+            seconds = self._within_deadline.seconds
+            raise ObservationError(f"the kubeconfig's exec plugin gave no credentials within {seconds:g} s") from None
+        except (OSError, config.ConfigException) as error:
+            raise ObservationError(f"the Kubernetes credentials could not be renewed: {error}") from error

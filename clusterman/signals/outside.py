@@ -7,14 +7,13 @@ import os
 import signal
 import subprocess
 import tempfile
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from typing import Any, Final
 from urllib.parse import unquote
 
 import urllib3
 
+from clusterman.bounded import Bounded
 from clusterman.core.resources import Request, Resources
 from clusterman.errors import SignalError
 from clusterman.signals.base import Signal, SignalContext
@@ -30,25 +29,14 @@ class OutsideSignal(Signal):
     asks_outside = True
 
     def __init__(self, ask: Callable[[SignalContext], Request], timeout_seconds: float) -> None:
-        self._ask, self._timeout = ask, timeout_seconds
-        self._attempt: Future[Request] | None = None
+        self._ask, self._within_deadline = ask, Bounded(timeout_seconds)
 
     def evaluate(self, context: SignalContext) -> Request:
-        if self._attempt is not None and not self._attempt.done():
-            raise SignalError("an earlier question is still unanswered")
-        attempt = self._attempt = Future()
-
-        def ask() -> None:
-            try:
-                attempt.set_result(self._ask(context))
-            except Exception as error:
-                attempt.set_exception(error)
-
-        threading.Thread(target=ask, name="clusterman-signal", daemon=True).start()
         try:
-            return attempt.result(self._timeout)
+            return self._within_deadline(lambda: self._ask(context))
         except TimeoutError:
-            raise SignalError(f"no answer within {self._timeout:g} s; fix it or raise timeout_seconds") from None
+            seconds = self._within_deadline.seconds
+            raise SignalError(f"no answer within {seconds:g} s; fix it or raise timeout_seconds") from None
 
 
 def http_signal(url: str, headers: Mapping[str, str], timeout: float) -> Signal:

@@ -1,4 +1,5 @@
 import pytest
+from msgspec import structs
 
 from clusterman import DrainMode, DrainPolicy
 from clusterman.core.nodes import CORDON_TAINT, Node
@@ -215,6 +216,14 @@ def test_waiting_for_jobs_needs_no_task_budget_or_room():
     run_on(world, nodes(world), 3, protection="is a job")
     record = plan(world, Asks(cpus=2), max_tasks_to_kill=0, draining=DrainPolicy(mode=DrainMode.WAIT))
     assert len(record.removals) == 1
+
+
+def test_a_pool_whose_only_group_is_stale_says_that_none_can_grow():
+    world = pool(3)
+    stale = (structs.replace(world.cloud.group("a"), stale=True),)
+    world.cloud.groups = lambda: stale
+    record = plan(world, Asks(cpus=5))
+    assert (record.applied_target, len(record.removals), "no_group_can_grow" in codes(record)) == (0, 1, True)
 
 
 def test_a_refresh_stops_pruning_in_its_group_alone():
