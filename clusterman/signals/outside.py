@@ -96,6 +96,7 @@ class CommandSignal(Signal):
 
     def __init__(self, command: Sequence[str], directory: str, timeout_seconds: float) -> None:
         self._command, self._directory, self._timeout = command, directory, timeout_seconds
+        self._program = command[0].strip().partition(" ")[0]
 
     def evaluate(self, context: SignalContext) -> Request:
         env = {**os.environ, "CMAN_CLUSTER": context.pool.cluster, "CMAN_POOL": context.pool.name}
@@ -110,14 +111,14 @@ class CommandSignal(Signal):
                     start_new_session=True,
                 )
             except OSError as error:
-                raise SignalError(f"{self._command[0]} cannot be run: {error.strerror}") from error
+                raise SignalError(f"{self._program} cannot be run: {error.strerror}") from error
             try:
                 status = process.wait(self._timeout)
             except subprocess.TimeoutExpired:
                 end_session(process)
-                raise SignalError(f"{self._command[0]} did not finish within {self._timeout:g} s") from None
+                raise SignalError(f"{self._program} did not finish within {self._timeout:g} s") from None
             if status:
-                raise SignalError(f"{self._command[0]} exited with status {status}")
+                raise SignalError(f"{self._program} exited with status {status}")
             output.seek(0)
             return _request_in(output.read(_LONGEST_REPLY + 1))
 
@@ -149,4 +150,7 @@ def _request_in(body: bytes) -> Request:
         reply: Any = json.loads(body)
     except (ValueError, RecursionError):
         raise SignalError('its reply is not JSON; it should look like {"cpus": 10}') from None
-    return request_from(reply if isinstance(reply, dict) and "Resources" in reply else {"Resources": reply})
+    request = request_from(reply if isinstance(reply, dict) and "Resources" in reply else {"Resources": reply})
+    if not request.stated():
+        raise SignalError("its reply gives no amount of any resource")
+    return request

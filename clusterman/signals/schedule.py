@@ -10,6 +10,8 @@ from msgspec import Struct
 from clusterman.core.resources import RESOURCES, Request
 from clusterman.signals.base import Limits, Signal, SignalContext
 
+_HOUR = 3600
+
 
 class Window(Struct, frozen=True, kw_only=True):
     name: str
@@ -64,13 +66,18 @@ class ScheduleSignal(Signal):
         """The one that is open now, or else the next."""
         for start in (self._when(window.start, now + 1, reverse=True), self._when(window.start, now)):
             end = start + 60 * (window.minutes or 0) if window.end is None else self._when(window.end, start)
+            if window.end and self._clocks_jump_at(start) and self._when(window.end, start - 1) == start:
+                end = start + _HOUR  # both edges fell in the skipped hour
             if now < end:
                 break
         return start, end
 
+    def _clocks_jump_at(self, time: float) -> bool:
+        before, after = (datetime.fromtimestamp(moment, self._zone).utcoffset() for moment in (time - 1, time))
+        return before != after
+
     def _when(self, cron: str, after: float, *, reverse: bool = False) -> float:
         # Compared as timestamps: local times repeat when the clocks go back.
-        times = (
-            time.timestamp() for time in CronSim(cron, datetime.fromtimestamp(int(after), self._zone), reverse=reverse)
-        )
+        origin = datetime.fromtimestamp(int(after) + (2 * _HOUR if reverse else -2 * _HOUR), self._zone)
+        times = (time.timestamp() for time in CronSim(cron, origin, reverse=reverse))
         return next(time for time in times if (time < int(after) if reverse else time > after))

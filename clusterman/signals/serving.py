@@ -5,9 +5,8 @@ import logging
 import socketserver
 import struct
 import threading
-from typing import Any, Final
+from typing import Any, Final, cast
 
-from clusterman.core.resources import Resources
 from clusterman.errors import SignalError
 from clusterman.signals.base import PoolView, Signal, SignalContext
 from clusterman.signals.external import socket_address
@@ -18,6 +17,18 @@ logger = logging.getLogger(__name__)
 _LONGEST_GREETING: Final = 1 << 16
 _LONGEST_PAYLOAD: Final = 64 << 20
 _ACK, _ERROR = b"\x01", b"\x02"
+
+
+class _NamesOnly:
+    """The protocol carries nothing else about the pool, and zeros would pass for an empty one."""
+
+    def __init__(self, cluster: str, name: str) -> None:
+        self.cluster, self.name = cluster, name
+
+    def __getattr__(self, field: str) -> Any:
+        raise SignalError(
+            f"context.pool.{field} is not known over a socket; use a required metric such as cpus_allocated"
+        )
 
 
 class SignalServer(socketserver.ThreadingUnixStreamServer):
@@ -56,11 +67,7 @@ class _Connection(socketserver.StreamRequestHandler):
         raise ValueError("no greeting came")
 
     def _answer(self, parameters: dict[str, Any], payload: Any) -> None:
-        # The protocol carries nothing about the pool but its name.
-        unknown = dict.fromkeys(("total", "allocated", "pending", "rejected"), Resources())
-        pool = PoolView(
-            cluster=parameters.get("cluster", ""), name=parameters.get("pool", ""), target=0, margin=0, **unknown
-        )
+        pool = cast("PoolView", _NamesOnly(parameters.get("cluster", ""), parameters.get("pool", "")))
         metrics = {name: [(time, value) for time, value in points] for name, points in payload["metrics"].items()}
         context = SignalContext(now=payload["timestamp"], parameters=parameters, metrics=metrics, pool=pool)
         try:

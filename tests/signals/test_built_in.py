@@ -94,7 +94,7 @@ def test_a_class_found_by_its_entry_point(configured, tmp_path, monkeypatch):
 def test_the_example_class_served_on_a_socket(tmp_path):
     world, address = pool(1), str(tmp_path / "s")
     world.store.add_samples([Sample(MetricType.APP, "default,jobs_waiting", int(world.now()), 14)])
-    metrics = (RequiredMetric("jobs_waiting", MetricType.APP, 5),)
+    metrics = RequiredMetric("jobs_waiting", MetricType.APP, 5), RequiredMetric("cpus_allocated", MetricType.SYSTEM, 5)
     command = [sys.executable, "-B", "-m", "clusterman", "signal", "serve", "backlog:Backlog", "--socket", address]
     with subprocess.Popen(command, cwd=EXAMPLES, stderr=subprocess.PIPE) as server:
         try:
@@ -127,7 +127,13 @@ def test_the_metric_signal_by_default_asks_for_the_most_recent_resources(configu
 
 @pytest.mark.parametrize(
     ("answer", "words"),
-    [((200, {"cpus": 28}), None), ((200, {"cpu": 1}), "names 'cpu'"), ((503, {}), "503"), (None, "0.5 s")],
+    [
+        ((200, {"cpus": 28}), None),
+        ((200, {"cpu": 1}), "names 'cpu'"),
+        ((200, {"cpus": None}), "no amount"),
+        ((503, {}), "503"),
+        (None, "0.5 s"),
+    ],
 )
 def test_http(configured, tmp_path, answer, words):
     with StandIn(tmp_path) as server:
@@ -177,10 +183,11 @@ def open_times(configured, day, lead=0, **window):
         ("2026-03-07", {"start": "0 8 * * *", "end": "0 9 * * *"}, ("13:00", "13:59", 60)),
         ("2026-03-08", {"start": "0 8 * * *", "end": "0 9 * * *", "lead": 600}, ("11:50", "12:59", 70)),
         ("2026-03-08", {"start": "30 2 * * *", "minutes": 30}, ("07:00", "07:29", 30)),
+        ("2026-03-08", {"start": "0 2 * * *", "end": "30 2 * * *"}, ("07:00", "07:59", 60)),
         ("2026-11-01", {"start": "30 1 * * *", "minutes": 10}, ("05:30", "05:39", 10)),
         ("2026-11-01", {"start": "0 0 * * *", "end": "0 3 * * *"}, ("04:00", "07:59", 240)),
     ],
-    ids=["winter", "summer, with a lead", "a skipped hour", "a repeated hour", "across the change"],
+    ids=["winter", "summer, with a lead", "a skipped hour", "wholly skipped", "a repeated hour", "across the change"],
 )
 def test_a_schedule_across_daylight_saving(configured, day, window, expected):
     assert open_times(configured, day, **window) == expected
@@ -200,6 +207,19 @@ def test_a_window_narrows_the_pools_limits(configured, window, expected):
     assert (
         configured(pool(5), "schedule", policy=generous(max_capacity=20), windows=windows).run().applied_target
         == expected
+    )
+
+
+def test_a_restart_in_the_repeated_hour_finds_the_window_open(configured):
+    world = World(datetime.fromisoformat("2026-11-01T06:10:00Z").timestamp())
+    world.add_group("a")
+    windows = [{"start": "30 1 * * *", "end": "0 4 * * *", "cpus": 1}]
+    assert configured(world, "schedule", time_zone="America/New_York", windows=windows).run().request.cpus == 1
+
+
+def test_a_command_line_given_as_one_word_is_not_quoted(configured):
+    assert "hunter2" not in message(
+        configured(pool(1), "command", command=["fetch --token=hunter2"]).run(), "signal_failed"
     )
 
 

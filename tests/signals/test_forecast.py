@@ -49,6 +49,15 @@ def test_it_is_cautious_at_first_and_relaxes_on_flat_demand():
     assert (asked[0], asked[-1]) == (pytest.approx(140), pytest.approx(100, abs=0.01))
 
 
+def test_a_gap_is_no_history():
+    assert requests([100.0] * 60 + [None] * 1440 + [100.0])[-1] > 135
+
+
+def test_a_long_period_lengthens_the_horizon():
+    rising = [100 + minute / 2 if minute % 10 == 0 else None for minute in range(3001)]
+    assert requests(rising)[-1] - rising[-1] > 5
+
+
 def test_the_future_changes_nothing():
     demand = daily(3)
     assert requests(demand[:3000]) == requests(demand[:3000] + [9999.0] * 500)[:3000]

@@ -19,6 +19,7 @@ class Steps:
 
     def __init__(self, minutes: int, ahead: int, capacity: int) -> None:
         self.minutes, self.ahead, self.count = minutes, ahead, 0
+        self.minutes_observed = 0
         self.value, self.rise, self._sum, self._swing, self._change = (np.zeros(capacity) for _ in range(5))
         self.observed = np.zeros(capacity, dtype=bool)
         seasons = [(_HOUR, 24), (_DAY, 1), (_DAY, 7), (_WEEK, 4)]
@@ -30,6 +31,7 @@ class Steps:
     def append(self, value: float, observed: bool) -> None:
         k = self.count
         self.count += 1
+        self.minutes_observed += self.minutes * observed
         self.value[k], self.observed[k] = value, observed
         self._change[k] = value - self.value[k - 1] if k and observed and self.observed[k - 1] else 0
         self._sum[k] = (self._sum[k - 1] if k else 0) + value

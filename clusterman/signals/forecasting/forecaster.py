@@ -24,6 +24,7 @@ class Forecaster:
         self._join, self._max_unmet = join_minutes, max_unmet
         self._history: deque[tuple[float, bool]] = deque(maxlen=HISTORY_MINUTES)
         self._minute = -1
+        self._intervals: deque[int] = deque([1], maxlen=9)
         # Demand from batch schedules or coarse metrics changes only every so many minutes; between, it is certain.
         self._changed_at, self._changes, self._divisor = -1, 0, 0
         self._steps: Steps | None = None
@@ -37,6 +38,7 @@ class Forecaster:
             return
         if self._history:
             last, gap = self._history[-1][0], minute - self._minute - 1
+            self._intervals.append(min(gap + 1, _LONGEST_RHYTHM_MINUTES))
             self._history.extend([(last, gap <= _LONGEST_HOLD_MINUTES)] * min(gap, HISTORY_MINUTES))
             if value != last and gap <= _LONGEST_HOLD_MINUTES:
                 self._divisor = math.gcd(self._divisor, minute - self._changed_at) if self._changes else 0
@@ -44,13 +46,18 @@ class Forecaster:
         self._history.append((value, True))
         self._minute = minute
 
+    @property
+    def _horizon(self) -> int:
+        """Minutes until the nodes of the next cycle, rather than of this one, could serve."""
+        return self._join + sorted(self._intervals)[(len(self._intervals) - 1) // 2] - 1
+
     def request(self, in_use: float) -> float:
         steps, minute = self._advance(), self._minute
         if self._predicted_at != self._stepped_at:
             self._predicted_at = self._stepped_at
             self._refit(steps)
             self._need = self._predict(steps)
-        change_is_near = self._stepped_at + steps.minutes - minute <= self._join
+        change_is_near = self._stepped_at + steps.minutes - minute <= self._horizon
         need = max(self._need, in_use)
         band = self._model.release if self._model else 0
         # Keeping what will soon be wanted again costs little, and spares the nodes' pods a move.
@@ -60,15 +67,15 @@ class Forecaster:
     def _advance(self) -> Steps:
         rhythm = math.gcd(self._divisor, _LONGEST_RHYTHM_MINUTES) if self._changes > _CHANGES_FOR_A_RHYTHM else 1
         latest = self._minute - (self._minute - self._changed_at) % rhythm
-        steps = self._steps
+        steps, ahead = self._steps, math.ceil(self._horizon / rhythm)
         due = (latest - self._stepped_at) // rhythm
         if (
             steps is None
-            or steps.minutes != rhythm
+            or (steps.minutes, steps.ahead) != (rhythm, ahead)
             or steps.count + due > len(steps.value)
             or due * rhythm >= len(self._history)
         ):
-            steps = self._steps = Steps(rhythm, math.ceil(self._join / rhythm), 2 * HISTORY_MINUTES // rhythm)
+            steps = self._steps = Steps(rhythm, ahead, 2 * HISTORY_MINUTES // rhythm)
             past = list(self._history)[len(self._history) - 1 - (self._minute - latest) :: -rhythm]
             for value, observed in reversed(past):
                 steps.append(value, observed)
@@ -80,18 +87,18 @@ class Forecaster:
         return steps
 
     def _refit(self, steps: Steps) -> None:
-        young = steps.count * steps.minutes < 1440
+        young = steps.minutes_observed < 1440
         if self._model and self._minute - self._fitted_at < (60 if young else _REFIT_MINUTES):
             return
         at = np.arange(max(steps.count - _TRAINING_MINUTES // steps.minutes, 0), max(steps.count - steps.ahead, 0))
         at = at[steps.observed[at] & steps.observed[at + steps.ahead]]
         if len(at) >= _FEWEST_ROWS:
             # A shortfall lasts only until the nodes that it calls for have joined.
-            lasting = min(self._join / steps.minutes, 1)
+            lasting = min(self._horizon / steps.minutes, 1)
             self._model, self._fitted_at = fit(steps, at, self._max_unmet / lasting), self._minute
 
     def _predict(self, steps: Steps) -> float:
-        known = steps.count * steps.minutes
+        known = steps.minutes_observed
         need = float(self._model.need(steps, np.array([steps.count - 1]))[0]) if self._model else 0.0
         if self._model is None or known < 1440:
             peak = float(steps.value[max(steps.count - math.ceil(60 / steps.minutes), 0) : steps.count].max())

@@ -5,6 +5,5 @@ from clusterman.signals import Request, Signal
 
 class Backlog(Signal):
     def evaluate(self, context):
-        waiting = context.metrics["jobs_waiting"]
-        jobs = waiting[-1][1] if waiting else 0
-        return Request(cpus=context.pool.allocated.cpus + jobs * context.parameters["cpus_per_job"])
+        running, jobs = (context.metrics[name][-1][1] for name in ("cpus_allocated", "jobs_waiting"))
+        return Request(cpus=running + jobs * context.parameters["cpus_per_job"])
