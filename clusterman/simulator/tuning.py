@@ -19,7 +19,7 @@ EARLIER_SHARE: Final = 2 / 3
 # Each is searched for its highest setpoint that meets the goal. Cost falls as the setpoint rises.
 _MARGINS_AND_DELAYS: Final = ((0.03, 0), (0.03, 1800), (0.1, 0), (0.1, 1800))
 _SETPOINTS: Final = (*(n / 100 for n in range(10, 50, 5)), *(n / 100 for n in range(50, 94, 2)), 0.95)
-MOST_TRIALS: Final = len(_MARGINS_AND_DELAYS) * math.ceil(math.log2(len(_SETPOINTS) + 1)) + 5
+MOST_TRIALS: Final = len(_MARGINS_AND_DELAYS) * math.ceil(math.log2(len(_SETPOINTS) + 1)) + 4
 
 
 class Knobs(Struct, frozen=True, omit_defaults=True):
@@ -59,7 +59,8 @@ def tune(scenario: Scenario, max_unmet: float, progress: Callable[[int], None] =
     trials: list[Trial] = []
     with ProcessPoolExecutor(min(os.cpu_count() or 1, len(bounds) + 1)) as workers:
         baseline, later_today = workers.submit(_try, earlier, today), workers.submit(replay, later)
-        goals = [round(max_unmet * share, 9) for share in (0.5, 0.9) if max_unmet and scenario.trace.jobs is None]
+        # The forecast calibrates itself, so one trial will do, aimed a little inside the goal.
+        goals = [round(0.8 * max_unmet, 9)] if max_unmet and scenario.trace.jobs is None else []
         forecasts = [workers.submit(_try, earlier, Knobs(1, 0, 0, goal)) for goal in goals]
         while middles := {pair: (low + high) // 2 for pair, (low, high) in bounds.items() if low < high}:
             batch = [Knobs(_SETPOINTS[middle], *pair) for pair, middle in middles.items()]
