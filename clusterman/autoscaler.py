@@ -11,7 +11,7 @@ from clusterman.core.metrics import samples_of
 from clusterman.core.plan import Outcome, Plan, Reason
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId, Record
-from clusterman.core.snapshot import Reading, Snapshot
+from clusterman.core.snapshot import Pause, Reading, Snapshot
 from clusterman.core.survey import Survey
 from clusterman.errors import ObservationError, StorageError
 from clusterman.history import resources_per_weight
@@ -105,23 +105,33 @@ class Autoscaler:
             self._remember(self._recall(outcomes))
         self._signals.close()
 
-    def _observe(self, memory: Memory, growth_only: bool = False) -> tuple[Survey, Reading]:
+    def _look(self, memory: Memory) -> Survey:
         groups, cluster = self.manager.observe()
         store, now = self._store, self.manager.clock.now()
-        pause = self._stored(lambda: store.pause(now))
+        pause = self._stored(self._pause)
         offset = self._stored(lambda: store.offset(now))
         snapshot = Snapshot(now, groups, cluster, pause, offset.weight if offset else 0.0)
         survey = self._survey.renewed(snapshot, memory) if self._survey else Survey(snapshot, self._policy, memory)
         self._survey = survey
         if not survey.serving_weight and (history := self._stored(lambda: resources_per_weight(store, self.pool, now))):
             survey = Survey(structs.replace(snapshot, history=history), self._policy, memory)
+        return survey
+
+    def _observe(self, memory: Memory, growth_only: bool = False) -> tuple[Survey, Reading]:
+        survey = self._look(memory)
         if not growth_only:
             # Before the signals, which may require these very metrics.
-            self._stored(lambda: store.add_samples(samples_of(survey, self.pool)))
-        reading = self._signals.read(survey, growth_only=growth_only)
-        if not growth_only and (answers := self._signals.recordings(now)):
-            self._stored(lambda: store.add_samples(answers))
+            self._stored(lambda: self._store.add_samples(samples_of(survey, self.pool)))
+        reading = self._read(survey, growth_only)
+        if not growth_only and (answers := self._signals.recordings(survey.now)):
+            self._stored(lambda: self._store.add_samples(answers))
         return survey, reading
+
+    def _read(self, survey: Survey, growth_only: bool = False) -> Reading:
+        return self._signals.read(survey, growth_only=growth_only)
+
+    def _pause(self) -> Pause | None:
+        return self._store.pause(self.manager.clock.now())
 
     def _decide(self, survey: Survey, reading: Reading, growth_only: bool = False) -> Decision:
         reading = structs.replace(reading, doubts=(*reading.doubts, *self._troubles))
@@ -129,7 +139,7 @@ class Autoscaler:
 
     def _veto(self) -> str | None:
         try:
-            return "the pool has been paused" if self._store.pause(self.manager.clock.now()) else None
+            return "the pool has been paused" if self._pause() else None
         except StorageError:
             return None  # the plan has already weighed that, and growth must go on
 

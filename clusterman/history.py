@@ -1,16 +1,19 @@
-"""Reading a pool's recorded metrics for a cycle."""
+"""Reading a pool's recorded metrics and decisions."""
 
+import math
 import re
+from collections.abc import Iterator
 from statistics import fmean
 
 from clusterman.core.metrics import MetricType, Point, pool_key
-from clusterman.core.record import PoolId
+from clusterman.core.record import PoolId, Record
 from clusterman.core.resources import RESOURCES, Resources
 from clusterman.ports import Store
 from clusterman.signals.base import RequiredMetric
 
 _WEEK = 7 * 86400
 _RECORDS = 5
+_PAGE = 50
 
 
 def resources_per_weight(store: Store, pool: PoolId, now: float) -> Resources | None:
@@ -43,3 +46,10 @@ def required_series(store: Store, pool: PoolId, app: str, metric: RequiredMetric
         names = [name for name in names if re.search(metric.name, name)]
     found = {name: store.series(MetricType.APP, prefix + name, start, now) for name in names}
     return {name: points for name, points in found.items() if points or not metric.regex}
+
+
+def records_backwards(store: Store, start: float, end: float) -> Iterator[Record]:
+    """Newest first, a page at a time, so that a search holds up no cycle."""
+    while start <= end and (page := store.records(start, end, _PAGE)):
+        yield from reversed(page)
+        end = math.nextafter(page[0].timestamp, -math.inf)

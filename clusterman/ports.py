@@ -37,6 +37,9 @@ class Cloud(Protocol):
     def terminate(self, group_id: str, instance_id: str, *, decrement: bool) -> None:
         """Sent at most once, because a second could decrement again. Raises UnconfirmedError if no answer comes."""
 
+    def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
+        """Set whether these instances are to be replaced."""
+
 
 class Scheduler(Protocol):
     def cluster(self) -> Cluster:

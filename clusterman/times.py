@@ -15,6 +15,7 @@ _UNITS: Final = {
     **dict.fromkeys(("w", "week", "weeks"), 604800),
 }
 _PART: Final = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)\s*([a-z]+)[\s,]*")
+_TIME_OF_DAY: Final = re.compile(r"\d\d?:\d\d(:\d\d)?z?")
 _DAYS: Final = {"now": 0, "today": 0, "yesterday": -1, "tomorrow": 1}
 _LATEST: Final = 2**37
 
@@ -37,10 +38,29 @@ def parse_time(text: str, now: float, what: str) -> float:
     if interval is not None and interval < _LATEST:
         return now - interval if phrase.startswith("-") or phrase.endswith(" ago") else now + interval
     try:
+        if _TIME_OF_DAY.fullmatch(phrase):
+            return _next_time_of_day(phrase.removesuffix("z"), now)
         if re.fullmatch(r"\d{9,10}", phrase):
             return float(phrase)
         if re.match(r"\d{4}[-/]", phrase):
             return arrow.get(phrase.upper().removesuffix(" UTC")).timestamp()
-    except ValueError:
+    except (ValueError, OverflowError):
         pass
-    raise ConfigError(f"{what}: {text!r:.60} is not a time; write one like 30m, -2h, yesterday or 2026-03-01T08:00:00Z")
+    raise ConfigError(f"{what}: {text!r:.60} is not a time; write one like 30m, -2h, 03:10 or 2026-03-01T08:00:00Z")
+
+
+def parse_past(text: str, now: float, what: str) -> float:
+    """As `parse_time`, but a bare interval or time of day reaches back."""
+    phrase = text.strip().lower()
+    when = parse_time(f"-{phrase}" if seconds_in(phrase) is not None else text, now, what)
+    if _TIME_OF_DAY.fullmatch(phrase):
+        return when - 86400
+    if when < 0:
+        raise ConfigError(f"{what}: {text!r:.60} is before 1970; write a later time")
+    return when
+
+
+def _next_time_of_day(text: str, now: float) -> float:
+    hour, minute, second = [*map(int, text.split(":")), 0][:3]
+    today = arrow.get(now).replace(hour=hour, minute=minute, second=second, microsecond=0).timestamp()
+    return today if today > now else today + 86400

@@ -23,6 +23,14 @@ _MOST_PROTECTIONS: Final = 50
 _REFRESH_ENDED: Final = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
 
 
+def describe_groups(session: Session, **arguments: Any) -> list[Description]:
+    with reading("list the Auto Scaling groups"):
+        paginator = session.client("autoscaling").get_paginator("describe_auto_scaling_groups")
+        return [
+            found for page in paginator.paginate(**arguments, MaxRecords=100) for found in page["AutoScalingGroups"]
+        ]
+
+
 class AutoScalingGroups:
     def __init__(self, session: Session, pool: PoolId, selectors: Sequence[GroupSelector]) -> None:
         self._session, self._pool, self._selectors = session, pool, selectors
@@ -69,6 +77,9 @@ class AutoScalingGroups:
                 InstanceId=instance_id, ShouldDecrementDesiredCapacity=decrement
             )
 
+    def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
+        self._ec2.mark_stale(instance_ids, stale=stale)
+
     @property
     def _client(self) -> Any:
         return self._session.client("autoscaling")
@@ -85,11 +96,11 @@ class AutoScalingGroups:
         if selector.names:
             return self._named(selector.names)
         if selector.tag is not None:
-            tagged = self._describe(Filters=[{"Name": "tag-key", "Values": [selector.tag]}])
+            tagged = describe_groups(self._session, Filters=[{"Name": "tag-key", "Values": [selector.tag]}])
             return [found for found in tagged if self._names_this_pool(tags_of(found).get(selector.tag, ""))]
         # The filter narrows the listing; the comparison here decides.
         key, value = min(selector.tags.items())
-        tagged = self._describe(Filters=[{"Name": f"tag:{key}", "Values": [value]}])
+        tagged = describe_groups(self._session, Filters=[{"Name": f"tag:{key}", "Values": [value]}])
         return [found for found in tagged if selector.tags.items() <= tags_of(found).items()]
 
     def _names_this_pool(self, tag: str) -> bool:
@@ -103,17 +114,12 @@ class AutoScalingGroups:
     def _named(self, names: Sequence[str]) -> list[Description]:
         found: list[Description] = []
         for start in range(0, len(names), _MOST_NAMES):
-            found += self._describe(AutoScalingGroupNames=list(names[start : start + _MOST_NAMES]))
+            found += describe_groups(self._session, AutoScalingGroupNames=list(names[start : start + _MOST_NAMES]))
         if missing := sorted(set(names) - {description["AutoScalingGroupName"] for description in found}):
             raise ObservationError(
                 f"there is no Auto Scaling group {missing[0]} in {self._region}; check resource_groups and aws_region"
             )
         return found
-
-    def _describe(self, **arguments: Any) -> list[Description]:
-        with reading("list the Auto Scaling groups"):
-            pages = self._client.get_paginator("describe_auto_scaling_groups").paginate(**arguments, MaxRecords=100)
-            return [description for page in pages for description in page["AutoScalingGroups"]]
 
     def _complete(self, descriptions: list[Description], *, whole_pool: bool) -> tuple[Group, ...]:
         alive = [

@@ -3,12 +3,12 @@
 import logging
 import threading
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Final
 
 from msgspec import Struct
 
-from clusterman.aws.session import AWS_ERRORS, Session, describe, reading
+from clusterman.aws.session import AWS_ERRORS, Session, describe, reading, writing
 from clusterman.core.groups import InstanceType
 from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU
 
@@ -62,6 +62,14 @@ class Ec2:
         with reading("read the instances' tags"):
             tags = self._pages("describe_tags", "Tags[]", Filters=filters)
             return {(tag["ResourceId"], tag["Key"]): tag.get("Value", "") for tag in tags}
+
+    def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
+        with writing(f"tag the instances {STALE_TAG}={stale}"):
+            for start in range(0, len(instance_ids), _MOST_FILTER_VALUES):
+                self._session.client("ec2").create_tags(
+                    Resources=list(instance_ids[start : start + _MOST_FILTER_VALUES]),
+                    Tags=[{"Key": STALE_TAG, "Value": str(stale)}],
+                )
 
     def instance_type(self, name: str) -> InstanceType:
         """With no resources if the catalogue cannot be read: the group then grows by trial."""

@@ -1,31 +1,51 @@
 """The `clusterman` command. Subcommands import what they need when they run, so that --help is instant."""
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from clusterman import __version__
-from clusterman.cli import autoscale, demo, metrics, options, pausing, signals, simulate
+from clusterman.cli import (
+    autoscale,
+    demo,
+    listing,
+    manage,
+    metrics,
+    options,
+    pausing,
+    planning,
+    setting_up,
+    signals,
+    simulate,
+    status,
+    why,
+)
 from clusterman.errors import ClustermanError, ConfigError
 
 app = typer.Typer(
     help="Scales pools of AWS instances under Kubernetes. Try `clusterman demo`.",
     no_args_is_help=True,
-    add_completion=False,
     # Its tracebacks can print local variables, and so credentials.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(demo.demo)
-app.command()(autoscale.autoscale)
-app.command()(pausing.disable)
-app.command()(pausing.enable)
-app.command()(simulate.simulate)
-app.command()(simulate.tune)
-app.command()(metrics.generate_data)
-app.add_typer(metrics.app, name="metrics")
-app.add_typer(signals.app, name="signal")
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Get started": [demo.demo, planning.plan, setting_up.init, setting_up.doctor, setting_up.schema],
+    "Run": [autoscale.autoscale],
+    "See": [status.status, why.why, why.history, planning.snapshot],
+    "Take control": [pausing.disable, pausing.enable, pausing.offset, manage.manage],
+    "Simulate": [simulate.simulate, simulate.tune, metrics.generate_data],
+    "Look up": [listing.list_clusters, listing.list_pools, listing.node_info],
+}
+for _panel, _commands in _COMMANDS.items():
+    for _command in _commands:
+        # So that -5 is a number.
+        _settings = {"ignore_unknown_options": _command is pausing.offset}
+        app.command(rich_help_panel=_panel, context_settings=_settings)(_command)
+app.add_typer(metrics.app, name="metrics", rich_help_panel="Simulate")
+app.add_typer(signals.app, name="signal", rich_help_panel="Run")
 
 
 def _print_version(asked: bool) -> None:

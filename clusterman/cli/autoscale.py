@@ -16,7 +16,7 @@ def autoscale(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and change nothing.")] = False,
     as_json: options.Json = False,
     listen: Annotated[
-        str | None, typer.Option("--listen", metavar="HOST:PORT", help="Serve /healthz, /readyz and /metrics.")
+        str | None, typer.Option("--listen", metavar="HOST:PORT", help="Serve a status page, probes and /metrics.")
     ] = None,
     leader_elect: Annotated[
         bool, typer.Option("--leader-elect", help="Act only while holding the pool's Lease. A dry run takes none.")

@@ -10,7 +10,10 @@ def demo(
         Path | None, typer.Option(help="Where to leave the report.", show_default="a temporary file")
     ] = None,
 ) -> None:
-    """Watch the real autoscaler run a simulated pool for a day. Needs no cloud and no cluster."""
+    """Watch the real autoscaler run a simulated pool for a day. Needs no cloud and no cluster.
+
+    Example: clusterman demo --report day.html
+    """
     from clusterman.cli.demo_view import show_day
 
     show_day(report, fast=fast)

@@ -86,7 +86,7 @@ def _news(now: Minute, told: dict[str, int]) -> Iterator[Text]:
 def _sum_up(console: Console, day: Day, minutes: list[Minute]) -> None:
     busiest = max(minutes, key=lambda minute: len(minute.record.removals) + min(len(minute.record.kept), 2))
     console.print(Text("\nEvery cycle explains itself. Here is one, as `autoscale --once` prints it:\n", "bold"))
-    print_record(busiest.record, console)
+    print_record(busiest.record)
 
     hours = sum(minute.paid for minute in minutes) / 60
     fixed = 24 * max(minute.demand for minute in minutes) / NODE_CPUS / POLICY.setpoint

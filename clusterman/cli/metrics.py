@@ -25,7 +25,10 @@ _END_OF_TIME = 2**40
 @app.command("list")
 @options.with_options(options.PoolOptions)
 def list_metrics(named: options.PoolOptions, as_json: options.Json = False) -> None:
-    """The pool's metrics and every application's, with their spans and latest values."""
+    """The pool's metrics and every application's, with their spans and latest values.
+
+    Example: clusterman metrics list --cluster prod --pool web
+    """
     series = _series(*_open(named), None, None)
     for (kind, key), points in series.items():
         first, (last, value) = moment(points[0][0]), points[-1]
@@ -54,7 +57,10 @@ def export(
     start: Start = None,
     end: End = None,
 ) -> None:
-    """Write the pool's metrics to a file that `simulate` and `metrics import` read."""
+    """Write the pool's metrics to a file that `simulate` and `metrics import` read.
+
+    Example: clusterman metrics export --cluster prod --pool web --start-time -7d -o week.json.gz
+    """
     from clusterman.traces.metrics_file import write_metrics
 
     samples = [
@@ -71,7 +77,10 @@ def export(
 def import_metrics(
     named: options.PoolOptions, file: Annotated[Path, typer.Argument(help="A metrics.json.gz.")]
 ) -> None:
-    """Add a file's metrics, under their own keys, to the pool's store."""
+    """Add a file's metrics, under their own keys, to the pool's store.
+
+    Example: clusterman metrics import week.json.gz --cluster prod --pool web
+    """
     from clusterman.traces.metrics_file import read_metrics
 
     samples, (store, _) = read_metrics(file), _open(named)
@@ -133,10 +142,10 @@ def generate_data(
 
 
 def _open(named: options.PoolOptions) -> tuple["Store", PoolId]:
-    from clusterman.cli.wiring_offline import build_history
+    from clusterman.cli.wiring import Adapters
 
     settings = named.load()
-    return build_history(settings), settings.pool
+    return Adapters(settings).history, settings.pool
 
 
 def _series(

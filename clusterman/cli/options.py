@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from clusterman.cli import completion
+
 if TYPE_CHECKING:
+    from clusterman.cli.wiring import Adapters
     from clusterman.config.settings import Settings
 
 
@@ -37,13 +40,20 @@ class Common:
 
 ServiceFile = Annotated[
     Path | None,
-    typer.Option("--env-config-path", help="The service file.", show_default="/nail/srv/configs/clusterman.yaml"),
+    typer.Option("--env-config-path", help="The service file. By default $CMAN_ENV_CONFIG_PATH, then Clusterman's."),
 ]
 Verbosity = Annotated[
     LogLevel | None, typer.Option("--log-level", case_sensitive=False, help="The least level to log.")
 ]
-Cluster = Annotated[str, typer.Option("--cluster", envvar="CMAN_CLUSTER", help="A cluster named in the service file.")]
-Pool = Annotated[str, typer.Option("--pool", "--role", envvar="CMAN_POOL", help="The pool.")]
+Cluster = Annotated[
+    str,
+    typer.Option(
+        "--cluster", envvar="CMAN_CLUSTER", autocompletion=completion.clusters, help="A cluster in the service file."
+    ),
+]
+Pool = Annotated[
+    str, typer.Option("--pool", "--role", envvar="CMAN_POOL", autocompletion=completion.pools, help="The pool.")
+]
 Scheduler = Annotated[
     str | None,
     typer.Option("--scheduler", envvar="CMAN_SCHEDULER", help="Needed only if the pool has a file for each."),
@@ -55,6 +65,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override a pool key, as in autoscaling.setpoint=0.8. Repeatable."),
 ]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one record a line.")]
 
 
@@ -70,6 +81,17 @@ class PoolOptions:
         from clusterman.config.loading import load_settings
 
         return load_settings(self.service_file, self.cluster, self.pool, self.scheduler, self.directory, overrides)
+
+    def adapters(self, overrides: Sequence[str] = ()) -> "Adapters":
+        from clusterman.cli.wiring import Adapters
+
+        return Adapters(self.load(overrides))
+
+
+@dataclass(frozen=True)
+class ServiceOptions:
+    directory: PoolDirectory = None
+    service_file: ServiceFile = None
 
 
 def with_options(group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -1,21 +1,22 @@
-import getpass
-import json
-import sys
+import math
 import time
 from typing import Annotated
 
 import typer
 
 from clusterman.cli import options
-from clusterman.core.snapshot import Pause
-from clusterman.core.wording import duration, moment
+from clusterman.core.snapshot import Offset, Pause
+from clusterman.core.wording import moment
 from clusterman.errors import ConfigError
+
+Until = Annotated[str, typer.Option(help="An interval, a time (UTC unless it has a zone), or `forever`.")]
+_LARGEST_OFFSET = 1e6
 
 
 @options.with_options(options.PoolOptions)
 def disable(
     named: options.PoolOptions,
-    until: Annotated[str, typer.Option(help="An interval, a time (UTC unless it has a zone), or `forever`.")] = "30m",
+    until: Until = "30m",
     reason: Annotated[str, typer.Option(help="Shown in every decision while the pause lasts.")] = "",
     as_json: options.Json = False,
 ) -> None:
@@ -23,45 +24,72 @@ def disable(
 
     Example: clusterman disable --cluster prod --pool web --until 2h --reason "database failover"
     """
-    from clusterman.times import parse_time
+    from clusterman.cli.layout import printable
+    from clusterman.cli.looking import author
 
     now = time.time()
-    end = None if until.strip().lower() == "forever" else parse_time(until, now, "--until")
-    if end is not None and end <= now:
-        raise ConfigError(f"--until: {moment(end)} is in the past; write an interval such as 2h, or a later time")
-    try:
-        author = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        author = ""
-    pause = Pause(now, end, author, reason[:500])
-    _set_pause(named, pause, as_json)
+    _set_pause(named, Pause(now, _end(until, now), author(), printable(reason[:500])), as_json)
 
 
 @options.with_options(options.PoolOptions)
-def enable(
-    named: options.PoolOptions,
-    as_json: options.Json = False,
-) -> None:
-    """End a pool's pause."""
+def enable(named: options.PoolOptions, as_json: options.Json = False) -> None:
+    """End a pool's pause.
+
+    Example: clusterman enable --cluster prod --pool web
+    """
     _set_pause(named, None, as_json)
 
 
-def _set_pause(named: options.PoolOptions, pause: Pause | None, as_json: bool) -> None:
-    from clusterman.cli.wiring import build_api, build_store
+@options.with_options(options.PoolOptions)
+def offset(
+    named: options.PoolOptions,
+    weight: Annotated[float, typer.Argument(help="Added to what the signal wants. May be negative; 0 ends it.")],
+    until: Until = "1h",
+    as_json: options.Json = False,
+) -> None:
+    """For a while, run more or less capacity than the signal wants.
 
-    settings, cluster, pool = named.load(), named.cluster, named.pool
-    store = build_store(settings, build_api(settings))
-    store.set_pause(pause)
+    Example: clusterman offset 5 --cluster prod --pool web --until 3h
+    """
+    from clusterman.cli.layout import print_json, warn
+    from clusterman.cli.looking import warn_if_unheard
+
+    if not math.isfinite(weight) or abs(weight) > _LARGEST_OFFSET:
+        raise ConfigError(f"an offset is a weight from {-_LARGEST_OFFSET:,.0f} to {_LARGEST_OFFSET:,.0f}, such as 5")
+    now = time.time()
+    end, pool = _end(until, now), named.adapters()
+    pool.store.set_offset(Offset(weight, now, end) if weight else None)
+    ends = moment(end) if weight and end is not None else None
+    if as_json:
+        print_json({"cluster": named.cluster, "pool": named.pool, "offset": weight, "until": ends})
+    else:
+        state = f"an offset of {weight:+g} until {ends or 'it is set to 0'}" if weight else "no offset"
+        print(f"{named.cluster}/{named.pool} has {state}")
+    if weight and (pause := pool.store.pause(now)):
+        warn(f"it has no effect while the pool is {pause}")
+    warn_if_unheard(pool)
+
+
+def _end(until: str, now: float) -> float | None:
+    from clusterman.times import parse_time
+
+    end = None if until.strip().lower() == "forever" else parse_time(until, now, "--until")
+    if end is not None and end <= now:
+        raise ConfigError(f"--until: {moment(end)} is in the past; write an interval such as 2h, or a later time")
+    return end
+
+
+def _set_pause(named: options.PoolOptions, pause: Pause | None, as_json: bool) -> None:
+    from clusterman.cli.layout import print_json
+    from clusterman.cli.looking import warn_if_unheard
+
+    pool = named.adapters()
+    pool.store.set_pause(pause)
     until = moment(pause.until) if pause and pause.until is not None else None
     if as_json:
-        print(json.dumps({"cluster": cluster, "pool": pool, "disabled": pause is not None, "until": until}))
+        print_json({"cluster": named.cluster, "pool": named.pool, "disabled": pause is not None, "until": until})
     else:
-        print(f"{cluster}/{pool} is " + (f"paused until {until or 'it is enabled'}" if pause else "enabled"))
-
-    now, lately = time.time(), max(3 * settings.period_seconds, 120)
-    if not any(not record.dry_run for record in store.records(now - lately, now + lately, 100)):
-        local = settings.storage.backend == "sqlite"
-        where = settings.storage.path if local else f"the ConfigMap in namespace {settings.kubernetes.namespace}"
         print(
-            f"warning: no daemon has used {where} in the last {duration(lately)}, so none may see this", file=sys.stderr
+            f"{named.cluster}/{named.pool} is " + (f"paused until {until or 'it is enabled'}" if pause else "enabled")
         )
+    warn_if_unheard(pool)

@@ -7,7 +7,7 @@ import time
 
 import msgspec
 
-from clusterman.cli.rendering import print_record, summary_of
+from clusterman.cli.rendering import print_record
 from clusterman.config.settings import AlertSettings, Settings
 from clusterman.core.plan import ALERTS
 from clusterman.core.record import FAILURES, Record
@@ -72,7 +72,7 @@ class Reporter:
                 logger.log(logging.ERROR if reason.code in FAILURES else logging.WARNING, "%s", reason.message)
         eventful = not record.growth_only or record.applied_target != record.current_target
         if observed:
-            logger.log(logging.INFO if eventful else logging.DEBUG, "%s", summary_of(record))
+            logger.log(logging.INFO if eventful else logging.DEBUG, "%s", record.summary)
             self._firing = alerts_in(record, on_max_capacity=self._alerts.on_max_capacity)
         self._failure = None if observed else record.reasons[0].message
         self._gauges.firing = self._firing | self._bad_config

@@ -27,7 +27,7 @@ def run(settings: Settings, load: Callable[[], Settings], mode: Mode, listen: st
         runtime = Runtime(settings, load, mode, loop)
         if address:
             checks = {"/healthz": runtime.unhealthy, "/readyz": runtime.unready}
-            stack.callback(Server(address, checks, runtime.gauges.registry).close)
+            stack.callback(Server(address, checks, runtime.gauges.registry, runtime.page.render).close)
         if runtime.elector:
             runtime.elector.start(loop.wake)
         stack.callback(runtime.close)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from clusterman.actions.runners import ThreadedRunner
 from clusterman.autoscaler import Autoscaler
 from clusterman.cli.reporting import Reporter
-from clusterman.cli.wiring import build_api, build_autoscaler, build_cloud, build_store
+from clusterman.cli.wiring import Adapters, build_autoscaler
 from clusterman.config.settings import Settings
 from clusterman.config.watching import FileWatch
 from clusterman.core.demand import may_be_ours
@@ -20,6 +20,7 @@ from clusterman.core.pods import Pod
 from clusterman.core.record import Record
 from clusterman.daemon.gauges import Gauges
 from clusterman.daemon.loop import Loop
+from clusterman.daemon.page import Page
 from clusterman.errors import ConfigError, ObservationError
 from clusterman.kubernetes.events import Events
 from clusterman.kubernetes.lease import LeaseElector
@@ -44,12 +45,14 @@ class Mode(Struct, frozen=True, kw_only=True):
 class Runtime:
     def __init__(self, settings: Settings, load: Callable[[], Settings], mode: Mode, loop: Loop) -> None:
         self._settings, self._load, self._mode, self._loop = settings, load, mode, loop
-        api = build_api(settings)
+        adapters = Adapters(settings)
+        api = adapters.api
         self._scheduler = (KubernetesScheduler if mode.once else WatchingScheduler)(
             api, settings.kubernetes.safe_to_evict
         )
         self._scheduler.cache.on_unschedulable = self._pod_arrived
-        self._cloud, self._store = build_cloud(settings), build_store(settings, api, lambda: self.leading)
+        self._cloud, self._store = adapters.cloud, adapters.store_for(lambda: self.leading)
+        self.page = Page(settings.pool, self._store, dry_run=mode.dry_run)
         self.elector = None
         if mode.leader_elect:
             identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(4)}"
@@ -124,7 +127,7 @@ class Runtime:
             new = self._load()
             if (new.pool, new.kubernetes, new.storage) != (old.pool, old.kubernetes, old.storage):
                 raise ConfigError("the kubeconfig, namespace, annotation keys and storage change only on a restart")
-            cloud = self._cloud if new.aws == old.aws else build_cloud(new)
+            cloud = self._cloud if new.aws == old.aws else Adapters(new).cloud
         except ConfigError as error:
             logger.error("going on with the last good config: %s", error)
             self._reporter.config_is(str(error), leading=self.leading)
@@ -152,7 +155,7 @@ class Runtime:
     def _build(self) -> Autoscaler:
         manager = PoolManager(self._cloud, self._scheduler, runner=ThreadedRunner(self._loop.wake))
         manager.add_veto(lambda: None if self.leading else "this replica is no longer the leader")
-        return build_autoscaler(self._settings, manager, self._store)
+        return build_autoscaler(Autoscaler, self._settings, manager, self._store)
 
     def _pod_arrived(self, pod: Pod) -> None:
         # The first listing is part of a cycle already.

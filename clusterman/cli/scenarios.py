@@ -10,7 +10,8 @@ from pathlib import Path
 import msgspec
 
 from clusterman.cli.simulate import Inputs
-from clusterman.cli.wiring_offline import build_history, build_signals
+from clusterman.cli.wiring import Adapters
+from clusterman.cli.wiring_signals import build_signals
 from clusterman.config import schema
 from clusterman.config.checking import Checker, Findings
 from clusterman.config.loading import load_settings, load_simulation
@@ -79,7 +80,7 @@ class Scenarios:
             )
             self._pool, self._service_file = settings.pool, settings.files[0]
             self._pool_files = self._pool_files or [settings.files[1]]
-            self._store = self._store if files else build_history(settings)
+            self._store = self._store if files else Adapters(settings).history
 
         conventions = msgspec.convert({"date_order": inputs.date_order, "decimal": inputs.decimal}, Conventions)
         end = self._end or now

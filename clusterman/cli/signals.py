@@ -21,15 +21,15 @@ app = typer.Typer(help="Try a pool's signals, or host one on a socket.", no_args
 @app.command("test")
 @options.with_options(options.PoolOptions)
 def try_signals(named: options.PoolOptions, overrides: options.Overrides = None, as_json: options.Json = False) -> None:
-    """Evaluate the pool's signals once, as a dry run, and show what each was given and said."""
-    from clusterman.cli.wiring import build_api, build_autoscaler, build_cloud, build_store
-    from clusterman.kubernetes.scheduler import KubernetesScheduler
-    from clusterman.pool_manager import PoolManager
+    """Evaluate the pool's signals once, as a dry run, and show what each was given and said.
 
-    settings = named.load(overrides or ())
-    api = build_api(settings)
-    manager = PoolManager(build_cloud(settings), KubernetesScheduler(api, settings.kubernetes.safe_to_evict))
-    with contextlib.closing(build_autoscaler(settings, manager, build_store(settings, api))) as autoscaler:
+    Example: clusterman signal test --cluster prod --pool web
+    """
+    from clusterman.autoscaler import Autoscaler
+    from clusterman.cli.wiring import build_autoscaler
+
+    pool = named.adapters(overrides or ())
+    with contextlib.closing(build_autoscaler(Autoscaler, pool.settings, pool.manager(), pool.store)) as autoscaler:
         record, answers = autoscaler.dry_run(), autoscaler.answers
     if record.current_target is None:
         raise ObservationError(record.reasons[0].message)

@@ -10,19 +10,19 @@ import platformdirs
 from clusterman.config import schema
 from clusterman.config.checking import Findings
 from clusterman.config.layers import Layer, merge, origin_of, override_layer, read_layer
-from clusterman.config.locating import DEFAULT_SERVICE_FILE, beside, choices, find_pool_file, pool_directory
+from clusterman.config.locating import beside, choices, find_pool_file, find_service_file, pool_directory
+from clusterman.config.policies import policy_of, pool_keys_of
 from clusterman.config.settings import (
     AlertSettings,
     AwsSettings,
     KubernetesSettings,
     Settings,
-    SignalSettings,
     SimulationSettings,
     StorageSettings,
 )
 from clusterman.config.signals import signals_of
 from clusterman.core.discovery import GroupSelector
-from clusterman.core.policy import DrainMode, DrainPolicy, Policy
+from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId
 from clusterman.errors import ConfigError
 
@@ -39,10 +39,7 @@ def load_settings(
     overrides: Sequence[str] = (),
 ) -> Settings:
     """`overrides` are like `autoscaling.setpoint=0.8`. Raises one ConfigError that lists every fault."""
-    if service_file is None and not DEFAULT_SERVICE_FILE.exists():
-        raise ConfigError(f"there is no service file {DEFAULT_SERVICE_FILE}; pass --env-config-path")
-    service_file = service_file or DEFAULT_SERVICE_FILE
-    findings = Findings()
+    service_file, findings = find_service_file(service_file), Findings()
     layers = [read_layer(service_file, schema.ServiceFile, findings)]
     readable = bool(layers[0].values) or not findings.errors
     service = msgspec.convert(layers[0].values, schema.ServiceFile)
@@ -78,7 +75,7 @@ def load_settings(
     markers = (merged.safe_to_evict_key, site.pod_safe_to_evict_annotation, *_STANDARD_SAFE_TO_EVICT)
     return Settings(
         pool=identity,
-        policy=_policy(pool, merged, service, signal or default_signal),
+        policy=policy_of(pool, merged, service, signal or default_signal),
         period_seconds=merged.autoscale_signal.period_minutes * 60,
         signal=signal,
         default_signal=default_signal,
@@ -102,12 +99,18 @@ def load_settings(
 
 
 def load_simulation(
-    pool: PoolId, pool_file: Path | None, service_file: Path | None, overrides: Sequence[str] = ()
+    pool: PoolId,
+    pool_file: Path | None,
+    service_file: Path | None,
+    overrides: Sequence[str] = (),
+    base: Policy | None = None,
 ) -> SimulationSettings:
-    """Needs no cluster and no resource groups, and neither file."""
+    """Needs no cluster and no resource groups, and neither file. `base` stands in for a missing pool file."""
     findings = Findings()
     files = ((service_file, schema.ServiceFile), (pool_file, schema.PoolFile))
     layers = [read_layer(path, kind, findings) if path else Layer("the defaults", {}) for path, kind in files]
+    if base and not pool_file:
+        layers[1] = Layer("the defaults", pool_keys_of(base))
     layers += [override_layer(text, findings) for text in overrides]
     merged = msgspec.convert(merge(layers), schema.PoolFile)
     signal, default_signal = signals_of(layers, pool, merged, findings)
@@ -116,12 +119,13 @@ def load_simulation(
     origin = Path(origin_of("simulation.groups", layers))
     return SimulationSettings(
         name=pool_file.stem if pool_file else "defaults",
-        policy=_policy(
+        policy=policy_of(
             pool.pool, merged, msgspec.convert(layers[0].values, schema.ServiceFile), signal or default_signal
         ),
         period_seconds=merged.autoscale_signal.period_minutes * 60,
         signal=signal,
         default_signal=default_signal,
+        safe_to_evict=tuple(dict.fromkeys((merged.safe_to_evict_key, *_STANDARD_SAFE_TO_EVICT))),
         groups=tuple(
             msgspec.structs.replace(group, spot_prices=group.spot_prices and str(beside(origin, group.spot_prices)))
             for group in merged.simulation.groups
@@ -220,27 +224,6 @@ def _alerts(
         sensu_fields=sensu,
         on_max_capacity=merged.alert_on_max_capacity,
     )
-
-
-def _policy(pool: str, merged: schema.PoolFile, service: schema.ServiceFile, signal: SignalSettings) -> Policy:
-    sections = {**msgspec.structs.asdict(merged), **msgspec.structs.asdict(merged.autoscaling)}
-    sections |= msgspec.structs.asdict(merged.scaling_limits)
-    for each in signal.each:
-        if each.kind == "pending_pods":
-            sections |= each.parameters
-    values: dict[str, Any] = {
-        key: tuple(v) if isinstance(v, list) else v for key, v in sections.items() if key in Policy.__struct_fields__
-    }
-    draining = merged.draining
-    retry = draining.redraining_delay_seconds
-    values["draining"] = DrainPolicy(
-        mode=DrainMode(draining.mode) if merged.draining_enabled else DrainMode.OFF,
-        timeout_seconds=draining.draining_time_threshold_seconds,
-        force_terminate=draining.force_terminate,
-        retry_seconds=service.global_redraining_delay_seconds if retry is None else retry,
-        backoff_seconds=draining.backoff_seconds,
-    )
-    return Policy(pool=pool, **values)
 
 
 def _warnings(merged: schema.PoolFile, findings: Findings) -> tuple[str, ...]:

@@ -1,20 +1,34 @@
 """Finding a pool's files."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Final
 
 from clusterman.config.checking import did_you_mean
+from clusterman.core.wording import some
 from clusterman.errors import ConfigError
 
+_MOST_CHOICES: Final = 20
 SCHEDULERS: Final = ("kubernetes", "mesos")
-DEFAULT_SERVICE_FILE: Final = Path("/nail/srv/configs/clusterman.yaml")
+SERVICE_FILE_VARIABLE: Final = "CMAN_ENV_CONFIG_PATH"
+_DEFAULT_SERVICE_FILE: Final = Path("/nail/srv/configs/clusterman.yaml")
 _DEFAULT_DIRECTORY: Final = Path("/nail/srv/configs/clusterman-clusters")
 
 
 def beside(file: Path, path: str) -> Path:
     """A path that a file gives is relative to that file."""
     return file.parent / Path(path).expanduser()
+
+
+def find_service_file(flag: Path | None) -> Path:
+    path = flag or Path(os.environ.get(SERVICE_FILE_VARIABLE) or _DEFAULT_SERVICE_FILE)
+    if path == _DEFAULT_SERVICE_FILE and not path.exists():
+        raise ConfigError(
+            f"there is no service file {path}; pass --env-config-path or set {SERVICE_FILE_VARIABLE}, "
+            "or write one with `clusterman init`"
+        )
+    return path
 
 
 def pool_directory(service_file: Path, configured: str | None, flag: Path | None) -> Path:
@@ -48,5 +62,5 @@ def find_pool_file(directory: Path, cluster: str, pool: str, scheduler: str | No
 def choices(wrong: str, valid: Iterable[str], plural: str) -> str:
     names = sorted(set(valid))
     suggestion = did_you_mean(wrong, names)
-    listed = f"the {plural} are {', '.join(names)}" if names else f"no {plural} are listed"
+    listed = f"the {plural} are {some(names, _MOST_CHOICES)}" if names else f"no {plural} are listed"
     return f"did you mean {suggestion}? ({listed})" if suggestion else listed

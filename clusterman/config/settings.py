@@ -69,6 +69,7 @@ class SimulationSettings(Struct, frozen=True, kw_only=True):
     period_seconds: float
     signal: SignalSettings | None
     default_signal: SignalSettings
+    safe_to_evict: tuple[str, ...]
     groups: tuple[SimulatedGroup, ...]
     warnings: tuple[str, ...]
 

@@ -103,3 +103,4 @@ BUILT_IN: Final[dict[str, type[Section]]] = {
     "forecast": Forecast,
 }
 ASK_OUTSIDE: Final = ("prometheus", "queue", "http", "command")
+SELF_CONTAINED: Final = ("pending_pods", "schedule", "headroom")

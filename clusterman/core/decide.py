@@ -13,13 +13,12 @@ from clusterman.core.orphans import review_orphans
 from clusterman.core.plan import GroupChange, Plan, Reason
 from clusterman.core.remembering import remember
 from clusterman.core.removal import Removals
-from clusterman.core.resources import spell
-from clusterman.core.sizing import size
-from clusterman.core.snapshot import Pause, Reading
+from clusterman.core.sizing import manual_goal, size
+from clusterman.core.snapshot import Reading
 from clusterman.core.supply import Supply
 from clusterman.core.survey import Survey
 from clusterman.core.targets import Targets
-from clusterman.core.wording import count, duration, moment, some
+from clusterman.core.wording import count, duration, some
 
 # A launch that was under way when we lowered the desired capacity has shown up by then.
 _SHIELD_SECONDS: Final = 300
@@ -37,10 +36,14 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
 
     A `growth_only` cycle comes between two periodic ones. It begins no removal, and shares its period's step limit.
     """
-    survey = survey.within(reading.min_capacity, reading.max_capacity)
+    if reading.target is None:
+        survey = survey.within(reading.min_capacity, reading.max_capacity)
+        goal = size(survey, reading.request)
+    else:
+        survey = survey.within(reading.target, reading.target)
+        goal = manual_goal(survey, reading.target)
     policy = survey.policy
     added = survey.memory.added if growth_only else 0
-    goal = size(survey, reading.request)
     doubts = [*reading.doubts, *goal.doubts, *_doubts(survey)]
     orphans = review_orphans(survey)
     targets = Targets(survey)
@@ -48,7 +51,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
     reasons = [*goal.reasons, *reading.notes]
 
     if pause := survey.snapshot.pause:
-        reasons.insert(0, _paused(pause))
+        reasons.insert(0, Reason("paused", f"the pool is {pause}"))
     else:
         removals.review_drains()
         step = math.inf if policy.max_weight_to_add is None else max(policy.max_weight_to_add - added, 0)
@@ -74,7 +77,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
         request=reading.request,
         shares=reading.shares,
         setpoint=policy.setpoint,
-        max_capacity=int(min(policy.ceiling, sum(supply.group.max_size for supply in survey.groups.values()))),
+        max_capacity=survey.most_capacity,
         paused=pause is not None,
         growth_only=growth_only,
         joined_capacity=survey.serving_weight,
@@ -91,12 +94,6 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
         reasons=tuple(reasons),
     )
     return Decision(plan, remember(survey, plan, goal.peaks, added, removals.given_up_on))
-
-
-def _paused(pause: Pause) -> Reason:
-    until = "until it is enabled" if pause.until is None else f"until {moment(pause.until)}"
-    by = f" by {pause.author}" if pause.author else ""
-    return Reason("paused", f"the pool is paused{by} {until}" + (f": {pause.reason}" if pause.reason else ""))
 
 
 def _doubts(survey: Survey) -> Iterator[Reason]:
@@ -143,12 +140,7 @@ def _pod_notes(survey: Survey) -> Iterator[Reason]:
     troubles = [report for report in survey.demand.reports if report.reason.code in _POD_TROUBLES]
     yield from map(describe, troubles[:_MOST_POD_REASONS])
     for rejection in survey.rejections[:_MOST_POD_REASONS]:
-        lacking = rejection.resource if rejection.shortfall is None else spell(rejection.resource, rejection.shortfall)
-        yield Reason(
-            "pod_rejected",
-            f"pod {rejection.pod} arrived assigned to {rejection.node}, which was short of {lacking}; "
-            "it has failed, and a new node cannot rescue it",
-        )
+        yield Reason("pod_rejected", f"pod {rejection.pod} {rejection.story}")
 
 
 def _change(survey: Survey, supply: Supply, targets: Targets) -> GroupChange:

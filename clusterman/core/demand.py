@@ -38,6 +38,7 @@ class Demand(Struct, frozen=True):
     # How growth on the pods' account should be shared out. None when any group would do.
     shares: Mapping[str, float] | None = None
     reports: tuple[PendingPods, ...] = ()
+    reported: tuple[Sequence[Pod], ...] = ()  # every pod of each report
     trials: Mapping[str, Trial] = {}
 
 
@@ -101,6 +102,7 @@ class _Assessment:
             reserved={self._members[name].instance.id: tuple(b.placed) for name, b in self._bins.items() if b.placed},
             shares=dict(self._shares) if self._choosy else None,
             reports=tuple(reports),
+            reported=tuple(self._fates.values()),
             trials=self._trials,
         )
 

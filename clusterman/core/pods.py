@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct, structs
 
-from clusterman.core.resources import Requests, add_to, as_requests
+from clusterman.core.resources import Requests, add_to, as_requests, spell
 from clusterman.core.selectors import Labels, NodeAffinity, Selector, Toleration
 
 
@@ -110,6 +110,14 @@ class Rejection(Struct, frozen=True):
     resource: str
     requests: Requests = ()
     shortfall: int | None = None  # None where the kubelet gave no figures
+
+    @property
+    def story(self) -> str:
+        lacking = self.resource if self.shortfall is None else spell(self.resource, self.shortfall)
+        return (
+            f"arrived assigned to {self.node}, which was short of {lacking}; "
+            "it has failed, and a new node cannot rescue it"
+        )
 
 
 class DisruptionBudget(Struct, frozen=True):

@@ -74,6 +74,11 @@ class Market:
 
         return {group for group, samples in self._samples.items() if any(suits(bin) for _, _, bin in samples)}
 
+    def obstacles(self, rules: Rules) -> dict[str, Obstacle | None]:
+        """What would keep the class off each group's next node."""
+        offers = {group: self._offer(supply, rules, set()) for group, supply in self._groups.items()}
+        return {group: offer if isinstance(offer, Obstacle) else None for group, offer in offers.items()}
+
     def buy_for(self, packing: Packing) -> dict[str, Obstacle]:
         """Buy nodes until the class is placed; if it is not, say what stands in the way in each group."""
         created = packing.left[0].created

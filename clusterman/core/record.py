@@ -4,11 +4,12 @@ from typing import Final
 
 from msgspec import Struct, structs
 
-from clusterman.core.plan import Outcome, Plan
-from clusterman.core.wording import moment
+from clusterman.core.plan import ALERTS, Outcome, Plan
+from clusterman.core.wording import moment, some
 
 RECORD_VERSION: Final = 1
 FAILURES: Final = frozenset({"observation_failed", "signal_failed", "store_failed"})
+MANUAL: Final = "manage"  # stands where the signal's name would, when an operator set the target
 
 
 class PoolId(Struct, frozen=True):
@@ -30,6 +31,25 @@ class Record(Plan, frozen=True, kw_only=True):
     ok: bool
     # Actions that ended since the previous record, whichever cycle began them.
     outcomes: tuple[Outcome, ...] = ()
+
+    @property
+    def headline(self) -> str:
+        current, applied = self.current_target, self.applied_target
+        if current is None:
+            return "the cycle failed"
+        target = f"target stays {current}" if current == applied else f"target {current} to {applied}"
+        removed = some([removal.node or removal.instance_id for removal in self.removals])
+        return f"{target}; removing {removed}" if removed else target
+
+    @property
+    def summary(self) -> str:
+        """Without the alerts and failures."""
+        return "; ".join([self.headline, *(r.message for r in self.reasons if r.code not in ALERTS | FAILURES)])
+
+    @property
+    def eventful(self) -> bool:
+        resized = any(group.desired != group.current_desired for group in self.groups)
+        return bool(resized or self.removals or self.withdrawals or self.outcomes or not self.ok)
 
     @classmethod
     def of(cls, pool: PoolId, plan: Plan, outcomes: tuple[Outcome, ...], *, dry_run: bool) -> "Record":

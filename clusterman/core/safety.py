@@ -1,6 +1,7 @@
 """Whether one node can go without harm: protections, the removal budget, disruption budgets and fit."""
 
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 
 from clusterman.core.fit.bins import Bin
@@ -24,6 +25,10 @@ def protection_of(node: Node, mode: DrainMode) -> str | None:
     if node.cordoned:
         return "somebody has cordoned it"
     return None if mode is DrainMode.WAIT else node.load.protection
+
+
+def _movers(node: Node) -> list[Pod]:
+    return [pod for pod in node.load.tasks if not pod.replaced]
 
 
 class Safety:
@@ -81,7 +86,7 @@ class Safety:
         node = member.node
         moving: list[Pod] = []
         if node and self._policy.draining.mode is not DrainMode.WAIT:
-            moving = [pod for pod in node.load.tasks if not pod.replaced]
+            moving = _movers(node)
         evicted = [pod for pod in moving if not pod.terminating]
         if self._policy.draining.mode is DrainMode.EVICT and (
             clinging := [pod.key for pod in evicted if not untolerated(_DRAINING, pod.needs.tolerations)]
@@ -102,6 +107,16 @@ class Safety:
         self._tasks_left -= len(evicted)
         self._disruptions += disruptions
         return None
+
+    def destinations(self, node: Node, others: Iterable[Node]) -> dict[str, str] | str:
+        """The node that each of its tasks would fit on once `others` have gone too, or why one would not."""
+        for other in others:
+            self._rehouse(other, _movers(other))
+        if obstacle := self._rehouse(node, _movers(node)):
+            return obstacle
+        moving = {pod.uid for pod in node.load.tasks}
+        bins = self._destinations[1].values() if self._destinations else ()
+        return {pod.key: bin.name for bin in bins if not bin.gone for pod in bin.placed if pod.uid in moving}
 
     @cached_property
     def _budgets(self) -> tuple[list[DisruptionBudget], dict[str, SelectorIndex]]:

@@ -74,6 +74,14 @@ def size(survey: Survey, request: Request) -> Goal:
     )
 
 
+def manual_goal(survey: Survey, target: int) -> Goal:
+    """`survey` has been narrowed to the target, as far as the pool's own limits allow."""
+    allowed = survey.policy.min_capacity
+    limit = "" if allowed == target else f", and {'min' if allowed > target else 'max'}_capacity is {allowed}"
+    reason = Reason("manual", f"an operator asks for {target}{limit}")
+    return Goal(at_least=allowed, wanted=float(target), peaks=survey.memory.peaks, reasons=(reason,))
+
+
 def need_for(survey: Survey, asked: dict[str, float]) -> Resources:
     """The supply that puts these amounts at the setpoint, offset included."""
     setpoint, offset, typical = survey.policy.setpoint, survey.snapshot.offset, survey.typical_size

@@ -8,6 +8,7 @@ from clusterman.core.groups import Group
 from clusterman.core.nodes import Cluster
 from clusterman.core.plan import Reason, Share
 from clusterman.core.resources import Request, Resources
+from clusterman.core.wording import moment
 
 
 class Pause(Struct, frozen=True):
@@ -15,6 +16,11 @@ class Pause(Struct, frozen=True):
     until: float | None = None  # inclusive; None is for ever
     author: str = ""
     reason: str = ""
+
+    def __str__(self) -> str:
+        by, until = f" by {self.author}" if self.author else "", self.until
+        end = "it is enabled" if until is None else moment(until)
+        return f"paused{by} until {end}" + (f": {self.reason}" if self.reason else "")
 
 
 class Offset(Struct, frozen=True):
@@ -47,6 +53,7 @@ class Reading(Struct, frozen=True):
     notes: tuple[Reason, ...] = ()
     min_capacity: int | None = None
     max_capacity: int | None = None
+    target: int | None = None  # an operator's, in place of the request
 
 
 def in_force(setting: _Temporary | None, now: float) -> _Temporary | None:

@@ -74,6 +74,10 @@ class Survey:
         survey.policy = structs.replace(policy, min_capacity=floor, max_capacity=ceiling)
         return survey
 
+    @property
+    def most_capacity(self) -> int:
+        return int(min(self.policy.ceiling, sum(supply.group.max_size for supply in self.groups.values())))
+
     def members(self) -> Iterator[Member]:
         for supply in self.groups.values():
             yield from supply.members

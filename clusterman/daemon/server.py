@@ -25,9 +25,15 @@ def parse_address(text: str) -> tuple[str, int]:
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, address: tuple[str, int], checks: Mapping[str, Check], registry: CollectorRegistry) -> None:
+    def __init__(
+        self,
+        address: tuple[str, int],
+        checks: Mapping[str, Check],
+        registry: CollectorRegistry,
+        page: Callable[[], str],
+    ) -> None:
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
-        self.checks, self.registry = checks, registry
+        self.checks, self.registry, self.page = checks, registry, page
         try:
             super().__init__(address, _Handler)
         except (OSError, ValueError) as error:
@@ -56,11 +62,13 @@ class _Handler(BaseHTTPRequestHandler):
         if path == "/metrics":
             encode, kind = choose_encoder(self.headers.get("Accept", ""))
             self._reply(HTTPStatus.OK, encode(self.server.registry), kind)
+        elif path == "/":
+            self._reply(HTTPStatus.OK, self.server.page().encode(errors="replace"), "text/html; charset=utf-8")
         elif check := self.server.checks.get(path):
             trouble = check()
             self._reply(HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK, f"{trouble or 'ok'}\n".encode())
         else:
-            self._reply(HTTPStatus.NOT_FOUND, b"try /healthz, /readyz or /metrics\n")
+            self._reply(HTTPStatus.NOT_FOUND, b"try /, /healthz, /readyz or /metrics\n")
 
     do_HEAD = do_GET
 
@@ -69,6 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'")
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)

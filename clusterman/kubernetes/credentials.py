@@ -20,6 +20,15 @@ _PLUGIN_TIMEOUT_SECONDS: Final = 20
 _TOKEN_VALID_SECONDS: Final = 30
 
 
+def current_context(kubeconfig: Path | None) -> str | None:
+    """None where the credentials are a pod's."""
+    try:
+        current = config.list_kube_config_contexts(str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG"))[1]
+    except config.ConfigException:
+        return None
+    return os.environ.get("KUBECONTEXT") or str(current["name"])
+
+
 class Credentials:
     def __init__(
         self, kubeconfig: Path | None, context: str | None, plugin_timeout: float = _PLUGIN_TIMEOUT_SECONDS

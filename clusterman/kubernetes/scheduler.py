@@ -57,10 +57,13 @@ class KubernetesScheduler:
             found = [to_pod(raw, self._safe_to_evict) for page in pages for raw in page.items or ()]
             return structs.replace(node, pods=tuple(entry.pod for entry in found if isinstance(entry, Placed)))
 
-    def has_node(self, instance: Instance) -> bool:
+    def nodes(self) -> list[Node]:
+        """Read afresh, without their pods."""
         with _failing_as(ObservationError):
-            nodes = (to_node(raw) for page in self._api.pages(NODES, wire.Node) for raw in page.items or ())
-            return NodeFinder(nodes).find(instance) is not None
+            return [to_node(raw) for page in self._api.pages(NODES, wire.Node) for raw in page.items or ()]
+
+    def has_node(self, instance: Instance) -> bool:
+        return NodeFinder(self.nodes()).find(instance) is not None
 
     def taint(self, name: str, since: float) -> None:
         ours = {"key": DRAIN_TAINT, "value": str(int(since)), "effect": "NoSchedule"}

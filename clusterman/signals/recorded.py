@@ -50,6 +50,18 @@ class MetricSignal(Signal):
         return checked_request(amounts)
 
 
+class SavedSignal(Signal):
+    """Repeats one answer that a signal gave."""
+
+    def __init__(self, request: Request | None) -> None:
+        self._request = request
+
+    def evaluate(self, context: SignalContext) -> Request:
+        if self._request is None:
+            raise SignalError("it failed when it was last asked")
+        return self._request
+
+
 class ReplayedSignal(Signal):
     """In a simulation, gives what a signal that asks the outside world said at the time."""
 

@@ -148,6 +148,11 @@ class SimulatedCloud:
             self._end(group, instance, "autoscaler")
             self._reconcile(group)
 
+    def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
+        with self._faults.write("mark_stale"):
+            for instance_id in instance_ids:
+                self.change(instance_id, stale=stale)
+
     def launch(self, group: SimulatedGroup, *, launched: float | None = None, zone: str | None = None) -> Instance:
         """Start an instance, leaving the desired capacity as it is."""
         serial = next(self._serial)

@@ -13,17 +13,22 @@ _T = TypeVar("_T")
 MOST_BYTES: Final = 512 * 2**20
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             data = file.read(MOST_BYTES + 1)
         if len(data) > MOST_BYTES:
             raise ConfigError(f"{path}: holds more than the limit of {MOST_BYTES >> 20} MiB")
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path}: is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8)") from None
+        return data
     except (OSError, EOFError, zlib.error) as error:
         raise ConfigError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path}: is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8)") from None
 
 
 def read_json(path: Path, kind: type[_T], what: str) -> _T:

@@ -1,38 +1,39 @@
-"""The adapters that need neither AWS's client nor Kubernetes', and so are quick to import."""
+"""Builds the signals that a pool's settings call for."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 
 from clusterman.config import signal_schema
-from clusterman.config.settings import AwsSettings, Settings, SignalSettings
+from clusterman.config.settings import AwsSettings, SignalSettings
 from clusterman.core.metrics import MetricType
 from clusterman.core.resources import RESOURCES, Request, Resources
 from clusterman.signals import ExternalSignal, PendingPodsSignal, RequiredMetric, Signal, SignalSet, SignalSource
 from clusterman.signals.headroom import HeadroomSignal
 from clusterman.signals.outside import CommandSignal, http_signal, prometheus_signal, queue_signal
 from clusterman.signals.plugins import IsolatedSignal
-from clusterman.signals.recorded import MetricSignal, Statistic
+from clusterman.signals.recorded import MetricSignal, SavedSignal, Statistic
 from clusterman.signals.schedule import ScheduleSignal, Window
-from clusterman.storage.sqlite import SqliteStore
 
 
-def build_history(settings: Settings) -> SqliteStore:
-    storage = settings.storage
-    return SqliteStore(
-        storage.path, settings.pool, records_days=storage.records_days, metrics_days=storage.metrics_days
-    )
+def build_signals(
+    settings: SignalSettings,
+    outside: Callable[[SignalSettings], SignalSource],
+    saved: Mapping[str, Request | None] | None = None,
+) -> SignalSet:
+    """`outside` builds those that ask the outside world: for real, or from a recording.
 
+    A `saved` answer stands in for any signal that needs more than the pool itself.
+    """
 
-def build_signals(settings: SignalSettings, outside: Callable[[SignalSettings], SignalSource]) -> SignalSet:
-    """`outside` builds those that ask the outside world: for real, or from a recording."""
-    sources = (
-        outside(each) if each.kind in signal_schema.ASK_OUTSIDE else _source(each, _inside(each))
-        for each in settings.each
-    )
-    return SignalSet(tuple(sources), settings.combine)
+    def build(each: SignalSettings) -> SignalSource:
+        if saved and each.label in saved and each.kind not in signal_schema.SELF_CONTAINED:
+            return SignalSource(each.label, SavedSignal(saved[each.label]))
+        return outside(each) if each.kind in signal_schema.ASK_OUTSIDE else _source(each, _inside(each))
+
+    return SignalSet(tuple(map(build, settings.each)), settings.combine)
 
 
 def live_signal(aws: AwsSettings, settings: SignalSettings) -> SignalSource:

@@ -1,0 +1,38 @@
+from typing import Annotated
+
+import typer
+
+from clusterman.cli import options
+
+
+@options.with_options(options.PoolOptions)
+def status(
+    named: options.PoolOptions,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Every node, and its NUMA zones.")] = False,
+    only_idle: Annotated[bool, typer.Option("--only-idle", help="List the nodes that run no task.")] = False,
+    only_orphans: Annotated[bool, typer.Option("--only-orphans", help="List the instances with no node.")] = False,
+    show_migrations: Annotated[bool, typer.Option("--show-migrations", help="Include node migrations.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """A pool's groups, nodes, utilisation, pending pods, drains and pause.
+
+    Example: clusterman status --cluster prod --pool web -v
+    """
+    import contextlib
+
+    from clusterman.cli.layout import print_json
+    from clusterman.cli.looking import onlooker, warn_if_unheard
+    from clusterman.cli.status_view import print_status
+    from clusterman.core.status import status_of
+    from clusterman.errors import StorageError
+
+    pool = named.adapters()
+    with onlooker(pool) as looking:
+        survey = looking.survey()
+        found = status_of(survey, pool.settings.pool, (trouble.message for trouble in looking.troubles))
+    if as_json:
+        print_json(found)
+        return
+    print_status(found, verbose=verbose, only_idle=only_idle, only_orphans=only_orphans)
+    with contextlib.suppress(StorageError):  # which is among the doubts
+        warn_if_unheard(pool, "its pause and back-offs may not be those in force")

@@ -1,0 +1,53 @@
+"""Between a pool's keys and the core's Policy."""
+
+from typing import Any
+
+import msgspec
+
+from clusterman.config import schema
+from clusterman.config.settings import SignalSettings
+from clusterman.core.policy import DrainMode, DrainPolicy, Policy
+
+
+def policy_of(pool: str, merged: schema.PoolFile, service: schema.ServiceFile, signal: SignalSettings) -> Policy:
+    sections = {**msgspec.structs.asdict(merged), **msgspec.structs.asdict(merged.autoscaling)}
+    sections |= msgspec.structs.asdict(merged.scaling_limits)
+    for each in signal.each:
+        if each.kind == "pending_pods":
+            sections |= each.parameters
+    values: dict[str, Any] = {
+        key: tuple(v) if isinstance(v, list) else v for key, v in sections.items() if key in Policy.__struct_fields__
+    }
+    draining = merged.draining
+    retry = draining.redraining_delay_seconds
+    values["draining"] = DrainPolicy(
+        mode=DrainMode(draining.mode) if merged.draining_enabled else DrainMode.OFF,
+        timeout_seconds=draining.draining_time_threshold_seconds,
+        force_terminate=draining.force_terminate,
+        retry_seconds=service.global_redraining_delay_seconds if retry is None else retry,
+        backoff_seconds=draining.backoff_seconds,
+    )
+    return Policy(pool=pool, **values)
+
+
+def pool_keys_of(policy: Policy) -> dict[str, Any]:
+    """The pool file that gives this policy."""
+    values = {key: value for key, value in msgspec.structs.asdict(policy).items() if value is not None}
+
+    def of(section: type[schema.Section]) -> dict[str, Any]:
+        return {key: values[key] for key in section.__struct_fields__ if key in values}
+
+    draining = policy.draining
+    return of(schema.Layered) | {
+        "autoscaling": of(schema.Autoscaling),
+        "scaling_limits": of(schema.ScalingLimits),
+        "autoscale_signal": {"parameters": [of(schema.PendingPodsParameters)]},
+        "draining_enabled": draining.mode is not DrainMode.OFF,
+        "draining": {
+            "mode": "wait" if draining.mode is DrainMode.WAIT else "evict",
+            "force_terminate": draining.force_terminate,
+            "draining_time_threshold_seconds": draining.timeout_seconds,
+            "redraining_delay_seconds": draining.retry_seconds,
+            "backoff_seconds": draining.backoff_seconds,
+        },
+    }

@@ -1,0 +1,47 @@
+"""The rights that a daemon needs, and asking the API server whether we have them."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from clusterman.kubernetes.api import Api
+
+
+class Right(msgspec.Struct, frozen=True):
+    verb: str
+    resource: str
+    group: str = ""
+    subresource: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}" + (f"/{self.subresource}" if self.subresource else "")
+
+
+def to_observe() -> Iterator[Right]:
+    for verb in ("list", "watch"):
+        for resource in ("nodes", "pods", "namespaces", "persistentvolumes", "persistentvolumeclaims"):
+            yield Right(verb, resource)
+        yield Right(verb, "poddisruptionbudgets", "policy")
+
+
+def to_act() -> Iterator[Right]:
+    yield from (Right("get", "nodes"), Right("patch", "nodes"))
+    yield from (Right("create", "pods", subresource="eviction"), Right("create", "events"))
+
+
+def to_share_state(namespace: str, name: str) -> Iterator[Right]:
+    yield from (Right(verb, "configmaps", namespace=namespace, name=name) for verb in ("get", "patch"))
+    yield from (
+        Right(verb, "leases", "coordination.k8s.io", namespace=namespace, name=name) for verb in ("get", "update")
+    )
+
+
+def lacking(api: Api, rights: Iterable[Right]) -> list[Right]:
+    def allowed(right: Right) -> bool:
+        path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+        reply = msgspec.json.decode(api.send("POST", path, {"spec": {"resourceAttributes": right}}))
+        return bool(reply.get("status", {}).get("allowed"))
+
+    return [right for right in rights if not allowed(right)]
