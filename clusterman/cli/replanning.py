@@ -160,7 +160,7 @@ def _infer(texts: dict[str, str], config: Config) -> Iterator[_Assumed]:
     labels = sorted({label for node in workers if (label := inference.group_label(node))})
     assumptions = [
         f"the time is {moment(saved.latest)}, when the newest object was created",
-        f"groups are told apart by {some(labels, 5)}" if labels else "no label tells of groups, so there is one",
+        f"groups are told apart by {some(labels, 5) or 'their cpus and taints'}",
         "each node is an instance of weight 1, in a group that can grow without limit and has nothing booting",
         *_gaps(cluster, saved.kinds["PodDisruptionBudget"], saved.homeless_pods(), len(nodes) - len(workers)),
     ]

@@ -11,7 +11,7 @@ from clusterman.core.plan import PendingPods, Plan, Reason
 from clusterman.core.pods import Pod
 from clusterman.core.policy import DrainMode
 from clusterman.core.purchases import Market
-from clusterman.core.resources import spell
+from clusterman.core.resources import Resources, spell
 from clusterman.core.safety import Safety
 from clusterman.core.survey import Survey
 from clusterman.core.wording import count, duration, figure
@@ -92,6 +92,8 @@ def explain_node(survey: Survey, plan: Plan, name: str) -> Explanation | None:
 
 
 def _not_surplus(survey: Survey, plan: Plan, member: Member) -> Iterator[Reason]:
+    if protection := Safety(survey).forbids(member):
+        yield protection
     if plan.paused:
         yield from (reason for reason in plan.reasons if reason.code == "paused")
     elif member.state is State.BOOTING:
@@ -114,7 +116,10 @@ def _if_removed(survey: Survey, plan: Plan, member: Member) -> tuple[list[Reason
     if node is None:
         return reasons or [Reason("no_node", "it has no node, so no pod would be lost")], {}
     resource = plan.most_constrained_resource
-    if resource and member.state is State.SERVING and (left := survey.total[resource] - node.size[resource]) > 0:
+    going = {removal.node for removal in plan.removals} - {node.name}
+    others = [other for other in survey.members() if other.name in going]
+    lost = Resources.total(m.node.size for m in (member, *others) if m.node and m.state is State.SERVING)
+    if resource and (left := survey.total[resource] - lost[resource]) > 0:
         asked = getattr(plan.request, resource)
         message = f"{figure(asked)} of {figure(left)} {resource} would be requested: {asked / left:.0%}"
         reasons.append(Reason("usage", f"{message}, against a setpoint of {policy.setpoint:.0%}"))
@@ -123,8 +128,7 @@ def _if_removed(survey: Survey, plan: Plan, member: Member) -> tuple[list[Reason
         return [*reasons, Reason("idle", "it runs no task, so nothing would be evicted")], {}
     if policy.draining.mode is DrainMode.WAIT:
         return [*reasons, Reason("tasks_finish", f"it would be tainted until its {tasks} had finished")], {}
-    going = {removal.node for removal in plan.removals} - {node.name}
-    found = Safety(survey).destinations(node, (m.node for m in survey.members() if m.node and m.name in going))
+    found = Safety(survey).destinations(node, (other.node for other in others if other.node))
     if isinstance(found, str):
         return [*(reason for reason in reasons if reason.code != "no_room"), Reason("no_room", found)], {}
     return [*reasons, Reason("tasks_fit", f"its {tasks} would fit on other nodes")], found

@@ -7,7 +7,7 @@ from clusterman.core.groups import Group, Instance, InstanceType
 from clusterman.core.members import is_lasting
 from clusterman.core.nodes import Node
 from clusterman.core.policy import Policy
-from clusterman.core.selectors import ZONE_LABELS
+from clusterman.core.selectors import ZONE_LABELS, Taint
 
 GROUP_LABELS: Final = (
     "eks.amazonaws.com/nodegroup",
@@ -35,10 +35,11 @@ def group_label(node: Node) -> str | None:
     return next((label for label in (*GROUP_LABELS, *_TYPE_LABELS) if node.labels.get(label)), None)
 
 
-def by_group(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+def _by_group(nodes: Iterable[Node], policy: Policy) -> dict[str, list[Node]]:
     groups: dict[str, list[Node]] = {}
     for node in nodes:
-        groups.setdefault(node.labels.get(group_label(node) or "", "nodes"), []).append(node)
+        shape = "-".join([f"{node.size.cpus:.0f}cpu", *sorted(taint.key for taint in _barring(node, policy))])
+        groups.setdefault(node.labels.get(group_label(node) or "", shape), []).append(node)
     return dict(sorted(groups.items()))
 
 
@@ -47,7 +48,7 @@ def pool_of(group: str, nodes: Sequence[Node], policy: Policy) -> str:
     labelled = [node.labels[policy.node_label_key] for node in nodes if policy.node_label_key in node.labels]
     if labelled:
         return max(sorted(set(labelled)), key=labelled.count)
-    barring = [{t for t in node.taints if is_lasting(t, policy) and t.effect != "PreferNoSchedule"} for node in nodes]
+    barring = [_barring(node, policy) for node in nodes]
     return group if barring and set.intersection(*barring) else DEFAULT_POOL
 
 
@@ -58,9 +59,13 @@ def infer_pools(nodes: Sequence[Node], policy: Policy) -> dict[str, tuple[Group,
         labelled.setdefault(node.labels.get(policy.node_label_key), []).append(node)
     pools: dict[str, dict[str, list[Node]]] = {}
     for part in labelled.values():
-        for name, members in by_group(part).items():
+        for name, members in _by_group(part, policy).items():
             pools.setdefault(pool_of(name, members, policy), {}).setdefault(name, []).extend(members)
     return {pool: tuple(_group(*entry) for entry in groups.items()) for pool, groups in sorted(pools.items())}
+
+
+def _barring(node: Node, policy: Policy) -> set[Taint]:
+    return {taint for taint in node.taints if is_lasting(taint, policy) and taint.effect != "PreferNoSchedule"}
 
 
 def _group(name: str, nodes: Sequence[Node]) -> Group:
