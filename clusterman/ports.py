@@ -60,6 +60,15 @@ class Scheduler(Protocol):
     def evict(self, pod: Pod) -> bool:
         """False if a disruption budget forbids it for now. True means accepted, not gone."""
 
+    def condemn(self, name: str, since: float) -> None:
+        """Like `taint`, for a node that the cloud is about to take. It shows as INTERRUPTED_TAINT, and is for good."""
+
+    def kill(self, pod: Pod) -> None:
+        """End a pod of a condemned node at once, with its usual grace, whatever its disruption budget says."""
+
+    def forget(self, name: str) -> None:
+        """The node's instance has been terminated: clear whatever our taint would leave behind."""
+
 
 class Store(Protocol):
     """One pool's state and history."""

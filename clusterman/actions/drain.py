@@ -136,6 +136,9 @@ class Drain(Task):
         return self._ended(Result.UNCONFIRMED, f"{self._name} may or may not be ending: {error}")
 
     def _done(self) -> Outcome:
+        if self.removal.node:
+            with contextlib.suppress(ClustermanError):
+                self.means.scheduler.forget(self._name)
         name = f"{self._name} ({self.subject})" if self.removal.node else self.subject
         return self._ended(Result.DONE, f"terminated {name}")
 

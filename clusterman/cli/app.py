@@ -20,12 +20,13 @@ from clusterman.cli import (
     signals,
     simulate,
     status,
+    storage,
     why,
 )
 from clusterman.errors import ClustermanError, ConfigError
 
 app = typer.Typer(
-    help="Scales pools of AWS instances under Kubernetes. Try `clusterman demo`.",
+    help="Scales pools of AWS instances under Kubernetes or Mesos. Try `clusterman demo`.",
     no_args_is_help=True,
     # Its tracebacks can print local variables, and so credentials.
     pretty_exceptions_enable=False,
@@ -45,6 +46,7 @@ for _panel, _commands in _COMMANDS.items():
         _settings = {"ignore_unknown_options": _command is pausing.offset}
         app.command(rich_help_panel=_panel, context_settings=_settings)(_command)
 app.add_typer(metrics.app, name="metrics", rich_help_panel="Simulate")
+app.add_typer(storage.app, name="storage", rich_help_panel="Run")
 app.add_typer(signals.app, name="signal", rich_help_panel="Run")
 
 

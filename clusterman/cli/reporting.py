@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 class Reporter:
-    def __init__(self, gauges: Gauges, events: Events, *, dry_run: bool, as_json: bool, in_full: bool) -> None:
+    def __init__(self, gauges: Gauges, events: Events | None, *, dry_run: bool, as_json: bool, in_full: bool) -> None:
         self._gauges, self._events = gauges, events
         self._dry_run, self._as_json, self._in_full = dry_run, as_json, in_full
         self._couriers = {what: Courier(what) for what in ("events", "webhook alerts", "Sensu checks")}
@@ -78,7 +78,7 @@ class Reporter:
         self._gauges.firing = self._firing | self._bad_config
         self._gauges.observe(record, seconds)
         self._alert(to_sensu=not record.growth_only)
-        if not self._dry_run and not record.paused:
+        if self._events and not self._dry_run and not record.paused:
             for event in self._events.due(record):
                 self._couriers["events"].send(functools.partial(self._events.post, event, record.timestamp))
         if self._as_json:

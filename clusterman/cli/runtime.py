@@ -33,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 # Longer than the timeouts and retries of an observation that is merely failing.
 _STUCK_SECONDS = 180
+_FIXED = ("pool", "kubernetes", "mesos", "storage", "queues")
 
 
 class Mode(Struct, frozen=True, kw_only=True):
@@ -46,19 +47,23 @@ class Runtime:
     def __init__(self, settings: Settings, load: Callable[[], Settings], mode: Mode, loop: Loop) -> None:
         self._settings, self._load, self._mode, self._loop = settings, load, mode, loop
         adapters = Adapters(settings)
-        api = adapters.api
-        self._scheduler = (KubernetesScheduler if mode.once else WatchingScheduler)(
-            api, settings.kubernetes.safe_to_evict
-        )
-        self._scheduler.cache.on_unschedulable = self._pod_arrived
-        self._cloud, self._store = adapters.cloud, adapters.store_for(lambda: self.leading)
+        if mode.once or settings.mesos:
+            self._scheduler = adapters.scheduler
+        else:
+            self._scheduler = WatchingScheduler(adapters.api, settings.kubernetes.safe_to_evict)
+        events = None
+        if isinstance(self._scheduler, KubernetesScheduler):
+            self._scheduler.cache.on_unschedulable = self._pod_arrived
+            events = Events(adapters.api, self._scheduler.cache.uid_of_pending)
+        self._cloud, self._store = adapters.cloud, adapters.store_for(lambda: self.leading, dry_run=mode.dry_run)
         self.page = Page(settings.pool, self._store, dry_run=mode.dry_run)
         self.elector = None
         if mode.leader_elect:
             identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(4)}"
-            self.elector = LeaseElector(api, settings.kubernetes.namespace, object_name(settings.pool), identity)
+            self.elector = LeaseElector(
+                adapters.api, settings.kubernetes.namespace, object_name(settings.pool), identity
+            )
         self.gauges = Gauges(settings.pool, lambda: self.leading, dry_run=mode.dry_run)
-        events = Events(api, self._scheduler.cache.uid_of_pending)
         self._reporter = Reporter(
             self.gauges, events, dry_run=mode.dry_run, as_json=mode.as_json, in_full=mode.once or mode.dry_run
         )
@@ -125,8 +130,10 @@ class Runtime:
         old = self._settings
         try:
             new = self._load()
-            if (new.pool, new.kubernetes, new.storage) != (old.pool, old.kubernetes, old.storage):
-                raise ConfigError("the kubeconfig, namespace, annotation keys and storage change only on a restart")
+            if any(getattr(new, part) != getattr(old, part) for part in _FIXED):
+                raise ConfigError(
+                    "the kubeconfig, namespace, annotations, Mesos keys, queues and storage need a restart"
+                )
             cloud = self._cloud if new.aws == old.aws else Adapters(new).cloud
         except ConfigError as error:
             logger.error("going on with the last good config: %s", error)

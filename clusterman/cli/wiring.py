@@ -1,83 +1,37 @@
 """Builds the adapters that a pool's settings call for. Each client is imported only when it is needed."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from clusterman.autoscaler import Autoscaler
+from clusterman.cli.wiring_mesos import mesos_scheduler
 from clusterman.cli.wiring_signals import build_signals, live_signal
+from clusterman.cli.wiring_storage import Stores
 from clusterman.config.settings import Settings
 from clusterman.core.resources import Request
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Cloud, Scheduler, Store
-from clusterman.storage.sqlite import SqliteStore
-
-if TYPE_CHECKING:
-    from clusterman.aws.session import Session
-    from clusterman.kubernetes.api import Api
 
 _Scaler = TypeVar("_Scaler", bound=Autoscaler)
 
 
-class Adapters:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-
-    @cached_property
-    def api(self) -> "Api":
-        from clusterman.kubernetes.api import Api
-        from clusterman.kubernetes.credentials import Credentials
-
-        return Api(Credentials(self.settings.kubernetes.kubeconfig, self.settings.kubernetes.context))
-
-    @cached_property
-    def session(self) -> "Session":
-        from clusterman.aws.session import Session
-
-        aws = self.settings.aws
-        session = Session(aws.region, aws.endpoint_url, aws.access_key_file)
-        session.check()
-        return session
-
+class Adapters(Stores):
     @cached_property
     def cloud(self) -> Cloud:
-        from clusterman.aws.auto_scaling import AutoScalingGroups
+        from clusterman.aws.cloud import AwsCloud
 
-        return AutoScalingGroups(self.session, self.settings.pool, self.settings.aws.groups)
+        aws = self.settings.aws
+        return AwsCloud(self.session, self.settings.pool, aws.groups, aws.on_demand_prices)
 
     @cached_property
     def scheduler(self) -> Scheduler:
+        if self.settings.mesos:
+            return mesos_scheduler(self.settings, self.settings.mesos)
         from clusterman.kubernetes.scheduler import KubernetesScheduler
 
         return KubernetesScheduler(self.api, self.settings.kubernetes.safe_to_evict)
-
-    @cached_property
-    def store(self) -> Store:
-        return self.store_for(lambda: True)
-
-    @cached_property
-    def history(self) -> Store:
-        """For its metrics alone, which never need the cluster."""
-        storage = self.settings.storage
-        return SqliteStore(
-            storage.path, self.settings.pool, records_days=storage.records_days, metrics_days=storage.metrics_days
-        )
-
-    @property
-    def store_name(self) -> str:
-        if self.settings.storage.backend == "kubernetes":
-            return f"the ConfigMap in namespace {self.settings.kubernetes.namespace}"
-        return str(self.settings.storage.path)
-
-    def store_for(self, leading: Callable[[], bool]) -> Store:
-        if self.settings.storage.backend != "kubernetes":
-            return self.history
-        from clusterman.kubernetes.config_map_store import ConfigMapStore
-        from clusterman.kubernetes.names import object_name
-
-        namespace, name = self.settings.kubernetes.namespace, object_name(self.settings.pool)
-        return ConfigMapStore(self.api, namespace, name, self.history, leading)
 
     def manager(self) -> PoolManager:
         return PoolManager(self.cloud, self.scheduler)

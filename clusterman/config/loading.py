@@ -5,23 +5,24 @@ from pathlib import Path
 from typing import Any, Final
 
 import msgspec
-import platformdirs
 
 from clusterman.config import schema
 from clusterman.config.checking import Findings
 from clusterman.config.layers import Layer, merge, origin_of, override_layer, read_layer
 from clusterman.config.locating import beside, choices, find_pool_file, find_service_file, pool_directory
+from clusterman.config.mesos import mesos_of
 from clusterman.config.policies import policy_of, pool_keys_of
+from clusterman.config.selectors import selectors_of
 from clusterman.config.settings import (
     AlertSettings,
     AwsSettings,
     KubernetesSettings,
+    QueueSettings,
     Settings,
     SimulationSettings,
-    StorageSettings,
 )
 from clusterman.config.signals import signals_of
-from clusterman.core.discovery import GroupSelector
+from clusterman.config.storage import storage_of
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId
 from clusterman.errors import ConfigError
@@ -62,12 +63,11 @@ def load_settings(
 
     identity = PoolId(cluster, pool, pool_file.suffix[1:])
     merged = msgspec.convert(merge(layers), schema.PoolFile)
-    if identity.scheduler != "kubernetes":
-        findings.error(str(pool_file), "", "Mesos pools are not supported")
-    groups = _selectors(merged, pool_file, findings) if groups_are_sound else ()
+    mesos = mesos_of(service_file, service, cluster, merged, findings) if identity.scheduler == "mesos" else None
+    groups = selectors_of(merged, pool_file, findings) if groups_are_sound else ()
     signal, default_signal = signals_of(layers, identity, merged, findings)
     _check_limits(merged, layers, findings)
-    storage = _storage(service, merged, layers, findings)
+    storage = storage_of(service, merged, layers, findings)
     site = service.clusters.get(cluster, schema.Cluster())
     alerts = _alerts([*service.sensu_config, *site.sensu_config], merged, layers, findings)
     findings.raise_errors()
@@ -84,6 +84,10 @@ def load_settings(
             endpoint_url=service.aws.endpoint_url,
             access_key_file=beside(service_file, service.aws.access_key_file) if service.aws.access_key_file else None,
             groups=groups,
+            account=None
+            if site.aws_account_number is None
+            else str(site.aws_account_number).replace("-", "").zfill(12),
+            on_demand_prices=merged.on_demand_prices,
         ),
         kubernetes=KubernetesSettings(
             kubeconfig=beside(service_file, site.kubeconfig_path) if site.kubeconfig_path else None,
@@ -91,7 +95,16 @@ def load_settings(
             namespace=site.namespace,
             safe_to_evict=tuple(dict.fromkeys(markers)),
         ),
+        mesos=mesos,
         storage=storage,
+        queues=QueueSettings(
+            pool=merged.draining.interruption_queue_url,
+            warning=site.warning_queue_url,
+            drain=site.drain_queue_url,
+            termination=site.termination_queue_url,
+            spot_warnings=merged.draining.process_spot_warnings,
+        ),
+        batches=service.batches,
         alerts=alerts,
         files=(service_file, pool_file, *filter(None, [alerts.webhook_url_file])),
         warnings=_warnings(merged, findings),
@@ -141,56 +154,6 @@ def _check_limits(merged: schema.PoolFile, layers: Sequence[Layer], findings: Fi
         findings.error(origin_of(key, layers), key, message)
     if merged.draining.mode == "wait" and not merged.draining_enabled:
         findings.error(origin_of("draining.mode", layers), "draining.mode", "wait needs draining_enabled; remove one")
-
-
-def _selectors(merged: schema.PoolFile, pool_file: Path, findings: Findings) -> tuple[GroupSelector, ...]:
-    origin, selectors = str(pool_file), []
-    if not merged.resource_groups:
-        findings.error(origin, "resource_groups", "is needed, as in `resource_groups: [{asg: {name: my-group}}]`")
-    for position, entry in enumerate(merged.resource_groups):
-        key, asg = f"resource_groups[{position}]", entry.asg
-        if entry.sfr is not None:
-            findings.error(origin, f"{key}.sfr", "Spot Fleets are not supported; use Auto Scaling groups (asg)")
-        elif asg is None or sum(map(bool, (asg.tag, asg.tags, asg.name, asg.names))) != 1:
-            findings.error(origin, f"{key}.asg", "needs exactly one of tag, tags, name and names")
-        else:
-            selectors.append(
-                GroupSelector(asg.tag, asg.tags, (asg.name,) if asg.name else tuple(asg.names), asg.priority)
-            )
-    # Clusterman's tag does not name the scheduler, so twin pools would reap each other's nodes as orphans.
-    twin = pool_file.with_suffix(".mesos")
-    if twin != pool_file and twin.exists():
-        theirs = msgspec.convert(read_layer(twin, schema.PoolFile, Findings()).values, schema.PoolFile).resource_groups
-        for tag in sorted(
-            {s.tag for s in selectors if s.tag} & {entry.asg.tag for entry in theirs if entry.asg and entry.asg.tag}
-        ):
-            findings.error(
-                origin, "resource_groups", f"{twin} claims the same groups by the tag {tag}; use another key"
-            )
-    return tuple(selectors)
-
-
-def _storage(
-    service: schema.ServiceFile, merged: schema.PoolFile, layers: Sequence[Layer], findings: Findings
-) -> StorageSettings:
-    storage = merged.storage
-    modules = [module.get("namespace") for module in service.module_config]
-    if storage.backend is None and (service.aws.state_table or "clusterman_metrics" in modules):
-        findings.error(
-            layers[0].origin,
-            "storage.backend",
-            "this installation keeps its pauses in DynamoDB, which is not supported; "
-            "set `storage: {backend: sqlite}` to run without them",
-        )
-    path = platformdirs.user_state_path("clusterman") / "clusterman.db"
-    if storage.path:
-        path = beside(Path(origin_of("storage.path", layers)), storage.path)
-    return StorageSettings(
-        backend=storage.backend or "sqlite",
-        path=path,
-        records_days=storage.records_days,
-        metrics_days=storage.metrics_days,
-    )
 
 
 def _alerts(

@@ -17,6 +17,10 @@ Patience = Annotated[float, Meta(gt=0, description="a number of seconds above 0,
 Days = Annotated[float, Meta(gt=0, description="a number of days above 0, or inf")]
 Url = Annotated[str, Meta(pattern=r"^https?://\S+$", description="an http or https URL")]
 SensuConfig = Annotated[list[dict[str, Any]], Meta(max_length=1, description="a list of one mapping")]
+Amount = Annotated[float, Meta(ge=0, le=1e12, description="a number, 0 or more")]
+Share = Annotated[float, Meta(ge=0, le=1, description="a fraction from 0 to 1")]
+Interval = Annotated[float, Meta(gt=0, le=1e6, description="a number of seconds above 0")]
+Duration = Annotated[float | str, Meta(description="a duration, such as 30m or 14d")]
 Texts = Annotated[list[Text], Meta(description="a list of names, such as [a, b]")]
 
 
@@ -53,6 +57,7 @@ class ScalingLimits(Section):
     max_tasks_to_kill: Annotated[float, Meta(ge=0, description="a number of tasks, 0 or more, or inf")] = 0
     min_node_scalein_uptime_seconds: Annotated[float, Meta(ge=-1, description="a number of seconds, or -1")] = -1
     min_node_age_seconds: Seconds = 0
+    max_hourly_cost: Amount | None = None
 
 
 class Draining(Section):
@@ -61,7 +66,8 @@ class Draining(Section):
     draining_time_threshold_seconds: Patience = 1800
     redraining_delay_seconds: Seconds | None = None
     backoff_seconds: Seconds = 600
-    process_spot_warnings: Unused = None
+    process_spot_warnings: Flag = True
+    interruption_queue_url: Url | None = None
 
 
 class RequiredMetric(Section):
@@ -103,22 +109,71 @@ class PendingPodsParameters(Section):
     per_pod_resource_requests: Unused = None
 
 
-class AutoScalingGroups(Section):
+class Groups(Section):
     tag: Text | None = None
     tags: Annotated[dict[str, str], Meta(description="a mapping of tag keys to text; put quotes around true or 1")] = {}
-    name: Text | None = None
-    names: Texts = []
     priority: Integer = 0
     aws_api_cache_bucket: Unused = None
 
 
+class AutoScalingGroups(Groups):
+    name: Text | None = None
+    names: Texts = []
+
+
+class Fleets(Groups):
+    id: Text | None = None
+    ids: Texts = []
+
+
+class S3Folder(Section):
+    bucket: Text
+    prefix: Annotated[str, Meta(max_length=1024, description="text; put quotes around a number")] = ""
+
+
+class SpotFleets(Fleets):
+    s3: S3Folder | None = None
+
+
 class ResourceGroup(Section):
     asg: AutoScalingGroups | None = None
-    sfr: Any = None
+    sfr: SpotFleets | None = None
+    fleet: Fleets | None = None
+
+
+class MigrationTrigger(Section):
+    max_uptime: Duration | None = None
+    event: Flag = False
+
+
+class MigrationStrategy(Section):
+    rate: Annotated[int | str, Meta(description="a number of nodes, or a share such as 10%")] = 1
+    precedence: Annotated[
+        Literal["highest_uptime", "lowest_task_count", "az_name_alphabetical"],
+        Meta(description="highest_uptime, lowest_task_count or az_name_alphabetical"),
+    ] = "highest_uptime"
+    bootstrap_timeout: Duration | None = None
+    allowed_failed_drains: Count = 3
+    prescaling: Unused = None
+    bootstrap_wait: Unused = None
+
+
+class NodeMigration(Section):
+    trigger: MigrationTrigger = field(default_factory=MigrationTrigger)
+    strategy: MigrationStrategy = field(default_factory=MigrationStrategy)
+    disable_autoscaling: Unused = None
+    ignore_pod_health: Unused = None
+    expected_duration: Unused = None
+    health_check_interval: Unused = None
+    orphan_capacity_tollerance: Unused = None
+    max_uptime_worker_skips: Unused = None
 
 
 class Storage(Section):
-    backend: Annotated[Literal["sqlite", "kubernetes"], Meta(description="sqlite or kubernetes")] | None = None
+    backend: (
+        Annotated[Literal["sqlite", "kubernetes", "dynamodb"], Meta(description="sqlite, kubernetes or dynamodb")]
+        | None
+    ) = None
     path: Text | None = None
     records_days: Days = 14
     metrics_days: Days = 90
@@ -127,10 +182,6 @@ class Storage(Section):
 class Alerts(Section):
     webhook_url: Url | None = None
     webhook_url_file: Text | None = None
-
-
-Amount = Annotated[float, Meta(ge=0, le=1e12, description="a number, 0 or more")]
-Share = Annotated[float, Meta(ge=0, le=1, description="a fraction from 0 to 1")]
 
 
 class SimulatedGroup(Section):
@@ -175,14 +226,17 @@ class Layered(Section):
     startup_taints: Texts = []
     alerts: Alerts = field(default_factory=Alerts)
     alert_on_max_capacity: Flag = True
+    on_demand_prices: Annotated[
+        dict[str, Amount], Meta(description="a mapping of instance types to hourly prices, such as {m5.large: 0.096}")
+    ] = {}
+    non_batch_framework_prefixes: Texts = field(default_factory=lambda: ["marathon"])
+    node_migration: NodeMigration = field(default_factory=NodeMigration)
     sensu_config: SensuConfig = []
 
 
 class PoolFile(Layered):
     resource_groups: list[ResourceGroup] = []
     simulation: Simulation = field(default_factory=Simulation)
-    non_batch_framework_prefixes: Unused = None
-    node_migration: Unused = None
 
 
 class Aws(Section):
@@ -201,17 +255,42 @@ class Cluster(Section):
     namespace: Annotated[str, Meta(pattern=r"^[a-z0-9][-a-z0-9]{0,62}$", description="a namespace's name")] = "default"
     sensu_config: SensuConfig = []
     pod_safe_to_evict_annotation: Text = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-    aws_account_number: Unused = None
-    mesos_master_fqdn: Unused = None
+    aws_account_number: Annotated[int | str, Meta(description="an account's twelve digits")] | None = None
+    mesos_master_fqdn: Text | None = None
+    drain_queue_url: Url | None = None
+    termination_queue_url: Url | None = None
+    warning_queue_url: Url | None = None
     cluster_manager: Unused = None
-    drain_queue_url: Unused = None
-    termination_queue_url: Unused = None
-    warning_queue_url: Unused = None
     always_delay_drain_processing: Unused = None
     spot_fleet_resource_groups_cache_seconds: Unused = None
     auto_scaling_resource_groups_cache_seconds: Unused = None
     fqdn: Unused = None
     mesos_api_url: Unused = None
+
+
+class ClusterMetrics(Section):
+    run_interval_seconds: Interval = 60
+
+
+class SpotPrices(Section):
+    run_interval_seconds: Interval = 300
+    dedupe_interval_seconds: Interval = 60
+
+
+class Batches(Section):
+    cluster_metrics: ClusterMetrics = field(default_factory=ClusterMetrics)
+    spot_prices: SpotPrices = field(default_factory=SpotPrices)
+    drainer: Unused = None
+    node_migration: Unused = None
+
+
+class MesosNotice(Section):
+    sfr: Seconds = 90
+    asg: Seconds = 90
+
+
+class Mesos(Section):
+    mesos_agent_secret_path: Text | None = None
 
 
 class ServiceFile(Layered):
@@ -220,10 +299,10 @@ class ServiceFile(Layered):
     aws: Aws = field(default_factory=Aws)
     global_redraining_delay_seconds: Seconds = 15
     module_config: Annotated[list[dict[str, Any]], Meta(description="a list of modules")] = []
-    batches: Unused = None
-    drain_termination_timeout_seconds: Unused = None
-    mesos_maintenance_timeout_seconds: Unused = None
-    mesos: Unused = None
+    batches: Batches = field(default_factory=Batches)
+    drain_termination_timeout_seconds: MesosNotice = field(default_factory=MesosNotice)
+    mesos_maintenance_timeout_seconds: Interval = 600
+    mesos: Mesos = field(default_factory=Mesos)
     mesos_clusters: Unused = None
     module_env_config: Unused = None
     monitoring_client: Unused = None

@@ -6,7 +6,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from clusterman.config.schema import RequiredMetric, SimulatedGroup
+from clusterman.config.mesos import MesosSettings
+from clusterman.config.schema import Batches, RequiredMetric, SimulatedGroup
+from clusterman.config.storage import StorageSettings
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId
@@ -39,6 +41,8 @@ class AwsSettings(Struct, frozen=True, kw_only=True):
     endpoint_url: str | None
     access_key_file: Path | None
     groups: tuple[GroupSelector, ...]
+    account: str | None = None
+    on_demand_prices: Mapping[str, float] = {}
 
 
 class KubernetesSettings(Struct, frozen=True, kw_only=True):
@@ -48,11 +52,13 @@ class KubernetesSettings(Struct, frozen=True, kw_only=True):
     safe_to_evict: tuple[str, ...]
 
 
-class StorageSettings(Struct, frozen=True, kw_only=True):
-    backend: str
-    path: Path
-    records_days: float
-    metrics_days: float
+class QueueSettings(Struct, frozen=True, kw_only=True):
+    pool: str | None = None  # of interruptions, which this pool's daemon reads
+    # The cluster's, which the drainer reads.
+    warning: str | None = None
+    drain: str | None = None
+    termination: str | None = None
+    spot_warnings: bool = True
 
 
 class AlertSettings(Struct, frozen=True, kw_only=True):
@@ -82,7 +88,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     default_signal: SignalSettings
     aws: AwsSettings
     kubernetes: KubernetesSettings
+    mesos: MesosSettings | None  # None for a Kubernetes pool
     storage: StorageSettings
+    queues: QueueSettings
+    batches: Batches
     alerts: AlertSettings
     files: tuple[Path, ...]
     warnings: tuple[str, ...]

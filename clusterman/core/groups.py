@@ -31,6 +31,7 @@ class Instance(Struct, frozen=True):
     stale: bool = False
     protection: str | None = None  # why we must not end it
     shielded: bool = False  # the cloud will not pick it when the group shrinks
+    price: float | None = None  # for an hour; None if unknown
 
     @property
     def alive(self) -> bool:
@@ -44,6 +45,7 @@ class InstanceType(Struct, frozen=True):
     weight: int = 1
     resources: Amounts = {}
     labels: Labels = {}
+    price: float | None = None  # the most that an hour of a new instance may cost; None if unknown
 
 
 class LaunchFailure(Struct, frozen=True):

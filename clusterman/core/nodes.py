@@ -11,6 +11,7 @@ from clusterman.core.resources import Amounts, Resources, add_to
 from clusterman.core.selectors import Labels, NodeAffinity, Taint
 
 DRAIN_TAINT: Final = "clusterman.yelp.com/terminating"
+INTERRUPTED_TAINT: Final = "clusterman.com/interrupted"
 CORDON_TAINT: Final = "node.kubernetes.io/unschedulable"
 
 

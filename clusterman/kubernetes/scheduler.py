@@ -1,4 +1,4 @@
-"""Reading the cluster, and the three writes that a drain needs."""
+"""Reading the cluster, and the writes that a drain needs."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from msgspec import structs
 
 from clusterman.core.groups import Instance
 from clusterman.core.members import NodeFinder
-from clusterman.core.nodes import DRAIN_TAINT, Cluster, Node
+from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Node
 from clusterman.core.pods import Pod
 from clusterman.errors import ActionError, ClustermanError, ObservationError
 from clusterman.kubernetes import wire
@@ -66,14 +66,15 @@ class KubernetesScheduler:
         return NodeFinder(self.nodes()).find(instance) is not None
 
     def taint(self, name: str, since: float) -> None:
-        ours = {"key": DRAIN_TAINT, "value": str(int(since)), "effect": "NoSchedule"}
-        with _failing_as(ActionError):
-            self._change_taints(name, lambda taints: taints if any(map(_is_ours, taints)) else [*taints, ours])
+        self._add_taint(name, DRAIN_TAINT, since)
+
+    def condemn(self, name: str, since: float) -> None:
+        self._add_taint(name, INTERRUPTED_TAINT, since)
 
     def untaint(self, name: str) -> None:
         with _failing_as(ActionError):
             try:
-                self._change_taints(name, lambda taints: [taint for taint in taints if not _is_ours(taint)])
+                self._change_taints(name, lambda taints: [taint for taint in taints if taint.get("key") != DRAIN_TAINT])
             except ApiError as error:
                 if error.status != HTTPStatus.NOT_FOUND:
                     raise
@@ -86,16 +87,33 @@ class KubernetesScheduler:
             # A StatefulSet's replacement has the same name.
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
-        path = f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}/eviction"
         with _failing_as(ActionError):
             try:
-                self._api.send("POST", path, eviction)
+                self._api.send("POST", f"{_pod_path(pod)}/eviction", eviction)
             except ApiError as error:
                 if error.status == HTTPStatus.TOO_MANY_REQUESTS:
                     return False
                 if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                     raise
         return True
+
+    def kill(self, pod: Pod) -> None:
+        with _failing_as(ActionError):
+            try:
+                self._api.send("DELETE", _pod_path(pod), {"preconditions": {"uid": pod.uid}})
+            except ApiError as error:
+                if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                    raise
+
+    def forget(self, name: str) -> None:
+        """The cloud controller deletes the Node, and its taints with it."""
+
+    def _add_taint(self, name: str, key: str, since: float) -> None:
+        ours = {"key": key, "value": str(int(since)), "effect": "NoSchedule"}
+        with _failing_as(ActionError):
+            self._change_taints(
+                name, lambda taints: taints if any(taint.get("key") == key for taint in taints) else [*taints, ours]
+            )
 
     def _change_taints(self, name: str, change: Callable[[_Taints], _Taints]) -> None:
         """A patch replaces the whole list, so it holds only if the node is as we read it."""
@@ -113,8 +131,8 @@ class KubernetesScheduler:
                     raise
 
 
-def _is_ours(taint: dict[str, Any]) -> bool:
-    return taint.get("key") == DRAIN_TAINT
+def _pod_path(pod: Pod) -> str:
+    return f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}"
 
 
 def _node_path(name: str) -> str:

@@ -11,7 +11,7 @@ from clusterman.core.fit.bins import Bin
 from clusterman.core.fit.board import Board
 from clusterman.core.groups import Instance
 from clusterman.core.members import NodeFinder
-from clusterman.core.nodes import DRAIN_TAINT, Cluster, Node
+from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Node
 from clusterman.core.pods import DisruptionBudget, Needs, Pod, Rejection, Role
 from clusterman.core.resources import CPU, MEMORY, PODS, Resources, as_requests
 from clusterman.core.selectors import NodeAffinity, Selector, Taint, matches
@@ -82,12 +82,18 @@ class SimulatedCluster:
         return NodeFinder(nodes).find(instance) is not None
 
     def taint(self, name: str, since: float) -> None:
+        self._add_taint(name, DRAIN_TAINT, since)
+
+    def condemn(self, name: str, since: float) -> None:
+        self._add_taint(name, INTERRUPTED_TAINT, since)
+
+    def _add_taint(self, name: str, key: str, since: float) -> None:
         with self._faults.write("taint"):
             node = self.nodes.get(name)
             if node is None:
                 raise ActionError(f"there is no node {name}")
-            if node.draining_since is None:
-                self.change(name, taints=(*node.taints, Taint(DRAIN_TAINT, str(int(since)))))
+            if all(taint.key != key for taint in node.taints):
+                self.change(name, taints=(*node.taints, Taint(key, str(int(since)))))
 
     def untaint(self, name: str) -> None:
         with self._faults.write("untaint"):
@@ -104,6 +110,14 @@ class SimulatedCluster:
                 self.evictions += 1
                 self.delete(pod.uid)
         return accepted
+
+    def kill(self, pod: Pod) -> None:
+        with self._faults.write("kill"):
+            if pod.uid in self._node_of:
+                self.delete(pod.uid)
+
+    def forget(self, name: str) -> None:
+        """A node leaves with its instance."""
 
     def allowance(self, budget: Budget) -> int:
         """Negative once the budget is broken."""

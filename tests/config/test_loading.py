@@ -156,7 +156,7 @@ def test_draining_is_on_unless_turned_off(load):
 def test_clustermans_unused_keys_get_one_warning(load):
     settings = load(
         "autoscale_signal: {internal: true, period_minutes: 5, parameters: {per_pod_resource_requests: 1, v2: true}}",
-        "batches: {cluster_metrics: {run_interval_seconds: 60}}\naws: {signals_bucket: b}\nmesos_clusters: {}",
+        "batches: {drainer: {run_interval_seconds: 60}}\naws: {signals_bucket: b}\nmesos_clusters: {}",
     )
     (warning,) = settings.warnings
     assert all(
