@@ -12,6 +12,7 @@ from clusterman.config.layers import Layer, merge, origin_of, override_layer, re
 from clusterman.config.locating import beside, choices, find_pool_file, find_service_file, pool_directory
 from clusterman.config.mesos import mesos_of
 from clusterman.config.policies import policy_of, pool_keys_of
+from clusterman.config.recycling import recycling_faults, recycling_warning
 from clusterman.config.selectors import selectors_of
 from clusterman.config.settings import (
     AlertSettings,
@@ -94,6 +95,7 @@ def load_settings(
             context=site.kube_context,
             namespace=site.namespace,
             safe_to_evict=tuple(dict.fromkeys(markers)),
+            migrations=merged.node_migration.trigger.event,
         ),
         mesos=mesos,
         storage=storage,
@@ -154,6 +156,8 @@ def _check_limits(merged: schema.PoolFile, layers: Sequence[Layer], findings: Fi
         findings.error(origin_of(key, layers), key, message)
     if merged.draining.mode == "wait" and not merged.draining_enabled:
         findings.error(origin_of("draining.mode", layers), "draining.mode", "wait needs draining_enabled; remove one")
+    for key, message in recycling_faults(merged.node_migration).items():
+        findings.error(origin_of(key, layers), key, message)
 
 
 def _alerts(
@@ -199,4 +203,4 @@ def _warnings(merged: schema.PoolFile, findings: Findings) -> tuple[str, ...]:
             f"min_node_scalein_uptime_seconds counts as {_UPTIME_CAP_SECONDS} at most, and only changes the order of "
             "removal; for a hard minimum, set scaling_limits.min_node_age_seconds"
         )
-    return tuple(warnings)
+    return tuple(filter(None, [*warnings, recycling_warning(merged.node_migration)]))

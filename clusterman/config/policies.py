@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from clusterman.config import schema
+from clusterman.config.recycling import recycling_keys_of, recycling_of
 from clusterman.config.settings import SignalSettings
 from clusterman.core.policy import DrainMode, DrainPolicy, Policy
 
@@ -27,7 +28,7 @@ def policy_of(pool: str, merged: schema.PoolFile, service: schema.ServiceFile, s
         retry_seconds=service.global_redraining_delay_seconds if retry is None else retry,
         backoff_seconds=draining.backoff_seconds,
     )
-    return Policy(pool=pool, **values)
+    return Policy(pool=pool, recycling=recycling_of(merged.node_migration), **values)
 
 
 def pool_keys_of(policy: Policy) -> dict[str, Any]:
@@ -42,6 +43,7 @@ def pool_keys_of(policy: Policy) -> dict[str, Any]:
         "autoscaling": of(schema.Autoscaling),
         "scaling_limits": of(schema.ScalingLimits),
         "autoscale_signal": {"parameters": [of(schema.PendingPodsParameters)]},
+        "node_migration": recycling_keys_of(policy.recycling),
         "draining_enabled": draining.mode is not DrainMode.OFF,
         "draining": {
             "mode": "wait" if draining.mode is DrainMode.WAIT else "evict",

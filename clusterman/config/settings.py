@@ -50,6 +50,7 @@ class KubernetesSettings(Struct, frozen=True, kw_only=True):
     context: str | None
     namespace: str
     safe_to_evict: tuple[str, ...]
+    migrations: bool = False  # whether NodeMigrations are read
 
 
 class QueueSettings(Struct, frozen=True, kw_only=True):
@@ -95,3 +96,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     alerts: AlertSettings
     files: tuple[Path, ...]
     warnings: tuple[str, ...]
+
+    @property
+    def migrating(self) -> PoolId | None:
+        """The pool, if it takes NodeMigrations."""
+        return self.pool if self.kubernetes.migrations and not self.mesos else None

@@ -8,9 +8,11 @@ from msgspec import Struct
 
 from clusterman.core.demand import describe
 from clusterman.core.growth import Growth
+from clusterman.core.members import State
 from clusterman.core.memory import GroupMemory, Memory
 from clusterman.core.orphans import review_orphans
 from clusterman.core.plan import GroupChange, Plan, Reason
+from clusterman.core.recycling import Recycler
 from clusterman.core.remembering import remember
 from clusterman.core.removal import Removals
 from clusterman.core.sizing import manual_goal, size
@@ -36,6 +38,12 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
 
     A `growth_only` cycle comes between two periodic ones. It begins no removal, and shares its period's step limit.
     """
+    periodic = not (growth_only or survey.snapshot.pause or reading.target is not None)
+    unsure = list(_doubts(survey))
+    recycler = Recycler(
+        survey, may_mark=periodic and not (reading.doubts or unsure), doubted=bool(survey.snapshot.cluster.doubts)
+    )
+    survey = recycler.survey
     if reading.target is None:
         survey = survey.within(reading.min_capacity, reading.max_capacity)
         goal = size(survey, reading.request)
@@ -44,7 +52,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
         goal = manual_goal(survey, reading.target)
     policy = survey.policy
     added = survey.memory.added if growth_only else 0
-    doubts = [*reading.doubts, *goal.doubts, *_doubts(survey)]
+    doubts = [*reading.doubts, *goal.doubts, *unsure]
     orphans = review_orphans(survey)
     targets = Targets(survey)
     removals = Removals(survey, targets, goal, doubts[0] if doubts else None)
@@ -68,9 +76,13 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
                 removals.make_way(growth.crowded_out)
             removals.prune(surplus=not growth.launches and not removals.needed_again)
         reasons += [*growth.reasons, *removals.reasons, *_shrink_summary(removals)]
-    reasons += [*doubts, *orphans.alerts, *_group_notes(survey), *_pod_notes(survey)]
+    recycling = recycler.review(removals.kept)
+    reasons += [*doubts, *orphans.alerts, *recycler.reasons, *_group_notes(survey), *_pod_notes(survey)]
+    if interrupted := [member.name for member in survey.in_state(State.INTERRUPTED)]:
+        reasons.append(Reason("interrupted", f"the cloud has given notice for {some(interrupted)}"))
 
     changes = tuple(_change(survey, supply, targets) for supply in survey.groups.values())
+    cost, unpriced = survey.running_cost
     plan = Plan(
         timestamp=survey.now,
         signal=reading.signal,
@@ -91,9 +103,12 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
         withdrawals=tuple(removals.withdrawals),
         kept=tuple(removals.kept),
         pending=survey.demand.reports,
+        hourly_cost=cost,
+        unpriced_instances=unpriced,
+        migrations=tuple(recycler.progress),
         reasons=tuple(reasons),
     )
-    return Decision(plan, remember(survey, plan, goal.peaks, added, removals.given_up_on))
+    return Decision(plan, remember(survey, plan, goal.peaks, added, removals.given_up_on, recycling))
 
 
 def _doubts(survey: Survey) -> Iterator[Reason]:

@@ -1,15 +1,17 @@
 """Raising the targets: first for pods that need a node, then for the setpoint, within the pool's limits."""
 
+import bisect
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from clusterman.core.cost import Purse
 from clusterman.core.plan import Reason
 from clusterman.core.resources import TOLERANCE, Resources
 from clusterman.core.sizing import Goal, need_for
 from clusterman.core.snapshot import Reading
 from clusterman.core.survey import Survey
 from clusterman.core.targets import Targets, split_by_share, split_evenly
-from clusterman.core.wording import count
+from clusterman.core.wording import count, money, some
 
 _Split = Callable[[int], dict[str, int]]
 
@@ -21,7 +23,9 @@ class Growth:
         self._start = dict(targets.of)
         self._limit = min(survey.policy.ceiling, targets.total + step)
         self._step = step
-        self._frustrated = self._pods_wait = False
+        limit = survey.policy.max_hourly_cost
+        self._purse = None if limit is None else Purse(survey, limit)
+        self._frustrated = self._pods_wait = self._too_dear = False
         # When pods wait for room under max_capacity: what the pool needs without them.
         self.crowded_out: Resources | None = None
         self.reasons: list[Reason] = []
@@ -56,6 +60,13 @@ class Growth:
         missing = (min(goal.at_least, survey.policy.min_capacity) if goal.holds else goal.at_least) - targets.total
         if missing > 0:
             self._add(self._even(list(survey.groups)), missing)
+        if self._purse and (missing := survey.policy.min_capacity - targets.total) > 0:
+            purse, self._purse = self._purse, None  # the floor holds at any price
+            self._add(self._even(list(survey.groups)), missing)
+            self._purse = purse
+            self._too_dear &= (
+                targets.total < goal.at_least or self._pods_wait or bool(targets.supply.short_of(goal.need))
+            )
 
         # Only the goal moves weight elsewhere. Moving it to keep a total would add it anew in every cycle
         # in which the failing group could not be lowered.
@@ -80,6 +91,10 @@ class Growth:
     def _allowance(self) -> int:
         return int(max(min(self._limit - self._targets.total, sum(map(self._targets.room, self._targets.of))), 0))
 
+    def _room(self, group: str) -> int:
+        room = self._targets.room(group)
+        return int(min(room, self._purse.room(self._targets.of, group))) if self._purse else room
+
     def _buy_for_pods(self) -> None:
         survey, targets = self._survey, self._targets
         bought: Counter[str] = Counter()
@@ -91,6 +106,8 @@ class Growth:
             wanted = survey.groups[group].committed + self.awaited[group] + purchase.weight
             missing = targets.short_of_desired(group, wanted)
             added = min(missing, self._allowance(), targets.room(group))
+            if added > self._room(group):
+                added, self._too_dear = self._room(group) // purchase.weight * purchase.weight, True
             at_worst = missing + purchase.worst_weight - purchase.weight if purchase.worst_weight else 0
             if at_worst and targets.total + at_worst > survey.policy.ceiling:
                 added = 0  # nodes in the other zones would only be removed again
@@ -127,16 +144,22 @@ class Growth:
             self._add(split, low)
 
     def _add(self, split: _Split, weight: int) -> None:
-        added = split(min(weight, self._allowance()))
+        allowed = min(weight, self._allowance())
+        if purse := self._purse:
+            targets = self._targets.of
+            allowed = bisect.bisect(range(1, allowed + 1), False, key=lambda n: not purse.affords(targets, split(n)))
+        added = split(allowed)
         self._frustrated |= sum(added.values()) < weight
         for group, amount in added.items():
             self._targets.of[group] += amount
+        if purse and sum(added.values()) < weight and self._allowance():
+            self._too_dear |= any(self._targets.room(group) and not self._room(group) for group in self._targets.of)
 
     def _even(self, groups: list[str]) -> _Split:
         targets, tiers = self._targets, dict[tuple[bool, int], dict[str, int]]()
         for group in groups:
             supply = self._survey.groups[group]
-            tiers.setdefault((supply.last_resort, -supply.group.priority), {})[group] = targets.room(group)
+            tiers.setdefault((supply.last_resort, -supply.group.priority), {})[group] = self._room(group)
 
         def split(weight: int) -> dict[str, int]:
             added: dict[str, int] = {}
@@ -147,7 +170,7 @@ class Growth:
         return split
 
     def _shared(self, groups: list[str], shares: Mapping[str, float]) -> _Split:
-        rooms = {group: self._targets.room(group) for group in groups}
+        rooms = {group: self._room(group) for group in groups}
         return lambda weight: split_by_share(shares, rooms, weight)
 
     def _explain(self) -> None:
@@ -158,10 +181,18 @@ class Growth:
                 self.reasons.append(
                     Reason("shortfall_moved", f"{moved} that {group} has not launched is asked elsewhere")
                 )
+        if self._purse and (unpriced := [g for g in self._purse.unpriced if targets.of[g] > self._start[g]]):
+            cure = "add its instance types to on_demand_prices"
+            self.reasons.append(Reason("price_unknown", f"max_hourly_cost cannot limit {some(unpriced)}; {cure}"))
         blocked = any(report.reason.code == "pod_blocked" for report in survey.demand.reports)
         if not (self._frustrated or self._pods_wait or blocked):
             return
-        if targets.total >= policy.ceiling or (self._pods_wait and self._limit >= policy.ceiling):
+        if self._purse and self._too_dear and targets.total < policy.ceiling:
+            spent = f"the target costs {money(self._purse.cost(targets.of))} an hour"
+            self.reasons.append(
+                Reason("max_hourly_cost", f"more is needed, but {spent}, and max_hourly_cost is {self._purse.limit:g}")
+            )
+        elif targets.total >= policy.ceiling or (self._pods_wait and self._limit >= policy.ceiling):
             self.reasons.append(Reason("max_capacity", f"more is needed, but max_capacity is {policy.max_capacity}"))
         elif targets.total >= self._limit:
             self.reasons.append(Reason("step_limit", f"max_weight_to_add allows {self._step:g} more for now"))

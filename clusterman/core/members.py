@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from clusterman.core.groups import Group, Instance
 from clusterman.core.memory import Absence, Memory
-from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, Node
+from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, INTERRUPTED_TAINT, Node
 from clusterman.core.policy import Policy
 from clusterman.core.selectors import Taint
 
@@ -21,6 +21,7 @@ _STARTUP_TAINTS: Final = (
 )
 _PASSING_TAINTS: Final = (
     DRAIN_TAINT,
+    INTERRUPTED_TAINT,
     CORDON_TAINT,
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
@@ -42,6 +43,7 @@ class State(StrEnum):
     UNREADY = "unready"
     CORDONED = "cordoned"
     DRAINING = "draining"
+    INTERRUPTED = "interrupted"  # the cloud is about to take it
     ORPHAN = "orphan"
 
 
@@ -107,7 +109,7 @@ class NodeFinder:
 
 def enrol(group: Group, finder: NodeFinder, now: float, policy: Policy, memory: Memory) -> list[Member]:
     members = []
-    young_since = now - policy.boot_deadline
+    young_since, marks = now - policy.boot_deadline, memory.recycling.marks
     for instance in group.alive:
         node = finder.find(instance)
         young = instance.launched is None or instance.launched > young_since
@@ -127,13 +129,16 @@ def enrol(group: Group, finder: NodeFinder, now: float, policy: Policy, memory: 
             and _sheds_taints(node, instance.id, group, memory)
         ):
             state = State.STARTING
-        members.append(Member(instance, group.id, node, state, instance.stale or group.stale, absence))
+        stale = instance.stale or group.stale or instance.id in marks or bool(node and node.taints and node.interrupted)
+        members.append(Member(instance, group.id, node, state, stale, absence))
     return members
 
 
 def _state_of(node: Node, instance_id: str, young: bool, policy: Policy, memory: Memory) -> State:
     if node.draining_since is not None:
         return State.DRAINING
+    if node.interrupted:
+        return State.INTERRUPTED
     if node.cordoned:
         return State.CORDONED
     if not node.load.tasks and (not node.ready or any(is_startup(taint, policy) for taint in node.taints)):

@@ -73,6 +73,36 @@ class Trial(Struct, frozen=True, omit_defaults=True):
     futile_at: float | None = None
 
 
+class Mark(Struct, frozen=True):
+    """Recycling has made this instance stale."""
+
+    since: float
+    cause: str  # its campaign
+    why: str
+
+
+class Campaign(Struct, frozen=True, omit_defaults=True):
+    """A migration, or the recycling by uptime, from its first mark on."""
+
+    since: float
+    failed_drains: int = 0
+    failed_at: float = 0.0
+    failure: str | None = None  # why a migration has ended, kept in case its status cannot be written
+
+
+class Recycling(Struct, frozen=True, omit_defaults=True):
+    marks: Mapping[str, Mark] = {}
+    campaigns: Mapping[str, Campaign] = {}
+    passed_over: Mapping[str, float] = {}  # instances, and until when
+
+    def after_failure(self, outcome: Outcome) -> "Recycling":
+        mark = self.marks.get(outcome.subject)
+        if mark is None or (campaign := self.campaigns.get(mark.cause)) is None:
+            return self
+        campaign = structs.replace(campaign, failed_drains=campaign.failed_drains + 1, failed_at=outcome.time)
+        return structs.replace(self, campaigns={**self.campaigns, mark.cause: campaign})
+
+
 class Memory(Struct, frozen=True, omit_defaults=True):
     observed_at: float | None = None
     joined: frozenset[str] = frozenset()
@@ -86,6 +116,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     groups: Mapping[str, GroupMemory] = {}
     trials: Mapping[str, Trial] = {}
     rejections: tuple[Rejection, ...] = ()
+    recycling: Recycling = Recycling()
 
     def just_ended(self, instance_id: str, now: float) -> bool:
         return instance_id in self.ended and now - self.ended[instance_id] < TERMINATION_ECHO_SECONDS
@@ -93,18 +124,20 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     def after(self, outcomes: Iterable[Outcome], policy: Policy) -> "Memory":
         """This memory, and what came of acting on it."""
         ended, backoffs, groups = dict(self.ended), dict(self.drain_backoffs), dict(self.groups)
+        recycling = self.recycling
         for outcome in outcomes:
             if outcome.action is Action.REMOVE:
                 if outcome.result in (Result.DONE, Result.UNCONFIRMED):
                     ended[outcome.subject] = outcome.time
                 elif outcome.result is not Result.CALLED_OFF:
                     backoffs[outcome.subject] = outcome.time + policy.draining.backoff_seconds
+                    recycling = recycling.after_failure(outcome) if outcome.failed else recycling
             elif outcome.action is Action.RESIZE and outcome.result is Result.FAILED:
                 group = groups.get(outcome.subject, GroupMemory())
                 if group.backoff is None or group.backoff.until <= outcome.time:
                     backoff = back_off(group.backoff, outcome.time, outcome.message, policy)
                     groups[outcome.subject] = structs.replace(group, backoff=backoff)
-        return structs.replace(self, ended=ended, drain_backoffs=backoffs, groups=groups)
+        return structs.replace(self, ended=ended, drain_backoffs=backoffs, groups=groups, recycling=recycling)
 
 
 def back_off(last: Backoff | None, now: float, cause: str, policy: Policy, *, forbid: bool = False) -> Backoff:

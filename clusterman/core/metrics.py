@@ -31,6 +31,10 @@ def pool_key(name: str, pool: PoolId) -> str:
     return f"{name}|cluster={pool.cluster},pool={pool.pool}.{pool.scheduler}"
 
 
+def spot_price_key(instance_type: str, zone: str) -> str:
+    return f"spot_prices|aws_availability_zone={zone},aws_instance_type={instance_type}"
+
+
 @functools.lru_cache(maxsize=64)
 def _series_of(pool: PoolId) -> tuple[tuple[MetricType, str], ...]:
     system = [*(f"{name}_{state}" for state in ("allocated", "pending") for name in RESOURCES), "unschedulable_pods"]

@@ -6,6 +6,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from clusterman.core.migrations import Migration
 from clusterman.core.pods import DisruptionBudget, Pod, Port, Rejection, Role
 from clusterman.core.resources import Amounts, Resources, add_to
 from clusterman.core.selectors import Labels, NodeAffinity, Taint
@@ -63,6 +64,12 @@ class Node(Struct, frozen=True, dict=True):
     pods: tuple[Pod, ...] = ()
     numa_zones: tuple[NumaZone, ...] = ()
     single_numa_node: bool = False
+    kernel: str = ""
+    os_image: str = ""
+
+    @cached_property
+    def interrupted(self) -> bool:
+        return any(taint.key == INTERRUPTED_TAINT for taint in self.taints)
 
     @cached_property
     def cordoned(self) -> bool:
@@ -159,4 +166,5 @@ class Cluster(Struct, frozen=True):
     namespaces: Mapping[str, Labels] = {}
     # Demand that is known only in total, as in a recording. It fills the ready nodes, and the rest is pending.
     bulk: Resources | None = None
+    migrations: tuple[Migration, ...] = ()  # the pool's own
     doubts: tuple[str, ...] = ()  # what is stale or could not be read

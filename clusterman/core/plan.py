@@ -5,10 +5,13 @@ from typing import Final
 
 from msgspec import Struct
 
+from clusterman.core.migrations import Progress
 from clusterman.core.resources import Request
 
 # Reasons that somebody should look into.
-ALERTS: Final = frozenset({"signal_failed", "stuck_pool", "orphan_brake", "max_capacity"})
+ALERTS: Final = frozenset(
+    {"signal_failed", "stuck_pool", "orphan_brake", "max_capacity", "max_hourly_cost", "recycling_halted"}
+)
 
 
 class Reason(Struct, frozen=True):
@@ -101,6 +104,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     withdrawals: tuple[Verdict, ...] = ()  # drains that are called off
     kept: tuple[Verdict, ...] = ()
     pending: tuple[PendingPods, ...] = ()
+    hourly_cost: float | None = None  # of the running instances that have a price
+    unpriced_instances: int = 0
+    migrations: tuple[Progress, ...] = ()
     reasons: tuple[Reason, ...] = ()
 
 
@@ -109,6 +115,7 @@ class Action(StrEnum):
     REMOVE = "remove"
     WITHDRAW = "withdraw"
     UNSHIELD = "unshield"
+    EVACUATE = "evacuate"
 
 
 class Result(StrEnum):

@@ -22,6 +22,18 @@ class DrainPolicy(Struct, frozen=True, kw_only=True):
     backoff_seconds: float = 600
 
 
+class RecyclingPolicy(Struct, frozen=True, kw_only=True):
+    max_uptime_seconds: float | None = None
+    nodes: int = 1  # at once
+    share: float = 0.0  # of the pool at once, if that is more
+    precedence: str = "highest_uptime"
+    patience_seconds: float | None = None  # with a marked node; by default the boot deadline
+    allowed_failed_drains: int = 3
+
+    def at_once(self, pool_size: int) -> int:
+        return max(self.nodes, round(self.share * pool_size))
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     pool: str = "default"
     setpoint: float = 0.7
@@ -36,6 +48,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     max_tasks_to_kill: float = 0
     min_node_scalein_uptime_seconds: float = -1
     min_node_age_seconds: float = 0
+    max_hourly_cost: float | None = None
 
     prevent_scale_down_after_capacity_loss: bool = False
     instance_loss_threshold: int = 0
@@ -57,6 +70,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     spare_pods: tuple[tuple[int, Resources], ...] = ()  # to keep room for, as (count, requests)
 
     draining: DrainPolicy = DrainPolicy()
+    recycling: RecyclingPolicy = RecyclingPolicy()
 
     def __post_init__(self) -> None:
         if not 0 < self.setpoint <= 1:

@@ -3,13 +3,18 @@
 from msgspec import structs
 
 from clusterman.core.members import State
-from clusterman.core.memory import GroupMemory, Memory, back_off
+from clusterman.core.memory import GroupMemory, Memory, Recycling, back_off
 from clusterman.core.plan import Plan
 from clusterman.core.survey import Survey
 
 
 def remember(
-    survey: Survey, plan: Plan, peaks: tuple[tuple[float, float], ...], added: int, given_up_on: set[str]
+    survey: Survey,
+    plan: Plan,
+    peaks: tuple[tuple[float, float], ...],
+    added: int,
+    given_up_on: set[str],
+    recycling: Recycling,
 ) -> Memory:
     now, memory = survey.now, survey.memory
     leaving = {removal.instance_id for removal in plan.removals}
@@ -58,4 +63,5 @@ def remember(
         groups=groups,
         trials=survey.demand.trials,
         rejections=survey.rejections,
+        recycling=recycling,
     )

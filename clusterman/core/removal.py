@@ -167,7 +167,11 @@ class Removals:
         node, weight = member.node, member.instance.weight
         if not member.stale and not self._surplus.includes(member) and weight > self._surplus.excess[member.group]:
             return False
-        if member.stale:
+        if node and node.interrupted:
+            reason = Reason("stale", "the cloud has given notice for it")
+        elif mark := self._survey.memory.recycling.marks.get(member.instance.id):
+            reason = Reason("stale", f"it is recycled: {mark.why}")
+        elif member.stale:
             reason = Reason("stale", "it is marked stale")
         elif node is None:
             reason = Reason("surplus", "it has not joined, and is not needed")

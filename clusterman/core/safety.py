@@ -79,14 +79,21 @@ class Safety:
             return Reason("weight_budget", f"max_weight_to_remove ({limit}) is used up for now")
         return None
 
+    def over_tasks(self, member: Member) -> Reason | None:
+        tasks, limit = sum(not pod.terminating for pod in self._moving(member)), self._policy.max_tasks_to_kill
+        if tasks <= self._tasks_left:
+            return None
+        allowance = f"is {limit:g}" if self._tasks_left == limit else f"({limit:g}) has {self._tasks_left:g} left"
+        return Reason("task_budget", f"it runs {count(tasks, 'task')}, and max_tasks_to_kill {allowance}")
+
+    def _moving(self, member: Member) -> list[Pod]:
+        return _movers(member.node) if member.node and self._policy.draining.mode is not DrainMode.WAIT else []
+
     def clear(self, member: Member) -> Reason | None:
         """Charge the removal to every budget and rehouse its pods; or change nothing and say what prevents it."""
         if refusal := self.over_weight(member):
             return refusal
-        node = member.node
-        moving: list[Pod] = []
-        if node and self._policy.draining.mode is not DrainMode.WAIT:
-            moving = _movers(node)
+        node, moving = member.node, self._moving(member)
         evicted = [pod for pod in moving if not pod.terminating]
         if self._policy.draining.mode is DrainMode.EVICT and (
             clinging := [pod.key for pod in evicted if not untolerated(_DRAINING, pod.needs.tolerations)]
@@ -94,10 +101,8 @@ class Safety:
             return Reason(
                 "tolerates_drain", f"pod {min(clinging)} tolerates the drain's taint, so it could come straight back"
             )
-        if len(evicted) > self._tasks_left:
-            limit = self._policy.max_tasks_to_kill
-            allowance = f"is {limit:g}" if self._tasks_left == limit else f"({limit:g}) has {self._tasks_left:g} left"
-            return Reason("task_budget", f"it runs {count(len(evicted), 'task')}, and max_tasks_to_kill {allowance}")
+        if refusal := self.over_tasks(member):
+            return refusal
         disruptions: Counter[str] = Counter()
         if evicted and (refusal := self._disruption_refusal(member, evicted, disruptions)):
             return refusal

@@ -105,7 +105,9 @@ def _hold(survey: Survey, reason: Reason, usage: tuple[Usage, ...] = ()) -> Goal
 
 
 def _anything_joined(survey: Survey) -> bool:
-    return bool(survey.serving_weight or survey.in_state(State.UNREADY, State.CORDONED, State.DRAINING))
+    return bool(
+        survey.serving_weight or survey.in_state(State.UNREADY, State.CORDONED, State.DRAINING, State.INTERRUPTED)
+    )
 
 
 def _usage(survey: Survey, asked: dict[str, float]) -> tuple[Usage, ...]:

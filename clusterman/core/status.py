@@ -6,6 +6,7 @@ from msgspec import Struct, structs
 
 from clusterman.core.members import Member, State
 from clusterman.core.memory import Backoff
+from clusterman.core.migrations import OPEN, Condition, Migration
 from clusterman.core.nodes import Levels, NumaZone
 from clusterman.core.plan import PendingPods
 from clusterman.core.pods import Rejection
@@ -14,6 +15,7 @@ from clusterman.core.resources import RESOURCES, Resources
 from clusterman.core.snapshot import Pause
 from clusterman.core.supply import Supply
 from clusterman.core.survey import Survey
+from clusterman.core.wording import moment
 
 
 class Use(Struct, frozen=True):
@@ -40,6 +42,7 @@ class Agent(Struct, frozen=True, kw_only=True):
     node: str | None
     state: State
     stale: bool
+    hourly_price: float | None
     protection: str | None
     draining_since: float | None
     drain_backoff_until: float | None
@@ -61,6 +64,20 @@ class GroupStatus(Struct, frozen=True, kw_only=True):
     troubles: tuple[str, ...]
 
 
+class MigrationStatus(Struct, frozen=True, kw_only=True):
+    resource_name: str
+    cluster: str
+    pool: str
+    label_selectors: tuple[str, ...]
+    condition: Condition
+    previous_attempts: int
+    created: str
+
+    status: str
+    wants: str
+    message: str
+
+
 class Status(Struct, frozen=True, kw_only=True):
     disabled: bool
     target_capacity: int
@@ -69,7 +86,7 @@ class Status(Struct, frozen=True, kw_only=True):
     min_capacity: int
     max_capacity: int
     resource_groups: tuple[GroupStatus, ...]
-    migrations: tuple[Mapping[str, object], ...] = ()
+    migrations: tuple[MigrationStatus, ...] = ()
 
     timestamp: float
     cluster: str
@@ -82,10 +99,13 @@ class Status(Struct, frozen=True, kw_only=True):
     levels: Mapping[str, Levels]  # of every node
     pending: tuple[PendingPods, ...]
     rejections: tuple[Rejection, ...]
+    hourly_cost: float | None
+    unpriced_instances: int
+    max_hourly_cost: float | None
     doubts: tuple[str, ...]
 
 
-def status_of(survey: Survey, pool: PoolId, doubts: Iterable[str] = ()) -> Status:
+def status_of(survey: Survey, pool: PoolId, doubts: Iterable[str] = (), *, migrations: bool = False) -> Status:
     groups = tuple(_group(survey, supply) for supply in survey.groups.values())
     agents = [agent for group in groups for agent in group.agents]
     snapshot, policy = survey.snapshot, survey.policy
@@ -97,6 +117,7 @@ def status_of(survey: Survey, pool: PoolId, doubts: Iterable[str] = ()) -> Statu
         min_capacity=policy.min_capacity,
         max_capacity=survey.most_capacity,
         resource_groups=groups,
+        migrations=_migrations(snapshot.cluster.migrations, pool) if migrations else (),
         timestamp=survey.now,
         **structs.asdict(pool),
         pause=snapshot.pause,
@@ -106,7 +127,36 @@ def status_of(survey: Survey, pool: PoolId, doubts: Iterable[str] = ()) -> Statu
         levels=_summed(agent.levels for agent in agents),
         pending=survey.demand.reports,
         rejections=survey.rejections,
+        hourly_cost=survey.running_cost[0],
+        unpriced_instances=survey.running_cost[1],
+        max_hourly_cost=policy.max_hourly_cost,
         doubts=(*doubts, *snapshot.cluster.doubts),
+    )
+
+
+def _migrations(migrations: Iterable[Migration], pool: PoolId) -> tuple[MigrationStatus, ...]:
+    """Those that are open, and the one that ended last."""
+    ordered = sorted(migrations, key=lambda migration: (migration.created, migration.name))
+    ended = [migration for migration in ordered if migration.phase not in OPEN][-1:]
+    return tuple(
+        MigrationStatus(
+            resource_name=migration.name,
+            cluster=pool.cluster,
+            pool=pool.pool,
+            label_selectors=migration.label_selectors,
+            condition=Condition(
+                f"ConditionTrait.{migration.condition.trait.upper()}",
+                f"ConditionOperator.{migration.condition.operator.upper()}",
+                migration.condition.target,
+            ),
+            previous_attempts=migration.attempts,
+            created=moment(migration.created),
+            status=migration.phase,
+            wants=str(migration.condition),
+            message=migration.message,
+        )
+        for migration in ordered
+        if migration.phase in OPEN or migration in ended
     )
 
 
@@ -144,6 +194,7 @@ def _agent(survey: Survey, member: Member) -> Agent:
         node=node.name if node else None,
         state=member.state,
         stale=member.stale,
+        hourly_price=instance.price,
         protection=instance.protection or (node and (node.protection or node.load.protection)) or None,
         draining_since=node.draining_since if node else None,
         drain_backoff_until=backoff if backoff > survey.now else None,

@@ -1,6 +1,7 @@
 """The pool as one snapshot shows it. Signals and the decision both read this, so nothing is worked out twice."""
 
 import copy
+import math
 import operator
 from collections import Counter
 from collections.abc import Iterator
@@ -52,6 +53,7 @@ class Survey:
             and len(snapshot.groups) == len(before.groups)
             and all(map(operator.is_, snapshot.groups, before.groups))
             and snapshot.history == before.history
+            and memory.recycling.marks == self.memory.recycling.marks
             and not (snapshot.cluster.pending or before.cluster.pending or self.unsettled)
             and not any(supply.unfilled or supply.backoff for supply in self.groups.values())
             and not any(group.backoff for group in memory.groups.values())
@@ -113,6 +115,13 @@ class Survey:
         return {f"<{kind}, {zone}>": weight for (kind, zone), weight in sorted(weights.items())}
 
     @cached_property
+    def running_cost(self) -> tuple[float | None, int]:
+        """By the hour, of the instances that have a price, if any has; and how many have none."""
+        prices = [member.instance.price for member in self.members()]
+        known = [price for price in prices if price is not None]
+        return round(math.fsum(known), 6) if known else None, len(prices) - len(known)
+
+    @cached_property
     def supply_at_target(self) -> Resources:
         return self.supply_at({group: supply.target for group, supply in self.groups.items()})
 
@@ -123,7 +132,8 @@ class Survey:
         if self.policy.exclude_daemonset_pods:
             allocated -= Resources.total(Resources.of(load.daemons) for load in loads)
         # An evicted pod's replacement counts already; counting both would call off the very drain that evicted it.
-        return allocated - Resources.total(m.node.load.terminating for m in self.in_state(State.DRAINING) if m.node)
+        emptying = self.in_state(State.DRAINING, State.INTERRUPTED)
+        return allocated - Resources.total(member.node.load.terminating for member in emptying if member.node)
 
     @cached_property
     def rejections(self) -> tuple[Rejection, ...]:

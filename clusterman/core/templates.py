@@ -15,7 +15,7 @@ from clusterman.core.resources import CPU, DISK, MEMORY, PODS, is_extended
 from clusterman.core.selectors import HOSTNAME, ZONE_LABELS
 
 _KUBELET_DEFAULT_PODS: Final = 110
-_USABLE: Final = (State.SERVING, State.DRAINING, State.CORDONED)
+_USABLE: Final = (State.SERVING, State.DRAINING, State.CORDONED, State.INTERRUPTED)
 
 
 def remembered_templates(group: Group, memory: GroupMemory, policy: Policy) -> tuple[Template, ...]:

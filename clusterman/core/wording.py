@@ -21,6 +21,14 @@ def duration(seconds: float) -> str:
     return f"{max(seconds, 0):.0f} s"
 
 
+def hourly(cost: float, unpriced: int) -> str:
+    return f"{money(cost)} an hour" + (f", without {count(unpriced, 'instance')} of unknown price" if unpriced else "")
+
+
+def money(amount: float) -> str:
+    return f"{amount:,.2f}" if amount >= 1 else f"{amount:.3g}"
+
+
 def moment(timestamp: float) -> str:
     return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 

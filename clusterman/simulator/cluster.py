@@ -11,6 +11,7 @@ from clusterman.core.fit.bins import Bin
 from clusterman.core.fit.board import Board
 from clusterman.core.groups import Instance
 from clusterman.core.members import NodeFinder
+from clusterman.core.migrations import Migration
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Node
 from clusterman.core.pods import DisruptionBudget, Needs, Pod, Rejection, Role
 from clusterman.core.resources import CPU, MEMORY, PODS, Resources, as_requests
@@ -54,6 +55,7 @@ class SimulatedCluster:
         self.budgets: list[Budget] = []
         self.volumes: dict[str, tuple[NodeAffinity, ...]] = {}
         self.rejections: list[Rejection] = []
+        self.migrations: tuple[Migration, ...] = ()
         self.doubts: tuple[str, ...] = ()
         self.bulk: Resources | None = None
         self.evictions = 0
@@ -70,7 +72,16 @@ class SimulatedCluster:
         budgets = (DisruptionBudget("default", b.name, b.selector, max(self.allowance(b), 0)) for b in self.budgets)
         nodes = self._listed = self._listed or tuple(self.nodes.values())
         pending, rejections = tuple(self.pending.values()), tuple(self.rejections)
-        return Cluster(nodes, pending, rejections, tuple(budgets), self.volumes, bulk=self.bulk, doubts=self.doubts)
+        return Cluster(
+            nodes,
+            pending,
+            rejections,
+            tuple(budgets),
+            self.volumes,
+            bulk=self.bulk,
+            migrations=self.migrations,
+            doubts=self.doubts,
+        )
 
     def node(self, name: str) -> Node | None:
         self._faults.read("node")
