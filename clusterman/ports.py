@@ -10,6 +10,7 @@ from clusterman.core.groups import Group, Instance
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, Point, Sample
 from clusterman.core.nodes import Cluster, Node
+from clusterman.core.notices import Message, Notice
 from clusterman.core.pods import Pod
 from clusterman.core.record import Record
 from clusterman.core.snapshot import Offset, Pause
@@ -68,6 +69,25 @@ class Scheduler(Protocol):
 
     def forget(self, name: str) -> None:
         """The node's instance has been terminated: clear whatever our taint would leave behind."""
+
+
+class Inbox(Protocol):
+    """A queue of notices. It may deliver a message twice, and out of order."""
+
+    name: str
+
+    def receive(self, hold_seconds: int) -> Sequence[Message]:
+        """Waits a few seconds for some. They are hidden from other readers for `hold_seconds`."""
+
+    def hide(self, message: Message, seconds: int) -> None:
+        """It is delivered again that long from now."""
+
+    def delete(self, message: Message) -> None: ...
+
+    def prolong_hook(self, notice: Notice) -> None: ...
+
+    def complete_hook(self, notice: Notice) -> None:
+        """Let the termination go on. A hook that has already ended is no error."""
 
 
 class Store(Protocol):

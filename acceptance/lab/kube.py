@@ -52,7 +52,7 @@ class Kube:
         return self.call("DELETE", path, {"gracePeriodSeconds": 0}, ignore=(404,))
 
 
-def node(name, instance_id=None, *, zone="us-west-2a", labels=None, taints=(), **allocatable):
+def node(name, instance_id=None, *, zone="us-west-2a", labels=None, taints=(), kernel="", **allocatable):
     allocatable = {"cpu": "4", "memory": "16Gi", "pods": "110", **allocatable}
     return {
         "metadata": {
@@ -61,6 +61,7 @@ def node(name, instance_id=None, *, zone="us-west-2a", labels=None, taints=(), *
         },
         "spec": {"providerID": f"aws:///{zone}/{instance_id}" if instance_id else "", "taints": list(taints)},
         "status": {
+            "nodeInfo": {"kernelVersion": kernel},
             "capacity": allocatable,
             "allocatable": allocatable,
             "conditions": [{"type": "Ready", "status": "True"}],

@@ -204,7 +204,9 @@ class Lab:
 
     def daemon(self, *arguments, env=None):
         """With no subcommand among the arguments, it scales the configured pool."""
-        arguments = arguments if "autoscale" in arguments else ("autoscale", *self.pool_arguments, *arguments)
+        if "drainer" not in arguments:
+            named = () if "autoscale" in arguments else ("autoscale", *self.pool_arguments)
+            arguments = (*named, *arguments, "--json")
         daemon = Daemon(self, f"daemon-{secrets.token_hex(3)}", arguments, env or {})
         self._daemons.append(daemon)
         return daemon
@@ -221,7 +223,7 @@ class Daemon:
         self.address = f"127.0.0.1:{free_port()}"
         self._output, self._log = lab.directory / f"{name}.jsonl", lab.directory / f"{name}.log"
         with self._output.open("w") as output, self._log.open("w") as log:
-            command = [CLUSTERMAN, *arguments, "--json", f"--listen={self.address}"]
+            command = [CLUSTERMAN, *arguments, f"--listen={self.address}"]
             self.process = subprocess.Popen(command, env=lab.env | env, stdout=output, stderr=log)
 
     def records(self):

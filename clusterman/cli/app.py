@@ -13,9 +13,11 @@ from clusterman.cli import (
     listing,
     manage,
     metrics,
+    migrate,
     options,
     pausing,
     planning,
+    services,
     setting_up,
     signals,
     simulate,
@@ -34,9 +36,16 @@ app = typer.Typer(
 )
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Get started": [demo.demo, planning.plan, setting_up.init, setting_up.doctor, setting_up.schema],
-    "Run": [autoscale.autoscale],
+    "Run": [autoscale.autoscale, services.drainer, services.collect],
     "See": [status.status, why.why, why.history, planning.snapshot],
-    "Take control": [pausing.disable, pausing.enable, pausing.offset, manage.manage],
+    "Take control": [
+        pausing.disable,
+        pausing.enable,
+        pausing.offset,
+        manage.manage,
+        migrate.migrate,
+        migrate.migrate_stop,
+    ],
     "Simulate": [simulate.simulate, simulate.tune, metrics.generate_data],
     "Look up": [listing.list_clusters, listing.list_pools, listing.node_info],
 }

@@ -1,6 +1,4 @@
 import functools
-import signal
-import sys
 from typing import Annotated
 
 import typer
@@ -22,22 +20,14 @@ def autoscale(
         bool, typer.Option("--leader-elect", help="Act only while holding the pool's Lease. A dry run takes none.")
     ] = False,
     log_level: options.Verbosity = None,
-    log_format: Annotated[
-        options.LogFormat, typer.Option("--log-format", case_sensitive=False)
-    ] = options.LogFormat.TEXT,
+    log_format: options.LogStyle = options.LogFormat.TEXT,
 ) -> None:
     """Grow and shrink a pool, every period until stopped.
 
     Example: clusterman autoscale --env-config-path clusterman.yaml --cluster prod --pool web --once --dry-run
     """
-    if not once:
-        # Until the loop has its own handlers, there is nothing to wind down and no config to reload.
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    from clusterman.cli.logs import set_up_logging
-
     level = log_level or (options.LogLevel.WARNING if once else options.LogLevel.INFO)
-    set_up_logging(level, log_format)
+    options.start_service(level, log_format, stoppable=not once)
     load = functools.partial(named.load, overrides or ())
     settings = load()
 

@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import signal
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -45,6 +47,7 @@ ServiceFile = Annotated[
 Verbosity = Annotated[
     LogLevel | None, typer.Option("--log-level", case_sensitive=False, help="The least level to log.")
 ]
+LogStyle = Annotated[LogFormat, typer.Option("--log-format", case_sensitive=False)]
 Cluster = Annotated[
     str,
     typer.Option(
@@ -92,6 +95,16 @@ class PoolOptions:
 class ServiceOptions:
     directory: PoolDirectory = None
     service_file: ServiceFile = None
+
+
+def start_service(level: LogLevel, style: LogFormat, *, stoppable: bool = True) -> None:
+    if stoppable:
+        # Until the loop has its own handlers, there is nothing to wind down and no config to reload.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    from clusterman.cli.logs import set_up_logging
+
+    set_up_logging(level, style)
 
 
 def with_options(group: type) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -9,7 +9,7 @@ from clusterman.cli.layout import columns, show
 from clusterman.core.plan import ALERTS, GroupChange, Lowering, PendingPods, Verdict
 from clusterman.core.record import FAILURES, MANUAL, Record
 from clusterman.core.resources import Request
-from clusterman.core.wording import count, figure, some
+from clusterman.core.wording import count, figure, hourly, some
 
 _UNITS = {"mem": " MB", "disk": " MB"}
 
@@ -35,7 +35,8 @@ def _sections(record: Record) -> Iterator[tuple[str, list[Text]]]:
     reasons = [reason for reason in record.reasons if reason.code not in listed or reason.code in ALERTS]
     yield f"Target: {change}", [Text(r.message, "red" if r.code in ALERTS | FAILURES else "") for r in reasons]
 
-    yield "Groups", columns([_group_row(group) for group in record.groups])
+    cost = "" if record.hourly_cost is None else f", running at {hourly(record.hourly_cost, record.unpriced_instances)}"
+    yield f"Groups{cost}", columns([_group_row(group) for group in record.groups])
     yield "Pending pods", pending_lines(record.pending)
     yield "Call off", _verdicts(record.withdrawals, "green")
     removals = [

@@ -1,4 +1,4 @@
-"""Everyone who hears of a cycle: the log, standard output, gauges, Events and alerts."""
+"""Everyone who hears of a cycle: the log, standard output, gauges, Events, NodeMigrations and alerts."""
 
 import contextlib
 import functools
@@ -16,16 +16,28 @@ from clusterman.daemon.courier import Courier
 from clusterman.daemon.gauges import Gauges
 from clusterman.errors import StorageError
 from clusterman.kubernetes.events import Events
+from clusterman.kubernetes.migrations import Migrations
 from clusterman.ports import Store
 
 logger = logging.getLogger(__name__)
 
 
 class Reporter:
-    def __init__(self, gauges: Gauges, events: Events | None, *, dry_run: bool, as_json: bool, in_full: bool) -> None:
-        self._gauges, self._events = gauges, events
+    def __init__(
+        self,
+        gauges: Gauges,
+        events: Events | None,
+        migrations: Migrations | None,
+        *,
+        dry_run: bool,
+        as_json: bool,
+        in_full: bool,
+    ) -> None:
+        self._gauges, self._events, self._migrations = gauges, events, migrations
         self._dry_run, self._as_json, self._in_full = dry_run, as_json, in_full
-        self._couriers = {what: Courier(what) for what in ("events", "webhook alerts", "Sensu checks")}
+        self._couriers = {
+            what: Courier(what) for what in ("events", "migration statuses", "webhook alerts", "Sensu checks")
+        }
         self._alerts = AlertSettings()
         self._webhook: Webhook | None = None
         self._sensu: Sensu | None = None
@@ -81,6 +93,10 @@ class Reporter:
         if self._events and not self._dry_run and not record.paused:
             for event in self._events.due(record):
                 self._couriers["events"].send(functools.partial(self._events.post, event, record.timestamp))
+        if self._migrations and not self._dry_run and not record.growth_only:
+            for each in record.migrations:
+                errand = functools.partial(self._migrations.advance, each.name, each.phase, each.message)
+                self._couriers["migration statuses"].send(errand)
         if self._as_json:
             print(msgspec.json.encode(record).decode(), flush=True)
         elif self._in_full and observed:

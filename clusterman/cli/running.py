@@ -1,4 +1,4 @@
-"""The process around the cycles of `clusterman autoscale`."""
+"""The process around the cycles of `clusterman autoscale`, and around simpler services."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from clusterman.cli.runtime import Mode, Runtime
 from clusterman.config.settings import Settings
 from clusterman.daemon.host_lock import sole_writer
-from clusterman.daemon.loop import Loop
+from clusterman.daemon.loop import Loop, Routine
 from clusterman.daemon.server import Server, parse_address
 from clusterman.errors import ClustermanError
 from clusterman.kubernetes.lease import LEASE_SECONDS, LeaseElector
@@ -36,8 +36,16 @@ def run(settings: Settings, load: Callable[[], Settings], mode: Mode, listen: st
                 _await_lease(runtime.elector)
             return runtime.run_cycle().ok
         _handle_signals(loop)
+        runtime.read_notices()
         loop.run(runtime)
         return True
+
+
+def serve(chore: Callable[[], object], period_seconds: float) -> None:
+    """Until stopped, keeping systemd informed."""
+    loop = Loop()
+    _handle_signals(loop)
+    loop.run(Routine(chore, period_seconds))
 
 
 def _await_lease(elector: LeaseElector) -> None:

@@ -10,20 +10,26 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from clusterman.actions.runners import ThreadedRunner
+from clusterman.actions.task import Means
 from clusterman.autoscaler import Autoscaler
+from clusterman.aws.inbox import SqsInbox
 from clusterman.cli.reporting import Reporter
 from clusterman.cli.wiring import Adapters, build_autoscaler
+from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
 from clusterman.config.watching import FileWatch
 from clusterman.core.demand import may_be_ours
 from clusterman.core.pods import Pod
 from clusterman.core.record import Record
-from clusterman.daemon.gauges import Gauges
+from clusterman.daemon.gauges import Gauges, NoticeCounts
 from clusterman.daemon.loop import Loop
 from clusterman.daemon.page import Page
+from clusterman.drainer.register import ServedPool
+from clusterman.drainer.service import Drainer
 from clusterman.errors import ConfigError, ObservationError
 from clusterman.kubernetes.events import Events
 from clusterman.kubernetes.lease import LeaseElector
+from clusterman.kubernetes.migrations import Migrations
 from clusterman.kubernetes.names import object_name
 from clusterman.kubernetes.scheduler import KubernetesScheduler
 from clusterman.kubernetes.watching import WatchingScheduler
@@ -50,10 +56,14 @@ class Runtime:
         if mode.once or settings.mesos:
             self._scheduler = adapters.scheduler
         else:
-            self._scheduler = WatchingScheduler(adapters.api, settings.kubernetes.safe_to_evict)
-        events = None
+            self._scheduler = WatchingScheduler(
+                adapters.api, settings.kubernetes.safe_to_evict, migrating=settings.migrating
+            )
+        events = migrations = None
         if isinstance(self._scheduler, KubernetesScheduler):
             self._scheduler.cache.on_unschedulable = self._pod_arrived
+            self._scheduler.cache.on_interrupted = lambda node: self._capacity_lost()
+            migrations = Migrations(adapters.api, settings.pool)
             events = Events(adapters.api, self._scheduler.cache.uid_of_pending)
         self._cloud, self._store = adapters.cloud, adapters.store_for(lambda: self.leading, dry_run=mode.dry_run)
         self.page = Page(settings.pool, self._store, dry_run=mode.dry_run)
@@ -65,10 +75,20 @@ class Runtime:
             )
         self.gauges = Gauges(settings.pool, lambda: self.leading, dry_run=mode.dry_run)
         self._reporter = Reporter(
-            self.gauges, events, dry_run=mode.dry_run, as_json=mode.as_json, in_full=mode.once or mode.dry_run
+            self.gauges,
+            events,
+            migrations,
+            dry_run=mode.dry_run,
+            as_json=mode.as_json,
+            in_full=mode.once or mode.dry_run,
         )
         self._reporter.configure(settings)
         self._autoscaler = self._build()
+        self._drainer = None
+        if settings.queues.pool and not (mode.once or mode.dry_run):
+            inbox = SqsInbox(adapters.session, settings.queues.pool)
+            self._drainer = Drainer([self._served()], [inbox], lambda: self.leading)
+            self.gauges.registry.register(NoticeCounts(settings.pool.cluster, self._drainer.consumer.tally))
         self._files = FileWatch(settings.files)
         self._unready: str | None = "the pool has not been observed yet"
         self._acting = self._watching = False
@@ -91,6 +111,10 @@ class Runtime:
 
     def unready(self) -> str | None:
         return self.unhealthy() or (self.elector.trouble if self.elector else None) or self._unready
+
+    def read_notices(self) -> None:
+        if self._drainer:
+            self._drainer.start()
 
     def run_cycle(self, *, growth_only: bool = False) -> Record:
         if not self._acting:
@@ -132,7 +156,8 @@ class Runtime:
             new = self._load()
             if any(getattr(new, part) != getattr(old, part) for part in _FIXED):
                 raise ConfigError(
-                    "the kubeconfig, namespace, annotations, Mesos keys, queues and storage need a restart"
+                    "a change of kubeconfig, namespace, annotation keys, trigger.event, Mesos keys, queues "
+                    "or storage takes a restart"
                 )
             cloud = self._cloud if new.aws == old.aws else Adapters(new).cloud
         except ConfigError as error:
@@ -146,10 +171,14 @@ class Runtime:
             self._cloud, self._files = cloud, FileWatch(new.files)
             self._autoscaler = self._build()
             self._reporter.configure(new)
+            if self._drainer:
+                self._drainer.serve([self._served()])
         self._reporter.config_is(None, leading=self.leading)
         return new != old
 
     def close(self) -> None:
+        if self._drainer:
+            self._drainer.close()
         if not self.leading:
             self._autoscaler.stand_by()
         self._autoscaler.close()
@@ -163,6 +192,14 @@ class Runtime:
         manager = PoolManager(self._cloud, self._scheduler, runner=ThreadedRunner(self._loop.wake))
         manager.add_veto(lambda: None if self.leading else "this replica is no longer the leader")
         return build_autoscaler(Autoscaler, self._settings, manager, self._store)
+
+    def _served(self) -> ServedPool:
+        settings, means = self._settings, Means(self._cloud, self._scheduler, SystemClock())
+        return ServedPool(settings.pool, means, self._store, settings.policy.draining, settings.queues.spot_warnings)
+
+    def _capacity_lost(self) -> None:
+        if self._watching and not self._mode.dry_run:
+            self._loop.pod_arrived()
 
     def _pod_arrived(self, pod: Pod) -> None:
         # The first listing is part of a cycle already.

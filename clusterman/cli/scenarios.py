@@ -16,7 +16,7 @@ from clusterman.config import schema
 from clusterman.config.checking import Checker, Findings
 from clusterman.config.loading import load_settings, load_simulation
 from clusterman.config.settings import SignalSettings, SimulationSettings
-from clusterman.core.metrics import MetricType, Sample, pool_key
+from clusterman.core.metrics import MetricType, Sample, pool_key, spot_price_key
 from clusterman.core.record import PoolId
 from clusterman.core.resources import RESOURCES, Resources
 from clusterman.core.wording import moment
@@ -182,18 +182,29 @@ class Scenarios:
             return [schema.SimulatedGroup(cpus=size.cpus, mem=size.mem, disk=size.disk, gpus=round(size.gpus))]
         raise ConfigError("nothing tells what a node is; pass --node cpus=8,mem=65536, or set simulation.groups")
 
+    def _spot_prices(self, group: schema.SimulatedGroup) -> Prices | None:
+        if group.spot_prices:
+            self._price_files.append(Path(group.spot_prices))
+            return read_spot_prices(Path(group.spot_prices), group.instance_type, group.zone)
+        if group.price is not None or not (group.instance_type and group.zone):
+            return None
+        points = self._store.series(MetricType.METADATA, spot_price_key(group.instance_type, group.zone), 0, math.inf)
+        if recorded := {float(time): value for time, value in points if isinstance(value, int | float)}:
+            return Prices(recorded)
+        self.notes.append(f"`clusterman collect` has recorded no spot price of {group.instance_type} in {group.zone}")
+        return None
+
     def _machines(self, group: schema.SimulatedGroup, trace: Trace) -> Machines:
         if not (group.cpus or group.mem or group.disk or group.gpus):
             raise ConfigError(f"the nodes of {group.name} have no resources; give them cpus, mem, disk or gpus")
-        prices = Prices({0: 1 if group.price is None else group.price})
-        if group.spot_prices:
-            self._price_files.append(Path(group.spot_prices))
-            prices = read_spot_prices(Path(group.spot_prices), group.instance_type, group.zone)
+        prices = self._spot_prices(group)
+        if prices:
             if prices.times[0] > trace.times[0] or prices.times[-1] < trace.times[-1] - 86400:
                 known = f"{moment(prices.times[0])} to {moment(prices.times[-1])}"
                 self.notes.append(f"the spot prices of {group.name} run from {known}; outside that, the nearest holds")
-        elif group.price is None:
-            self.notes.append("no price is given, so a node-hour costs 1")
+        else:
+            prices = Prices({0: 1 if group.price is None else group.price})
+            self.notes += ["no price is given, so a node-hour costs 1"] if group.price is None else []
         mean, stdev = self._inputs.join_delay or (group.join_seconds, group.join_stdev_seconds)
         if not (0 <= mean < 1e9 and 0 <= stdev < 1e9):
             raise ConfigError("--join-delay-params: takes a mean and a standard deviation in seconds, such as 300 30")

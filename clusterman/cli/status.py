@@ -29,10 +29,13 @@ def status(
     pool = named.adapters()
     with onlooker(pool) as looking:
         survey = looking.survey()
-        found = status_of(survey, pool.settings.pool, (trouble.message for trouble in looking.troubles))
+        troubles = [trouble.message for trouble in looking.troubles]
+        found = status_of(survey, pool.settings.pool, troubles, migrations=show_migrations)
     if as_json:
         print_json(found)
         return
     print_status(found, verbose=verbose, only_idle=only_idle, only_orphans=only_orphans)
+    if show_migrations and not found.migrations:
+        print("There is no migration.")
     with contextlib.suppress(StorageError):  # which is among the doubts
         warn_if_unheard(pool, "its pause and back-offs may not be those in force")

@@ -11,7 +11,7 @@ from clusterman.core.members import State
 from clusterman.core.nodes import Levels
 from clusterman.core.resources import CPU, DISK, MB, MEMORY
 from clusterman.core.status import Agent, GroupStatus, Status
-from clusterman.core.wording import count, duration, figure, moment
+from clusterman.core.wording import count, duration, figure, hourly, moment
 
 _MOST_NODES = 20
 _BAR = 20
@@ -49,6 +49,9 @@ def _overview(status: Status) -> Iterator[Section]:
             f"limits {status.min_capacity:,} to {status.max_capacity:,}"
         )
     ]
+    if status.hourly_cost is not None:
+        limit = "" if status.max_hourly_cost is None else f"; max_hourly_cost is {status.max_hourly_cost:g}"
+        lines.append(Text(f"costs {hourly(status.hourly_cost, status.unpriced_instances)}{limit}"))
     lines += [Text(str(status.pause), "bold yellow")] if status.pause else []
     lines += [Text(f"an offset of {status.offset:+g} is in force", "yellow")] if status.offset else []
     yield "", lines + [Text(f"nothing is removed: {doubt}", "red") for doubt in status.doubts]
@@ -128,6 +131,16 @@ def _numa(agents: list[Agent]) -> list[Text]:
 def _troubles(status: Status) -> Iterator[Section]:
     now, groups = status.timestamp, status.resource_groups
     agents = [agent for group in groups for agent in group.agents]
+    yield (
+        "Migrations",
+        [
+            Text(
+                f"{each.resource_name} ({each.status}) wants {each.wants}"
+                + (f": {each.message}" if each.message else "")
+            )
+            for each in status.migrations
+        ],
+    )
     yield "Pending pods", pending_lines(status.pending)
     yield "Rejected pods", [Text(f"{rejection.pod} {rejection.story}") for rejection in status.rejections]
     yield (

@@ -31,7 +31,7 @@ class Adapters(Stores):
             return mesos_scheduler(self.settings, self.settings.mesos)
         from clusterman.kubernetes.scheduler import KubernetesScheduler
 
-        return KubernetesScheduler(self.api, self.settings.kubernetes.safe_to_evict)
+        return KubernetesScheduler(self.api, self.settings.kubernetes.safe_to_evict, self.settings.migrating)
 
     def manager(self) -> PoolManager:
         return PoolManager(self.cloud, self.scheduler)

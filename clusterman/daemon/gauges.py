@@ -4,7 +4,7 @@ from collections import Counter as Tally
 from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from clusterman.core.plan import Action
@@ -36,7 +36,7 @@ class Gauges(Collector):
         self._errors = Counter("clusterman_errors", "Failures, by kind", [*names, "kind"], registry=registry)
         # A counter that first appears at 1 shows no increase.
         self._removals.labels(**self._labels, result="done")
-        for kind in (*FAILURES, *(f"{action}_failed" for action in Action)):
+        for kind in (*FAILURES, *(f"{action}_failed" for action in Action if action is not Action.EVACUATE)):
             self._errors.labels(**self._labels, kind=kind)
 
     def observe(self, record: Record, seconds: float) -> None:
@@ -74,6 +74,7 @@ class Gauges(Collector):
             ("applied_capacity", "The target after every limit", record.applied_target),
             ("joined_capacity", "The weight of the nodes that take pods", record.joined_capacity),
             ("setpoint", "The setpoint", record.setpoint),
+            ("hourly_cost", "What the instances with a known price cost", record.hourly_cost),
             ("paused", "1 while the pool is paused", record.paused),
             *(
                 (f"requested_{name}", f"The signal's request for {name}", amount)
@@ -107,3 +108,14 @@ class Gauges(Collector):
             if value is not None:
                 family.add_sample(family.name, self._labels | labels, float(value))
         return family
+
+
+class NoticeCounts(Collector):
+    def __init__(self, cluster: str, tally: dict[tuple[str, str], int]) -> None:
+        self._cluster, self._tally = cluster, tally
+
+    def collect(self) -> Iterator[CounterMetricFamily]:
+        family = CounterMetricFamily("clusterman_notices", "Messages from queues", labels=["cluster", "kind", "result"])
+        for (kind, result), number in self._tally.copy().items():
+            family.add_metric([self._cluster, kind, result], number)
+        yield family

@@ -2,8 +2,11 @@
 
 import contextlib
 import logging
+import math
 import queue
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Final, Protocol
 
 from clusterman.daemon.schedule import Schedule
@@ -33,6 +36,29 @@ class Work(Protocol):
 
     def reload(self, *, forced: bool) -> bool:
         """Take up a changed config, and say whether there was one."""
+
+
+@dataclass(frozen=True)
+class Routine:
+    """Work that has no leader, no actions and no config to reload."""
+
+    chore: Callable[[], object]
+    period_seconds: float
+    leading: bool = True
+
+    def cycle(self, *, growth_only: bool) -> None:
+        self.chore()
+
+    def advance(self) -> float:
+        return math.inf
+
+    def stand_by(self) -> None:
+        pass
+
+    def reload(self, *, forced: bool) -> bool:
+        if forced:
+            logger.warning("this service reads its config only when it starts")
+        return False
 
 
 class Loop:

@@ -2,14 +2,17 @@
 
 import threading
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import Any, Final
 
 from msgspec import structs
 
 from clusterman.core.nodes import Cluster, Node
 from clusterman.core.pods import Pod, Rejection
+from clusterman.core.record import PoolId
 from clusterman.kubernetes import wire
 from clusterman.kubernetes.api import Api
+from clusterman.kubernetes.migrations import MIGRATIONS, NodeMigration, to_migration
 from clusterman.kubernetes.mirror import Mirror
 from clusterman.kubernetes.objects import Placed, to_budget, to_node, to_pod, to_topology, to_volume
 
@@ -19,9 +22,11 @@ AnyMirror = Mirror[Any, Any]
 
 
 class ClusterCache:
-    def __init__(self, api: Api, safe_to_evict: tuple[str, ...]) -> None:
+    def __init__(self, api: Api, safe_to_evict: tuple[str, ...], migrating: PoolId | None = None) -> None:
+        """`migrating` is the pool whose NodeMigrations are read."""
         lock = self._lock = threading.Lock()
         self.on_unschedulable: Callable[[Pod], None] = lambda pod: None
+        self.on_interrupted: Callable[[Node], None] = lambda node: None
         self.nodes = Mirror(api, NODES, wire.Node, to_node, lock, self._node_changed)
         self.pods: Mirror[wire.Pod, Placed | Rejection] = Mirror(
             api,
@@ -38,6 +43,9 @@ class ClusterCache:
         self.namespaces = Mirror(api, "/api/v1/namespaces", wire.Object, lambda raw: raw.metadata.labels or {}, lock)
         topologies = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
         self.topologies = Mirror(api, topologies, wire.ResourceTopology, to_topology, lock, self._node_changed)
+        self.migrations = migrating and Mirror(
+            api, MIGRATIONS, NodeMigration, lambda raw: to_migration(raw, migrating), lock
+        )
 
         self._bound: dict[str, dict[str, Pod]] = {}
         self._pending: dict[str, Pod] = {}
@@ -49,9 +57,18 @@ class ClusterCache:
     def extras(self) -> list[AnyMirror]:
         """What is worth reading besides nodes and pods, given the pods that there are."""
         mirrors: list[AnyMirror] = [self.budgets, self.topologies]
+        if self.migrations:
+            mirrors.append(self.migrations)
         if self._with_claims:
             mirrors += [self.claims, self.volumes]
         return [*mirrors, self.namespaces] if self._selecting_namespaces else mirrors
+
+    def may_lack(self, mirror: AnyMirror, status: int) -> bool:
+        """Whether a refusal to list it means only that the cluster has no such resource."""
+        if mirror is self.topologies:
+            # Few clusters have NUMA topologies, and RBAC refuses an unknown resource before it is found missing.
+            return status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
+        return mirror is self.migrations and status == HTTPStatus.NOT_FOUND
 
     def cluster(self, doubts: tuple[str, ...]) -> Cluster:
         with self._lock:
@@ -68,6 +85,7 @@ class ClusterCache:
                 budgets=tuple(self.budgets.items.values()),
                 volumes=volumes,
                 namespaces=dict(self.namespaces.items),
+                migrations=tuple(self.migrations.items.values()) if self.migrations else (),
                 doubts=doubts,
             )
 
@@ -87,6 +105,8 @@ class ClusterCache:
 
     def _node_changed(self, name: str, old: object, new: object) -> None:
         self._changed.add(name)
+        if isinstance(old, Node) and isinstance(new, Node) and new.interrupted and not old.interrupted:
+            self.on_interrupted(new)
 
     def _pod_changed(self, key: str, old: Placed | Rejection | None, new: Placed | Rejection | None) -> None:
         waited = self._pending.pop(key, None)

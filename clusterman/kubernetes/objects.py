@@ -99,6 +99,8 @@ def to_node(raw: wire.Node) -> Node:
         created=_seconds(meta.creation_timestamp),
         protection=_marker(annotations, _SCALE_DOWN_DISABLED, harmless=False, subject="it ")
         or _marker(annotations, _DO_NOT_DISRUPT, harmless=False, subject="it "),
+        kernel=_shared(status.node_info.kernel_version),
+        os_image=_shared(status.node_info.os_image),
     )
 
 

@@ -12,6 +12,7 @@ from clusterman.core.groups import Instance
 from clusterman.core.members import NodeFinder
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Node
 from clusterman.core.pods import Pod
+from clusterman.core.record import PoolId
 from clusterman.errors import ActionError, ClustermanError, ObservationError
 from clusterman.kubernetes import wire
 from clusterman.kubernetes.api import Api, ApiError
@@ -23,9 +24,11 @@ _PATCH_ATTEMPTS: Final = 5
 
 
 class KubernetesScheduler:
-    def __init__(self, api: Api, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> None:
+    def __init__(
+        self, api: Api, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT, migrating: PoolId | None = None
+    ) -> None:
         self._api, self._safe_to_evict = api, safe_to_evict
-        self.cache = ClusterCache(api, safe_to_evict)
+        self.cache = ClusterCache(api, safe_to_evict, migrating)
 
     def cluster(self) -> Cluster:
         cache = self.cache
@@ -35,8 +38,7 @@ class KubernetesScheduler:
             try:
                 doubts.append(self._refresh(mirror))
             except ApiError as error:
-                # Few clusters have NUMA topologies, and RBAC refuses an unknown resource before it is found missing.
-                if mirror is not cache.topologies or error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+                if not cache.may_lack(mirror, error.status):
                     doubts.append(str(error))
         return cache.cluster(tuple(filter(None, doubts)))
 

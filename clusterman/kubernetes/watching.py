@@ -8,6 +8,7 @@ from typing import Final
 
 import msgspec
 
+from clusterman.core.record import PoolId
 from clusterman.core.wording import duration
 from clusterman.kubernetes import wire
 from clusterman.kubernetes.api import Api, ApiError, Status
@@ -101,9 +102,14 @@ class Watcher:
 
 class WatchingScheduler(KubernetesScheduler):
     def __init__(
-        self, api: Api, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT, seconds: float = WATCH_SECONDS
+        self,
+        api: Api,
+        safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT,
+        seconds: float = WATCH_SECONDS,
+        migrating: PoolId | None = None,
     ) -> None:
-        super().__init__(api, safe_to_evict)
+        super().__init__(api, safe_to_evict, migrating)
+        self._starting = threading.Lock()
         self._seconds = seconds
         self._stopping = threading.Event()
         self._watchers: dict[str, Watcher] = {}
@@ -114,13 +120,14 @@ class WatchingScheduler(KubernetesScheduler):
         self._stopping.set()
 
     def _refresh(self, mirror: AnyMirror) -> str | None:
-        watcher = self._watchers.get(mirror.path)
-        if watcher is None:
-            self._first_listing(mirror)
-            watcher = self._watchers[mirror.path] = Watcher(mirror, self._stopping, self._seconds)
-            watcher.thread.start()
+        with self._starting:
+            watcher = self._watchers.get(mirror.path)
+            if watcher is None:
+                self._first_listing(mirror)
+                watcher = self._watchers[mirror.path] = Watcher(mirror, self._stopping, self._seconds)
+                watcher.thread.start()
         doubt = watcher.doubt()
-        if doubt and mirror is self.cache.topologies and not mirror.items:
+        if doubt and mirror in (self.cache.topologies, self.cache.migrations) and not mirror.items:
             return None
         if doubt and watcher.silent_for > _GIVE_UP_SECONDS:
             raise ApiError(0, doubt)
@@ -132,6 +139,6 @@ class WatchingScheduler(KubernetesScheduler):
         try:
             mirror.relist()
         except ApiError as error:
-            if mirror is self.cache.topologies and error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+            if self.cache.may_lack(mirror, error.status):
                 self._absent[mirror.path] = time.monotonic(), error
             raise

@@ -179,7 +179,13 @@ class Address(Wire):
     address: str
 
 
+class NodeInfo(Wire):
+    kernel_version: str = ""
+    os_image: str = ""
+
+
 class NodeStatus(Wire):
+    node_info: NodeInfo = field(default_factory=NodeInfo)
     capacity: Quantities | None = None
     allocatable: Quantities | None = None
     conditions: list[Condition] | None = None

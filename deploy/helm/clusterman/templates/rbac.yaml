@@ -15,7 +15,12 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods, namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
+  - {apiGroups: [clusterman.yelp.com], resources: [nodemigrations], verbs: [list, watch]}
   {{- if not .Values.dryRun }}
+  - {apiGroups: [clusterman.yelp.com], resources: [nodemigrations], verbs: [get, patch]}
+  {{- if contains "interruption_queue_url" (toJson (list .Values.pools .Values.service)) }}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  {{- end }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   {{- end }}

@@ -1,0 +1,142 @@
+"""Clusterman's NodeMigration resource."""
+
+import re
+from http import HTTPStatus
+from typing import Final
+from urllib.parse import quote
+
+from msgspec import Struct, field
+
+from clusterman.core.migrations import OPEN, Condition, Migration, Phase
+from clusterman.core.record import PoolId
+from clusterman.core.selectors import Requirement, Selector
+from clusterman.kubernetes import wire
+from clusterman.kubernetes.api import Api, ApiError
+from clusterman.times import seconds_in
+
+_GROUP: Final = "clusterman.yelp.com"
+MIGRATIONS: Final = f"/apis/{_GROUP}/v1/nodemigrations"
+_PHASE, _ATTEMPTS, _MESSAGE = (f"{_GROUP}/{name}" for name in ("migration_status", "attempts", "message"))
+_KEY: Final = r"([A-Za-z0-9][-\w./]*)"
+_VALUE: Final = r"[-\w.]*"
+_SELECTOR_FORMS: Final = (
+    (re.compile(rf"{_KEY}\s*==?\s*({_VALUE})"), "In"),
+    (re.compile(rf"{_KEY}\s*!=\s*({_VALUE})"), "NotIn"),
+    (re.compile(rf"{_KEY}\s+in\s*\(([-\w.,\s]*)\)"), "In"),
+    (re.compile(rf"{_KEY}\s+notin\s*\(([-\w.,\s]*)\)"), "NotIn"),
+    (re.compile(_KEY), "Exists"),
+    (re.compile(rf"!\s*{_KEY}"), "DoesNotExist"),
+)
+_LONGEST_SELECTOR: Final = 4096
+
+
+class _Condition(Struct):
+    trait: str = ""
+    operator: str = "eq"
+    target: str | float = ""
+
+
+class _Spec(Struct):
+    cluster: str = ""
+    pool: str = ""
+    label_selectors: list[str] | None = None
+    condition: _Condition = field(default_factory=_Condition)
+
+
+class NodeMigration(wire.Object):
+    spec: _Spec = field(default_factory=_Spec)
+
+
+def condition_of(trait: str, operator: str, target: str) -> Condition:
+    trait, target = trait.strip().lower().replace("-", "_"), target.strip()
+    if trait == "uptime" and (seconds := seconds_in(target)) is not None:
+        target = str(int(seconds))
+    return Condition(trait, operator.strip().lower(), target)
+
+
+def parse_selectors(texts: tuple[str, ...]) -> Selector:
+    """In kubectl's syntax. Raises ValueError."""
+    if sum(map(len, texts)) > _LONGEST_SELECTOR:
+        raise ValueError(f"the label selectors are longer than {_LONGEST_SELECTOR} characters")
+    return tuple(_requirement(term.strip()) for text in texts for term in re.split(r",(?![^(]*\))", text))
+
+
+def _requirement(term: str) -> Requirement:
+    for form, operator in _SELECTOR_FORMS:
+        if found := form.fullmatch(term):
+            values = (value.strip() for listed in found.groups()[1:] for value in listed.split(","))
+            return Requirement(found[1], operator, tuple(values))
+    raise ValueError(f"{term!r:.60} is not a label selector; write one like key=value")
+
+
+def to_migration(raw: NodeMigration, pool: PoolId) -> Migration | None:
+    """None if it is another pool's."""
+    meta, spec = raw.metadata, raw.spec
+    if (spec.cluster, spec.pool) != (pool.cluster, pool.pool):
+        return None
+    condition = condition_of(spec.condition.trait, spec.condition.operator, str(spec.condition.target))
+    labels, texts, fault = meta.labels or {}, tuple(spec.label_selectors or ()), condition.fault
+    try:
+        selector = parse_selectors(texts)
+    except ValueError as error:
+        selector, fault = (), str(error)
+    return Migration(
+        name=meta.name,
+        condition=condition,
+        created=meta.creation_timestamp.timestamp() if meta.creation_timestamp else 0.0,
+        phase=labels.get(_PHASE, Phase.PENDING),
+        label_selectors=texts,
+        selector=selector,
+        attempts=int(labels[_ATTEMPTS]) if labels.get(_ATTEMPTS, "").isdecimal() else 0,
+        message=(meta.annotations or {}).get(_MESSAGE, ""),
+        fault=fault,
+    )
+
+
+class Migrations:
+    """One pool's. The methods raise ApiError."""
+
+    def __init__(self, api: Api, pool: PoolId) -> None:
+        self._api, self._pool = api, pool
+
+    def open(self) -> list[Migration]:
+        try:
+            listed = [raw for page in self._api.pages(MIGRATIONS, NodeMigration) for raw in page.items or ()]
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                cure = "apply deploy/helm/clusterman/crds/nodemigration.yaml"
+                raise ApiError(error.status, f"the cluster does not define NodeMigration; {cure}") from error
+            raise
+        found = (to_migration(raw, self._pool) for raw in listed)
+        return [migration for migration in found if migration and migration.phase in OPEN]
+
+    def create(self, condition: Condition, selectors: tuple[str, ...], pool_label_key: str, now: float) -> str:
+        """Gives its name."""
+        cluster, pool = self._pool.cluster, self._pool.pool
+        name = re.sub("[^-a-z0-9]", "-", f"{cluster}-{pool}-{int(now)}".replace("_", "--").lower()).lstrip("-")
+        body = {
+            "apiVersion": f"{_GROUP}/v1",
+            "kind": "NodeMigration",
+            "metadata": {"name": name, "labels": {_PHASE: Phase.PENDING, _ATTEMPTS: "0", pool_label_key: pool}},
+            "spec": {"cluster": cluster, "pool": pool, "label_selectors": selectors, "condition": condition},
+        }
+        self._api.send("POST", MIGRATIONS, body)
+        return name
+
+    def advance(self, name: str, phase: Phase, message: str) -> None:
+        """Only an open one changes, so that news of progress cannot undo a stop."""
+        path = f"{MIGRATIONS}/{quote(name, safe='')}"
+        for last_try in (False, False, True):
+            try:
+                raw = self._api.get(path, NodeMigration)
+                found = to_migration(raw, self._pool)
+                if found and found.phase in OPEN and (found.phase, found.message) != (phase, message):
+                    changes = {"labels": {_PHASE: phase}, "annotations": {_MESSAGE: message}}
+                    version = {"resourceVersion": raw.metadata.resource_version}
+                    self._api.send("PATCH", path, {"metadata": changes | version})
+                return
+            except ApiError as error:
+                if error.status == HTTPStatus.NOT_FOUND:
+                    return
+                if error.status != HTTPStatus.CONFLICT or last_try:
+                    raise
