@@ -11,6 +11,7 @@ from clusterman.core.resources import RESOURCES, Resources
 from clusterman.ports import Store
 from clusterman.signals.base import RequiredMetric
 
+_HOUR = 3600
 _WEEK = 7 * 86400
 _RECORDS = 5
 _PAGE = 50
@@ -19,16 +20,20 @@ _PAGE = 50
 def resources_per_weight(store: Store, pool: PoolId, now: float) -> Resources | None:
     """The mean of the last five records, within a week, in which the pool had nodes."""
 
-    def series(name: str, start: float) -> dict[int, float]:
-        points = store.series(MetricType.METADATA, pool_key(name, pool), start, now)
+    def series(name: str, start: float, end: float) -> dict[int, float]:
+        points = store.series(MetricType.METADATA, pool_key(name, pool), start, end)
         return {time: value for time, value in points if isinstance(value, int | float) and value > 0}
 
-    capacities = list(series("non_orphan_fulfilled_capacity", now - _WEEK).items())[-_RECORDS:]
+    # DynamoDB charges for each point, so look back no further than is needed.
+    for span in (_HOUR, 24 * _HOUR, _WEEK):
+        capacities = list(series("non_orphan_fulfilled_capacity", now - span, now).items())[-_RECORDS:]
+        if len(capacities) == _RECORDS:
+            break
     if not capacities:
         return None
     means = []
     for name in RESOURCES:
-        totals = series(f"{name}_total", capacities[0][0])
+        totals = series(f"{name}_total", capacities[0][0], capacities[-1][0])
         ratios = [totals[time] / capacity for time, capacity in capacities if time in totals]
         means.append(fmean(ratios) if ratios else 0.0)
     return Resources(*means)
@@ -38,11 +43,15 @@ def required_series(store: Store, pool: PoolId, app: str, metric: RequiredMetric
     """By name, without the application prefix or the pool's dimensions."""
     start = now - 60 * metric.minute_range
     if metric.type is not MetricType.APP:
-        return {metric.name: store.series(metric.type, pool_key(metric.name, pool), start, now)}
+        points = store.series(metric.type, pool_key(metric.name, pool), start, now)
+        if pool.scheduler == "mesos":
+            legacy = store.series(metric.type, _legacy_key(metric.name, pool), start, now)
+            points = sorted(dict(legacy + points).items())
+        return {metric.name: points}
     prefix = f"{app},"
     names = [metric.name]
     if metric.regex:
-        names = [key.removeprefix(prefix) for key in store.metric_keys(MetricType.APP, prefix)]
+        names = [key.removeprefix(prefix) for key in store.metric_keys(MetricType.APP, prefix, start, now)]
         names = [name for name in names if re.search(metric.name, name)]
     found = {name: store.series(MetricType.APP, prefix + name, start, now) for name in names}
     return {name: points for name, points in found.items() if points or not metric.regex}
@@ -53,3 +62,8 @@ def records_backwards(store: Store, start: float, end: float) -> Iterator[Record
     while start <= end and (page := store.records(start, end, _PAGE)):
         yield from reversed(page)
         end = math.nextafter(page[0].timestamp, -math.inf)
+
+
+def _legacy_key(name: str, pool: PoolId) -> str:
+    """From before Clusterman had a second scheduler."""
+    return f"{name}|cluster={pool.cluster},pool={pool.pool}"

@@ -3,6 +3,7 @@
 Every method may be called from a worker thread, and must return or fail in bounded time.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
@@ -116,4 +117,5 @@ class Store(Protocol):
     def series(self, kind: MetricType, key: str, start: float, end: float) -> list[Point]:
         """Both ends included, oldest first."""
 
-    def metric_keys(self, kind: MetricType, prefix: str) -> list[str]: ...
+    def metric_keys(self, kind: MetricType, prefix: str, start: float = 0, end: float = math.inf) -> list[str]:
+        """Those with a point in the range, sorted. Unless `prefix` names an application, it may read every metric."""

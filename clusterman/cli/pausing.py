@@ -1,13 +1,16 @@
 import math
 import time
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from clusterman.cli import options
 from clusterman.core.snapshot import Offset, Pause
 from clusterman.core.wording import moment
-from clusterman.errors import ConfigError
+from clusterman.errors import ConfigError, StorageError
+
+if TYPE_CHECKING:
+    from clusterman.cli.wiring import Adapters
 
 Until = Annotated[str, typer.Option(help="An interval, a time (UTC unless it has a zone), or `forever`.")]
 _LARGEST_OFFSET = 1e6
@@ -52,12 +55,11 @@ def offset(
     Example: clusterman offset 5 --cluster prod --pool web --until 3h
     """
     from clusterman.cli.layout import print_json, warn
-    from clusterman.cli.looking import warn_if_unheard
 
     if not math.isfinite(weight) or abs(weight) > _LARGEST_OFFSET:
         raise ConfigError(f"an offset is a weight from {-_LARGEST_OFFSET:,.0f} to {_LARGEST_OFFSET:,.0f}, such as 5")
     now = time.time()
-    end, pool = _end(until, now), named.adapters()
+    end, pool = _end(until, now), _open(named)
     pool.store.set_offset(Offset(weight, now, end) if weight else None)
     ends = moment(end) if weight and end is not None else None
     if as_json:
@@ -67,7 +69,25 @@ def offset(
         print(f"{named.cluster}/{named.pool} has {state}")
     if weight and (pause := pool.store.pause(now)):
         warn(f"it has no effect while the pool is {pause}")
-    warn_if_unheard(pool)
+    _warn_if_unheard(pool)
+
+
+def _open(named: options.PoolOptions) -> "Adapters":
+    pool = named.adapters()
+    if pool.uses_dynamodb:
+        pool.check_account()
+    return pool
+
+
+def _warn_if_unheard(pool: "Adapters") -> None:
+    """The change has been made by now, and an operator may have rights to the state table alone."""
+    from clusterman.cli.layout import warn
+    from clusterman.cli.looking import warn_if_unheard
+
+    try:
+        warn_if_unheard(pool)
+    except StorageError as error:
+        warn(f"could not tell whether a daemon will see this: {error}")
 
 
 def _end(until: str, now: float) -> float | None:
@@ -81,9 +101,8 @@ def _end(until: str, now: float) -> float | None:
 
 def _set_pause(named: options.PoolOptions, pause: Pause | None, as_json: bool) -> None:
     from clusterman.cli.layout import print_json
-    from clusterman.cli.looking import warn_if_unheard
 
-    pool = named.adapters()
+    pool = _open(named)
     pool.store.set_pause(pause)
     until = moment(pause.until) if pause and pause.until is not None else None
     if as_json:
@@ -92,4 +111,4 @@ def _set_pause(named: options.PoolOptions, pause: Pause | None, as_json: bool) -
         print(
             f"{named.cluster}/{named.pool} is " + (f"paused until {until or 'it is enabled'}" if pause else "enabled")
         )
-    warn_if_unheard(pool)
+    _warn_if_unheard(pool)

@@ -4,13 +4,55 @@ import zlib
 from typing import Final, TypeVar
 
 import msgspec
+from msgspec import structs
+
+from clusterman.core.memory import Memory
+from clusterman.core.plan import Reason
+from clusterman.core.record import Record
 
 _T = TypeVar("_T")
 _VERSION: Final = b"\x01"
+_LARGEST_RECORD: Final = 200_000  # a DynamoDB item may have 400 KB, and a ConfigMap 1 MiB
+_MOST_ROWS: Final = 200
 
 
 def pack(value: msgspec.Struct) -> bytes:
     return _VERSION + zlib.compress(msgspec.json.encode(value), 1)
+
+
+def pack_record(record: Record) -> bytes:
+    """For a store with a limit on size. What was left alone is cut before what was done, and the record says so."""
+    if len(packed := pack(record)) <= _LARGEST_RECORD:
+        return packed
+    whole = f"{len(record.removals):,} removals and {len(record.kept):,} kept nodes"
+    note = Reason("record_shortened", f"the record was too large to store whole; it had {whole}")
+    record = structs.replace(
+        record,
+        kept=record.kept[:_MOST_ROWS],
+        pending=record.pending[:_MOST_ROWS],
+        removals=tuple(structs.replace(removal, pods=()) for removal in record.removals),
+        reasons=(*record.reasons[:_MOST_ROWS], note),
+    )
+    if len(packed := pack(record)) <= _LARGEST_RECORD:
+        return packed
+    return pack(
+        structs.replace(
+            record,
+            groups=tuple(structs.replace(group, shield=(), unshield=()) for group in record.groups),
+            removals=record.removals[:_MOST_ROWS],
+            withdrawals=record.withdrawals[:_MOST_ROWS],
+            outcomes=tuple(sorted(record.outcomes, key=lambda outcome: not outcome.failed)[:_MOST_ROWS]),
+        )
+    )
+
+
+def pack_memory(memory: Memory, most_bytes: int) -> bytes:
+    """Only old rejections can be spared, since the rest guards removals. Raises ValueError if that is not enough."""
+    if len(packed := pack(memory)) > most_bytes:
+        packed = pack(structs.replace(memory, rejections=memory.rejections[:_MOST_ROWS]))
+    if len(packed) > most_bytes:
+        raise ValueError(f"the pool's memory takes {len(packed):,} bytes, and {most_bytes:,} fit; split the pool")
+    return packed
 
 
 def unpack(data: bytes, kind: type[_T]) -> _T:

@@ -2,19 +2,19 @@
 
 import base64
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
 from typing import Final, TypeVar
 
 import msgspec
-from msgspec import structs
 
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, Point, Sample
 from clusterman.core.record import Record
 from clusterman.core.snapshot import Offset, Pause, in_force
-from clusterman.core.stored import pack, unpack
+from clusterman.core.stored import pack, pack_record, unpack
 from clusterman.errors import StorageError
 from clusterman.kubernetes.api import Api, ApiError
 from clusterman.ports import Store
@@ -24,8 +24,6 @@ _VERSION: Final = "1"
 _TIMEOUT_SECONDS: Final = 3
 # One cycle reads the pause, the offset and the memory; this makes those one request, or one timeout.
 _REUSE_SECONDS: Final = 0.2
-_LARGEST_RECORD: Final = 200_000  # of the 1 MiB that a ConfigMap may hold
-_MOST_ROWS: Final = 200
 
 
 class _ConfigMap(msgspec.Struct, rename="camel"):
@@ -66,16 +64,7 @@ class ConfigMapStore:
     def add_record(self, record: Record) -> None:
         self._history.add_record(record)
         if not record.dry_run:
-            packed = pack(record)
-            if len(packed) > _LARGEST_RECORD:
-                removals = tuple(structs.replace(removal, pods=()) for removal in record.removals)
-                shorter = {
-                    "kept": record.kept[:_MOST_ROWS],
-                    "pending": record.pending[:_MOST_ROWS],
-                    "removals": removals,
-                }
-                packed = pack(structs.replace(record, **shorter))
-            self._write({}, {"record": packed})
+            self._write({}, {"record": pack_record(record)})
 
     def records(self, start: float, end: float, limit: int) -> list[Record]:
         records, latest = self._history.records(start, end, limit), self._packed("record", Record)
@@ -89,8 +78,8 @@ class ConfigMapStore:
     def series(self, kind: MetricType, key: str, start: float, end: float) -> list[Point]:
         return self._history.series(kind, key, start, end)
 
-    def metric_keys(self, kind: MetricType, prefix: str) -> list[str]:
-        return self._history.metric_keys(kind, prefix)
+    def metric_keys(self, kind: MetricType, prefix: str, start: float = 0, end: float = math.inf) -> list[str]:
+        return self._history.metric_keys(kind, prefix, start, end)
 
     def _plain(self, key: str, kind: type[_T]) -> _T | None:
         with self._failing():

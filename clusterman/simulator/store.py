@@ -1,6 +1,7 @@
 """A store that lives and dies with the process."""
 
 import bisect
+import math
 from collections import deque
 from collections.abc import Iterable
 from operator import itemgetter
@@ -60,5 +61,6 @@ class MemoryStore:
         points = self._series.get((kind, key), [])
         return points[bisect.bisect_left(points, start, key=_time) : bisect.bisect_right(points, end, key=_time)]
 
-    def metric_keys(self, kind: MetricType, prefix: str) -> list[str]:
-        return sorted(key for found, key in self._series if found is kind and key.startswith(prefix))
+    def metric_keys(self, kind: MetricType, prefix: str, start: float = 0, end: float = math.inf) -> list[str]:
+        keys = sorted(key for found, key in self._series if found is kind and key.startswith(prefix))
+        return [key for key in keys if self.series(kind, key, start, end)]

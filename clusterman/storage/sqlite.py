@@ -1,6 +1,8 @@
 """The default store: one SQLite file, which any number of pools and processes on a host may share."""
 
 import contextlib
+import math
+import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator
@@ -40,6 +42,11 @@ class SqliteStore:
         self._connection: sqlite3.Connection | None = None
         self._lock = threading.Lock()
         self._pruned_at = float("-inf")
+
+    @property
+    def exists(self) -> bool:
+        """Any other method creates the file."""
+        return os.path.isfile(self._path)
 
     def pause(self, now: float) -> Pause | None:
         return in_force(self._state("pause", Pause), now)
@@ -98,9 +105,13 @@ class SqliteStore:
             )
             return [(time, msgspec.json.decode(value) if isinstance(value, str) else value) for time, value in rows]
 
-    def metric_keys(self, kind: MetricType, prefix: str) -> list[str]:
+    def metric_keys(self, kind: MetricType, prefix: str, start: float = 0, end: float = math.inf) -> list[str]:
         with self._transaction() as db:
-            rows = db.execute("SELECT key FROM series WHERE kind = ? ORDER BY key", (kind.value,))
+            rows = db.execute(
+                "SELECT key FROM series WHERE kind = ? AND EXISTS"
+                " (SELECT 1 FROM points WHERE points.series = series.id AND time BETWEEN ? AND ?) ORDER BY key",
+                (kind.value, start, end),
+            )
             return [key for (key,) in rows if key.startswith(prefix)]
 
     def close(self) -> None:

@@ -197,6 +197,32 @@ def test_twin_pools_may_not_claim_the_same_groups(load, tmp_path):
         load_settings(tmp_path / "clusterman.yaml", "prod", "web", "kubernetes", tmp_path)
 
 
-def test_pauses_kept_in_dynamodb_are_not_silently_ignored(load):
-    assert "DynamoDB" in errors(load, "", "aws: {state_table: foo}")
+def test_a_clusterman_installation_stays_in_dynamodb(load):
+    assert load("", "module_config: [{namespace: clog}]").storage.backend == "sqlite"
+    storage = load("", "aws: {state_table: foo}").storage
+    assert (storage.backend, storage.dynamo.state_table, storage.dynamo.metrics_days) == ("dynamodb", "foo", 90)
+    storage = load("", "module_config: [{namespace: clusterman_metrics}]").storage
+    assert (storage.backend, storage.dynamo.state_table) == ("dynamodb", "clusterman_cluster_state")
     assert load("", "aws: {state_table: foo}\nstorage: {backend: sqlite}").storage.backend == "sqlite"
+    assert "aws.state_table: must be" in errors(load, "", "aws: {state_table: my table}")
+
+
+def test_the_metrics_module_has_a_file_and_inline_keys(load, tmp_path):
+    def module(keys):
+        return f"module_config: [{{namespace: clusterman_metrics, {keys}}}]\n"
+
+    (tmp_path / "metrics.yaml").write_text("dynamodb: {ttl_days: 732}\naccess_key_file: keys.json")
+    dynamo = load("", module("file: metrics.yaml")).storage.dynamo
+    assert (dynamo.metrics_days, dynamo.metrics_key_file) == (732, tmp_path / "keys.json")
+    both = module("file: metrics.yaml, config: {dynamodb.ttl_days: -1}")
+    assert load("", both).storage.dynamo.metrics_days == math.inf
+    assert load("storage: {metrics_days: 7}", both).storage.dynamo.metrics_days == 7
+    for keys, words in {
+        "config: {dynamodb: {ttl_days: 0}}": "-1 for ever",
+        "config: {dynamodb: {ttl_days: true}}": "-1 for ever",
+        "config: {access_key_file: [a]}": "a file's path",
+        "config: 5": "must be a mapping",
+        "file: absent.yaml": "absent.yaml: cannot be read",
+    }.items():
+        assert words in errors(load, "", module(keys))
+        assert load("storage: {backend: sqlite}", module(keys)).storage.backend == "sqlite"

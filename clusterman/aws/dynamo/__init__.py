@@ -1,0 +1,1 @@
+"""A store in Clusterman's four DynamoDB tables."""
