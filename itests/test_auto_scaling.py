@@ -6,7 +6,7 @@ import pytest
 
 from acceptance.lab.aws import REGION, TAG, error_reply
 from clusterman import ConfigError, PoolId
-from clusterman.aws.auto_scaling import AutoScalingGroups
+from clusterman.aws.cloud import AwsCloud
 from clusterman.aws.descriptions import lifecycle_of, to_group
 from clusterman.aws.ec2 import Ec2
 from clusterman.aws.session import Session
@@ -18,7 +18,7 @@ from clusterman.errors import ActionError, ObservationError, UnconfirmedError
 
 def cloud(moto, *selectors, region=REGION, **session):
     selectors = selectors or [GroupSelector(tag=TAG)]
-    return AutoScalingGroups(Session(region, moto.door.url, **session), PoolId("lab", "default"), selectors)
+    return AwsCloud(Session(region, moto.door.url, **session), PoolId("lab", "default"), selectors, {})
 
 
 def reply(action, body):

@@ -4,7 +4,7 @@ import pytest
 
 from acceptance.lab.aws import REGION, TAG
 from clusterman import PoolId
-from clusterman.aws.auto_scaling import AutoScalingGroups
+from clusterman.aws.cloud import AwsCloud
 from clusterman.aws.session import Session
 from clusterman.core.discovery import GroupSelector
 from clusterman.errors import ActionError, ObservationError
@@ -20,7 +20,7 @@ def cloud(request):
         return world.cloud
     moto = request.getfixturevalue("moto")
     moto.add_group("g", 3)
-    return AutoScalingGroups(Session(REGION, moto.door.url), PoolId("lab", "default"), [GroupSelector(tag=TAG)])
+    return AwsCloud(Session(REGION, moto.door.url), PoolId("lab", "default"), [GroupSelector(tag=TAG)], {})
 
 
 def ids(cloud):

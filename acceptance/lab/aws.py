@@ -7,7 +7,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, urlsplit
 
 import boto3
 
@@ -16,10 +16,28 @@ from acceptance.lab.processes import free_port, wait_for
 REGION = "us-west-2"
 ENVIRONMENT = {"AWS_ACCESS_KEY_ID": "testing", "AWS_SECRET_ACCESS_KEY": "testing", "AWS_EC2_METADATA_DISABLED": "true"}
 TAG = "puppet:role::paasta"
+POOL_TAGS = {TAG: json.dumps({"pool": "default", "paasta_cluster": "lab"})}
 
 
 def error_reply(code, status=400):
     return status, f"<ErrorResponse><Error><Code>{code}</Code><Message>{code}</Message></Error></ErrorResponse>"
+
+
+def is_fleet(name):
+    return name.startswith(("sfr-", "fleet-"))
+
+
+def fleet_instances(ec2, fleet_id):
+    if fleet_id.startswith("sfr-"):
+        listed = ec2.describe_spot_fleet_instances(SpotFleetRequestId=fleet_id)
+    else:
+        listed = ec2.describe_fleet_instances(FleetId=fleet_id)
+    return sorted(instance["InstanceId"] for instance in listed["ActiveInstances"])
+
+
+def _tagging(resource, tags):
+    listed = [{"Key": key, "Value": value} for key, value in (POOL_TAGS if tags is None else tags).items()]
+    return {"TagSpecifications": [{"ResourceType": resource, "Tags": listed}]} if listed else {}
 
 
 class Door(ThreadingHTTPServer):
@@ -42,7 +60,7 @@ class Door(ThreadingHTTPServer):
         return self.ever_called - {action for statement in policy["Statement"] for action in statement["Action"]}
 
     def writes(self):
-        return [action for action in self.actions() if not action.startswith("Describe")]
+        return [action for action in self.actions() if not action.startswith(("Describe", "ListBucket", "GetObject"))]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -50,6 +68,15 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         parameters = dict(parse_qsl(body.decode()))
         action = parameters.get("Action") or self.headers.get("X-Amz-Target", "").rpartition(".")[2]
+        self._pass_on(action, parameters, body)
+
+    def do_GET(self):
+        """Only S3 is read this way."""
+        url = urlsplit(self.path)
+        parameters = {"Path": url.path, **dict(parse_qsl(url.query))}
+        self._pass_on("ListBucket" if "list-type" in parameters else "GetObject", parameters, None)
+
+    def _pass_on(self, action, parameters, body):
         self.server.calls.append((action, parameters, time.monotonic()))
         self.server.ever_called.add(f"{self.headers['Authorization'].split('/')[3]}:{action}")
         reply = self.server.spoil.get(action, lambda parameters: None)(parameters)
@@ -57,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
             status, data = reply[0], reply[1].encode()
         else:
             moto = http.client.HTTPConnection("127.0.0.1", self.server.moto_port, timeout=120)
-            moto.request("POST", self.path, body, dict(self.headers))
+            moto.request(self.command, self.path, body, dict(self.headers))
             response = moto.getresponse()
             status, data = response.status, response.read()
             moto.close()
@@ -79,6 +106,7 @@ class Aws:
         session = boto3.Session("testing", "testing", region_name=REGION)
         self.autoscaling = session.client("autoscaling", endpoint_url=self.url)
         self.ec2 = session.client("ec2", endpoint_url=self.url)
+        self.s3 = session.client("s3", endpoint_url=self.url)
         wait_for(lambda: processes.check() or self._reset(), "moto")
 
     def reset(self):
@@ -97,7 +125,7 @@ class Aws:
     def add_group(self, name, desired=0, *, instance_type="m5.xlarge", tags=None, **settings):
         data = {"ImageId": "ami-12c6146b", "InstanceType": instance_type}
         self.ec2.create_launch_template(LaunchTemplateName=f"{name}-template", LaunchTemplateData=data)
-        tags = {TAG: json.dumps({"pool": "default", "paasta_cluster": "lab"})} if tags is None else tags
+        tags = POOL_TAGS if tags is None else tags
         if "MixedInstancesPolicy" not in settings:
             settings["LaunchTemplate"] = {"LaunchTemplateName": f"{name}-template", "Version": "$Latest"}
         self.autoscaling.create_auto_scaling_group(
@@ -108,13 +136,58 @@ class Aws:
         )
         return self.instances(name)
 
+    def add_spot_fleet(self, target=0, *, weights=None, tags=None, tags_on="instance", **specification):
+        """Gives its id. `weights` is by instance type. The tags go on instances, or on "spot-fleet-request"."""
+        tagging = _tagging(tags_on, tags)
+        on_instances = tagging if tags_on == "instance" else {}
+        specifications = [
+            {
+                "ImageId": "ami-12c6146b",
+                "InstanceType": name,
+                "WeightedCapacity": weight,
+                **on_instances,
+                **specification,
+            }
+            for name, weight in (weights or {"m5.xlarge": 1}).items()
+        ]
+        config = {
+            "IamFleetRole": "arn:aws:iam::123456789012:role/fleet",
+            "AllocationStrategy": "diversified" if len(specifications) > 1 else "lowestPrice",
+            "TargetCapacity": target,
+            "LaunchSpecifications": specifications,
+            **({} if on_instances else tagging),
+        }
+        return self.ec2.request_spot_fleet(SpotFleetRequestConfig=config)["SpotFleetRequestId"]
+
+    def add_ec2_fleet(self, target=0, *, overrides=(), tags=None, capacity=None, **settings):
+        """Gives its id. moto cannot modify it."""
+        data = {"ImageId": "ami-12c6146b", "InstanceType": "m5.xlarge"}
+        name = f"fleet-template-{len(self.ec2.describe_launch_templates()['LaunchTemplates'])}"
+        self.ec2.create_launch_template(LaunchTemplateName=name, LaunchTemplateData=data)
+        template = {"LaunchTemplateName": name, "Version": "1"}
+        return self.ec2.create_fleet(
+            LaunchTemplateConfigs=[{"LaunchTemplateSpecification": template, "Overrides": list(overrides)}],
+            TargetCapacitySpecification={
+                "TotalTargetCapacity": target,
+                "DefaultTargetCapacityType": "spot",
+                **(capacity or {}),
+            },
+            **_tagging("fleet", tags),
+            **settings,
+        )["FleetId"]
+
     def group(self, name):
         return self.autoscaling.describe_auto_scaling_groups(AutoScalingGroupNames=[name])["AutoScalingGroups"][0]
 
     def desired(self, name="workers"):
+        if name.startswith("sfr-"):
+            (fleet,) = self.ec2.describe_spot_fleet_requests(SpotFleetRequestIds=[name])["SpotFleetRequestConfigs"]
+            return fleet["SpotFleetRequestConfig"]["TargetCapacity"]
         return self.group(name)["DesiredCapacity"]
 
     def instances(self, name="workers"):
+        if is_fleet(name):
+            return fleet_instances(self.ec2, name)
         return sorted(instance["InstanceId"] for instance in self.group(name)["Instances"])
 
     def close(self):

@@ -3,8 +3,12 @@
 import threading
 import time
 import traceback
+from functools import cached_property
+
+import boto3
 
 from acceptance.lab import kube
+from acceptance.lab.aws import REGION, fleet_instances, is_fleet
 
 
 class Kubelets(threading.Thread):
@@ -16,7 +20,7 @@ class Kubelets(threading.Thread):
         self.reset()
 
     def reset(self):
-        self.shapes = {}  # by group: keyword arguments of kube.node. Other groups' instances never join.
+        self.shapes = {}  # by group or fleet id: keyword arguments of kube.node. Other groups' instances never join.
         self.join_seconds = 0.0
         self.duds = 0  # how many of the next instances never join
         self.never_join = set()
@@ -40,9 +44,19 @@ class Kubelets(threading.Thread):
             if self.shapes:
                 # Instances first: a pod that is listed after its instance has gone was really there at the end.
                 groups = self._autoscaling.describe_auto_scaling_groups()["AutoScalingGroups"]
+                groups += map(self._as_group, filter(is_fleet, list(self.shapes)))
                 pods = self._api.list("/api/v1/pods")
                 self._sync_nodes(groups, pods)
                 self._sync_pods(pods)
+
+    @cached_property
+    def _ec2(self):
+        session = boto3.Session("testing", "testing", region_name=REGION)
+        return session.client("ec2", endpoint_url=self._autoscaling.meta.endpoint_url)
+
+    def _as_group(self, fleet_id):
+        instances = [{"InstanceId": i, "AvailabilityZone": f"{REGION}a"} for i in fleet_instances(self._ec2, fleet_id)]
+        return {"AutoScalingGroupName": fleet_id, "Instances": instances}
 
     def _sync_nodes(self, groups, pods):
         nodes = {node["spec"].get("providerID", "").rpartition("/")[2]: node for node in self._api.list(kube.NODES)}

@@ -4,8 +4,9 @@ import contextlib
 from collections import Counter
 from typing import Final
 
+from clusterman.actions.settling import Patience
 from clusterman.actions.task import Lane, Means, StoppedError, Task
-from clusterman.core.groups import Group, Instance
+from clusterman.core.groups import Group, Instance, SettlingError
 from clusterman.core.nodes import Node
 from clusterman.core.plan import Action, Lowering, Outcome, Removal, Result, Verdict
 from clusterman.core.policy import DrainMode, DrainPolicy
@@ -31,6 +32,7 @@ class Drain(Task):
         self._name = removal.node or removal.instance_id
         self._tainted = removal.draining_since is not None
         self._evict_at = 0.0
+        self._patience = Patience(means.clock)
 
     def _step(self) -> Outcome | float:
         scheduler, now = self.means.scheduler, self.means.clock.now()
@@ -86,6 +88,13 @@ class Drain(Task):
                     self._evict_at = now + self.policy.retry_seconds
 
     def _terminate(self, checked_at: float) -> Outcome | float:
+        try:
+            return self._try_to_terminate(checked_at)
+        except SettlingError as error:
+            # The next step checks the node anew.
+            return self._patience.pause() or self._undo(Result.DEFERRED, self._patience.exhausted(error))
+
+    def _try_to_terminate(self, checked_at: float) -> Outcome | float:
         cloud, scheduler = self.means.cloud, self.means.scheduler
         if self.removal.node is None:
             # Outside the group's lock, which a slow API server must not hold against growth.
@@ -100,6 +109,9 @@ class Drain(Task):
             instance = _find(group, self.subject)
             if instance is None:
                 return self._ended(Result.DONE, f"{self._name} is already ending")
+            if group.settling and self.removal.lowering is Lowering.EXCESS and not group.cannot_shrink:
+                # Until then, nobody knows whether the group would replace it.
+                raise SettlingError(f"{self.group} is still being modified")
             objection = instance.protection or group.cannot_shrink or self._size_objection(group, instance)
             if objection is None and (fuller := self._in_fuller_zones(group, instance)):
                 if any(map(self.means.removing, fuller)):

@@ -1,7 +1,8 @@
 """Changing a group's desired capacity without letting the cloud end an instance."""
 
+from clusterman.actions.settling import Patience
 from clusterman.actions.task import Lane, Means, Task
-from clusterman.core.groups import Group, Lifecycle
+from clusterman.core.groups import Group, Lifecycle, SettlingError
 from clusterman.core.plan import Action, GroupChange, Outcome, Result
 
 
@@ -12,13 +13,22 @@ class Resize(Task):
         super().__init__(means, change.id, change.id)
         self._change = change
         self._sent: int | None = None
+        self._patience = Patience(means.clock)
 
-    def _step(self) -> Outcome:
+    def _step(self) -> Outcome | float:
+        try:
+            return self._resize()
+        except SettlingError as error:
+            return self._patience.pause() or self._ended(Result.FAILED, self._patience.exhausted(error))
+
+    def _resize(self) -> Outcome:
         with self.means.writing_to(self.group):
             growing = self._change.desired > self._change.current_desired
             group = self.means.recent(self.group) if growing else self.means.cloud.group(self.group)
             if group.desired == self._sent:
                 return self._done(group.desired)
+            if group.settling:
+                raise SettlingError(f"{self.group} is still being modified")
             # A drain may have ended since the plan was made, so the plan's difference counts as well as its figure.
             moved = group.desired + self._change.desired - self._change.current_desired
             if growing:

@@ -1,6 +1,5 @@
 """A pool's Auto Scaling groups."""
 
-import json
 import logging
 from collections.abc import Sequence
 from typing import Any, Final
@@ -8,8 +7,9 @@ from typing import Any, Final
 from botocore.parsers import ResponseParserError
 from msgspec import structs
 
-from clusterman.aws.descriptions import Description, lifecycle_of, tags_of, to_group
+from clusterman.aws.descriptions import Description, is_selected, lifecycle_of, market_of, tags_of, to_group
 from clusterman.aws.ec2 import Ec2
+from clusterman.aws.prices import Prices
 from clusterman.aws.session import AWS_ERRORS, Session, code_of, describe, reading, writing
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, LaunchFailure, Lifecycle
@@ -32,9 +32,9 @@ def describe_groups(session: Session, **arguments: Any) -> list[Description]:
 
 
 class AutoScalingGroups:
-    def __init__(self, session: Session, pool: PoolId, selectors: Sequence[GroupSelector]) -> None:
+    def __init__(self, session: Session, pool: PoolId, selectors: Sequence[GroupSelector], prices: Prices) -> None:
         self._session, self._pool, self._selectors = session, pool, selectors
-        self._ec2 = Ec2(session)
+        self._ec2, self._prices = Ec2(session), prices
         self._priorities: dict[str, int] = {}
         self._knows_refreshes = True
 
@@ -45,12 +45,6 @@ class AutoScalingGroups:
             for description in self._select(selector):
                 found.setdefault(description["AutoScalingGroupName"], description)
                 priorities.setdefault(description["AutoScalingGroupName"], selector.priority)
-        if not found:
-            wanted = " or ".join(map(str, self._selectors))
-            raise ObservationError(
-                f"no Auto Scaling group in {self._region} has {wanted} for pool {self._pool.pool} "
-                f"of cluster {self._pool.cluster}; check resource_groups and aws_region"
-            )
         self._priorities = priorities
         return self._complete(list(found.values()), whole_pool=True)
 
@@ -77,9 +71,6 @@ class AutoScalingGroups:
                 InstanceId=instance_id, ShouldDecrementDesiredCapacity=decrement
             )
 
-    def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
-        self._ec2.mark_stale(instance_ids, stale=stale)
-
     @property
     def _client(self) -> Any:
         return self._session.client("autoscaling")
@@ -95,21 +86,14 @@ class AutoScalingGroups:
     def _select(self, selector: GroupSelector) -> list[Description]:
         if selector.names:
             return self._named(selector.names)
-        if selector.tag is not None:
-            tagged = describe_groups(self._session, Filters=[{"Name": "tag-key", "Values": [selector.tag]}])
-            return [found for found in tagged if self._names_this_pool(tags_of(found).get(selector.tag, ""))]
         # The filter narrows the listing; the comparison here decides.
-        key, value = min(selector.tags.items())
-        tagged = describe_groups(self._session, Filters=[{"Name": f"tag:{key}", "Values": [value]}])
-        return [found for found in tagged if selector.tags.items() <= tags_of(found).items()]
-
-    def _names_this_pool(self, tag: str) -> bool:
-        try:
-            value = json.loads(tag)
-        except ValueError:
-            return False
-        ours = (self._pool.pool, self._pool.cluster)
-        return isinstance(value, dict) and (value.get("pool"), value.get("paasta_cluster")) == ours
+        if selector.tag is not None:
+            narrowing = {"Name": "tag-key", "Values": [selector.tag]}
+        else:
+            key, value = min(selector.tags.items())
+            narrowing = {"Name": f"tag:{key}", "Values": [value]}
+        tagged = describe_groups(self._session, Filters=[narrowing])
+        return [found for found in tagged if is_selected(tags_of(found), selector, self._pool)]
 
     def _named(self, names: Sequence[str]) -> list[Description]:
         found: list[Description] = []
@@ -133,17 +117,15 @@ class AutoScalingGroups:
         groups = []
         for description in descriptions:
             group = to_group(description, self._ec2, launches, markers)
-            groups.append(
-                structs.replace(
-                    group,
-                    priority=self._priorities.get(group.id, 0),
-                    cannot_shrink=group.cannot_shrink or (self._refresh(group.id) if group.desired else None),
-                    launch_failure=self._launch_failure(group.id)
-                    if whole_pool and group.fulfilled < group.desired
-                    else None,
-                )
+            short = whole_pool and group.fulfilled < group.desired
+            group = structs.replace(
+                group,
+                priority=self._priorities.get(group.id, 0),
+                cannot_shrink=group.cannot_shrink or (self._refresh(group.id) if group.desired else None),
+                launch_failure=self._launch_failure(group.id) if short else None,
             )
-        return tuple(groups)
+            groups.append((group, market_of(description, group, self._ec2, launches)))
+        return self._prices.priced(groups, refresh=whole_pool)
 
     def _refresh(self, name: str) -> str | None:
         """Why an instance refresh forbids shrinking the group. Not knowing forbids it too."""

@@ -1,4 +1,4 @@
-"""From AWS's description of an Auto Scaling group to ours."""
+"""From AWS's description of an Auto Scaling group to ours, and what fleets share with it."""
 
 import hashlib
 import json
@@ -9,19 +9,41 @@ from typing import Any, Final
 from msgspec import structs
 
 from clusterman.aws.ec2 import CORDONED_TAG, STALE_TAG, Ec2, Launch
+from clusterman.aws.prices import Market
+from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, Instance, InstanceType, Lifecycle
 from clusterman.core.quantities import amount_of, truth_of
+from clusterman.core.record import PoolId
 from clusterman.core.resources import CPU, MEMORY
 from clusterman.core.selectors import Taint
 
 logger = logging.getLogger(__name__)
 
 Description = Mapping[str, Any]
+Markers = Mapping[tuple[str, str], str]
 _NODE_TEMPLATE: Final = "k8s.io/cluster-autoscaler/node-template/"
 
 
 def tags_of(description: Description) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in description.get("Tags", ())}
+
+
+def is_selected(tags: Mapping[str, str], selector: GroupSelector, pool: PoolId) -> bool:
+    if selector.tag is None:
+        return selector.tags.items() <= tags.items()
+    try:
+        value = json.loads(tags.get(selector.tag, ""))
+    except ValueError:
+        return False
+    return isinstance(value, dict) and (value.get("pool"), value.get("paasta_cluster")) == (pool.pool, pool.cluster)
+
+
+def weight_in(unit: str | None, instance_type: str, ec2: Ec2) -> int | None:
+    """None unless the group's capacity is counted in vCPUs or MiB."""
+    if unit not in ("vcpu", "memory-mib") or not instance_type:
+        return None
+    resources = ec2.instance_type(instance_type).resources
+    return max(resources.get(CPU, 0) // 1000 if unit == "vcpu" else resources.get(MEMORY, 0) // 2**20, 1)
 
 
 def lifecycle_of(state: str) -> Lifecycle:
@@ -34,20 +56,15 @@ def lifecycle_of(state: str) -> Lifecycle:
     return Lifecycle.RUNNING
 
 
-def to_group(
-    description: Description, ec2: Ec2, launches: Mapping[str, Launch], markers: Mapping[tuple[str, str], str]
-) -> Group:
+def to_group(description: Description, ec2: Ec2, launches: Mapping[str, Launch], markers: Markers) -> Group:
     name = description["AutoScalingGroupName"]
     mixed = description.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
     overrides = [override for override in mixed.get("Overrides", ()) if "InstanceType" in override]
     weights = {override["InstanceType"]: int(override.get("WeightedCapacity") or 1) for override in overrides}
 
     def weight_of(instance_type: str) -> int:
-        unit = description.get("DesiredCapacityType")
-        if unit in ("vcpu", "memory-mib") and instance_type:
-            resources = ec2.instance_type(instance_type).resources
-            return max(resources.get(CPU, 0) // 1000 if unit == "vcpu" else resources.get(MEMORY, 0) // 2**20, 1)
-        return weights.get(instance_type) or min(weights.values(), default=1)
+        counted = weight_in(description.get("DesiredCapacityType"), instance_type, ec2)
+        return counted or weights.get(instance_type) or min(weights.values(), default=1)
 
     instances = tuple(
         _to_instance(
@@ -59,17 +76,13 @@ def to_group(
     configuration = description.get("LaunchConfigurationName")
     names = list(weights) or sorted({instance.type for instance in instances if instance.alive and instance.type})
     if not names and not mixed.get("Overrides"):
-        names = list(filter(None, [ec2.type_launched_by(template, configuration)]))
+        names = list(filter(None, [ec2.launched_by(template, configuration).type]))
     types: tuple[InstanceType, ...] = tuple(structs.replace(ec2.instance_type(n), weight=weight_of(n)) for n in names)
 
-    hints = {
-        key.removeprefix(_NODE_TEMPLATE): v for key, v in tags_of(description).items() if key.startswith(_NODE_TEMPLATE)
-    }
-    recipe = json.dumps([template, configuration, mixed.get("Overrides"), hints], sort_keys=True, default=str)
     suspended = {process["ProcessName"] for process in description.get("SuspendedProcesses", ())}
     deleting = "it is being deleted" if description.get("Status") else None
     zones = tuple(sorted(description.get("AvailabilityZones", ())))
-    return Group(
+    group = Group(
         id=name,
         desired=description["DesiredCapacity"],
         min_size=description["MinSize"],
@@ -77,38 +90,68 @@ def to_group(
         instances=instances,
         zones=zones,
         types=types,
-        labels=_under(hints, "label/"),
-        taints=tuple(sorted(_taint(key, value) for key, value in _under(hints, "taint/").items())),
-        resources=_resources(name, _under(hints, "resources/")),
-        recipe=hashlib.sha256(recipe.encode()).hexdigest()[:16],
         rebalances=len(zones) > 1 and "AZRebalance" not in suspended,
         cannot_launch="its Launch process is suspended" if "Launch" in suspended else deleting,
         cannot_shrink=f"the Terminate process of {name} is suspended" if "Terminate" in suspended else None,
     )
+    return declared_by_tags(group, tags_of(description), [template, configuration, mixed.get("Overrides")])
 
 
-def _to_instance(
-    entry: Description, weight: int, launches: Mapping[str, Launch], markers: Mapping[tuple[str, str], str]
-) -> Instance:
-    instance_id, state = entry["InstanceId"], entry.get("LifecycleState", "")
-    launch, lifecycle = launches.get(instance_id), lifecycle_of(state)
-    protection = None
-    if (cordoned := markers.get((instance_id, CORDONED_TAG))) is not None and truth_of(cordoned) is not False:
+def market_of(description: Description, group: Group, ec2: Ec2, launches: Mapping[str, Launch]) -> Market:
+    described = [instance for instance in group.alive if instance.id in launches]
+    spot = frozenset(instance.id for instance in described if launches[instance.id].spot)
+    on_demand = sum(instance.weight for instance in described if instance.id not in spot)
+    if policy := description.get("MixedInstancesPolicy"):
+        split = policy.get("InstancesDistribution", {})
+        percent = split.get("OnDemandPercentageAboveBaseCapacity", 100)
+        return Market(spot, percent < 100, percent > 0 or on_demand < split.get("OnDemandBaseCapacity", 0))
+    if described:
+        # Its instances tell, which spares a steady cycle the reading of templates.
+        return Market(spot, bool(spot), on_demand > 0)
+    blueprint = ec2.launched_by(description.get("LaunchTemplate"), description.get("LaunchConfigurationName"))
+    return Market(spot, blueprint.spot, not blueprint.spot)
+
+
+def declared_by_tags(group: Group, tags: Mapping[str, str], launch_settings: list[Any]) -> Group:
+    hints = _under(tags, _NODE_TEMPLATE)
+    recipe = json.dumps([*launch_settings, hints], sort_keys=True, default=str)
+    return structs.replace(
+        group,
+        labels=_under(hints, "label/"),
+        taints=tuple(sorted(_taint(key, value) for key, value in _under(hints, "taint/").items())),
+        resources=_resources(group.id, _under(hints, "resources/")),
+        recipe=hashlib.sha256(recipe.encode()).hexdigest()[:16],
+    )
+
+
+def marked_instance(instance: Instance, launch: Launch | None, markers: Markers) -> Instance:
+    """With what EC2 knows of it, and what its tags say."""
+    protection = instance.protection
+    if (cordoned := markers.get((instance.id, CORDONED_TAG))) is not None and truth_of(cordoned) is not False:
         protection = f"it is tagged {CORDONED_TAG}={cordoned}"
-    elif lifecycle is Lifecycle.RUNNING and state != "InService":
-        protection = f"it is in lifecycle state {state}"
-    return Instance(
-        id=instance_id,
+    return structs.replace(
+        instance,
+        launched=launch.time if launch else None,
+        address=launch.address if launch else None,
+        stale=truth_of(markers.get((instance.id, STALE_TAG), "")) is True,
+        protection=protection,
+    )
+
+
+def _to_instance(entry: Description, weight: int, launches: Mapping[str, Launch], markers: Markers) -> Instance:
+    state = entry.get("LifecycleState", "")
+    lifecycle = lifecycle_of(state)
+    unusual = lifecycle is Lifecycle.RUNNING and state != "InService"
+    instance = Instance(
+        id=entry["InstanceId"],
         weight=weight,
         lifecycle=lifecycle,
-        launched=launch.time if launch else None,
         type=entry.get("InstanceType", ""),
         zone=entry.get("AvailabilityZone", ""),
-        address=launch.address if launch else None,
-        stale=truth_of(markers.get((instance_id, STALE_TAG), "")) is True,
-        protection=protection,
+        protection=f"it is in lifecycle state {state}" if unusual else None,
         shielded=bool(entry.get("ProtectedFromScaleIn")),
     )
+    return marked_instance(instance, launches.get(instance.id), markers)
 
 
 def _under(hints: Mapping[str, str], prefix: str) -> dict[str, str]:

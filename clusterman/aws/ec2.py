@@ -25,6 +25,16 @@ _ARCHITECTURES: Final = {"x86_64": "amd64", "arm64": "arm64"}
 class Launch(Struct, frozen=True):
     time: float
     address: str | None
+    zone: str = ""
+    subnet: str = ""
+    spot: bool = False
+
+
+class Blueprint(Struct, frozen=True):
+    """What a launch template or configuration says."""
+
+    type: str | None = None
+    spot: bool = False
 
 
 class Ec2:
@@ -33,25 +43,42 @@ class Ec2:
         self._lock = threading.Lock()
         self._launches: dict[str, Launch] = {}
         self._types: dict[str, InstanceType] = {}
-        self._lookups: dict[tuple[str, ...], tuple[float, str | None]] = {}
+        self._lookups: dict[tuple[str, ...], tuple[float, Blueprint]] = {}
+        self._zones: dict[str, str] = {}
 
     def launches(self, instance_ids: Collection[str], *, forget_others: bool) -> Mapping[str, Launch]:
         """An instance that EC2 cannot describe yet is left out."""
         with self._lock:
             found = {instance: self._launches[instance] for instance in instance_ids if instance in self._launches}
-        unknown = sorted(set(instance_ids) - found.keys())
-        with reading("describe the pool's instances"):
-            for start in range(0, len(unknown), _MOST_FILTER_VALUES):
-                # A filter, because one purged id in InstanceIds fails the whole call.
-                filters = [{"Name": "instance-id", "Values": unknown[start : start + _MOST_FILTER_VALUES]}]
-                for instance in self._pages("describe_instances", "Reservations[].Instances[]", Filters=filters):
-                    found[instance["InstanceId"]] = Launch(
-                        instance["LaunchTime"].timestamp(), instance.get("PrivateIpAddress")
-                    )
+        for instance in self._describe(set(instance_ids) - found.keys()):
+            found[instance["InstanceId"]] = Launch(
+                instance["LaunchTime"].timestamp(),
+                instance.get("PrivateIpAddress"),
+                instance.get("Placement", {}).get("AvailabilityZone", ""),
+                instance.get("SubnetId", ""),
+                instance.get("InstanceLifecycle") == "spot",
+            )
         with self._lock:
             lasting = {instance: launch for instance, launch in found.items() if launch.address}
             self._launches = lasting if forget_others else self._launches | lasting
         return found
+
+    def in_states(self, instance_ids: Collection[str], states: Sequence[str]) -> set[str]:
+        found = self._describe(instance_ids, {"Name": "instance-state-name", "Values": list(states)})
+        return {instance["InstanceId"] for instance in found}
+
+    def zones_of(self, subnets: Collection[str]) -> list[str]:
+        """Those that can be found out."""
+        if unknown := sorted(name for name in subnets if name not in self._zones and self._is_due(("subnet", name))):
+            try:
+                for start in range(0, len(unknown), _MOST_FILTER_VALUES):
+                    filters = [{"Name": "subnet-id", "Values": unknown[start : start + _MOST_FILTER_VALUES]}]
+                    for subnet in self._pages("describe_subnets", "Subnets[]", Filters=filters):
+                        self._zones[subnet["SubnetId"]] = subnet["AvailabilityZone"]
+            except AWS_ERRORS as error:
+                logger.warning("could not look up the zones of a fleet's subnets: %s", describe(error))
+            self._lookups |= {("subnet", name): (time.monotonic(), Blueprint()) for name in unknown}
+        return [self._zones[name] for name in subnets if name in self._zones]
 
     def markers(self) -> dict[tuple[str, str], str]:
         """The values of the stale and cordoned tags, by instance id and key."""
@@ -79,21 +106,21 @@ class Ec2:
                     self._types[name] = _catalogue_entry(entry)
             except AWS_ERRORS as error:
                 logger.warning("could not look up instance type %s: %s", name, describe(error))
-            self._lookups["type", name] = time.monotonic(), None
+            self._lookups["type", name] = time.monotonic(), Blueprint()
         return self._types.get(name) or InstanceType(name, labels=_type_labels(name))
 
-    def type_launched_by(self, template: Mapping[str, str] | None, configuration: str | None) -> str | None:
+    def launched_by(self, template: Mapping[str, str] | None, configuration: str | None) -> Blueprint:
         key = ("launch", configuration or "", *(template or {}).values())
         if self._is_due(key):
-            found = None
+            found = Blueprint()
             try:
-                found = self._read_type(template, configuration)
+                found = self._read_blueprint(template, configuration)
             except AWS_ERRORS as error:
-                logger.warning("could not read what an empty group launches: %s", describe(error))
+                logger.warning("could not read what a group launches: %s", describe(error))
             self._lookups[key] = time.monotonic(), found
         return self._lookups[key][1]
 
-    def _read_type(self, template: Mapping[str, str] | None, configuration: str | None) -> str | None:
+    def _read_blueprint(self, template: Mapping[str, str] | None, configuration: str | None) -> Blueprint:
         entries = []
         if template:
             which = "LaunchTemplateId" if "LaunchTemplateId" in template else "LaunchTemplateName"
@@ -106,7 +133,19 @@ class Ec2:
             entries = client.describe_launch_configurations(LaunchConfigurationNames=[configuration])[
                 "LaunchConfigurations"
             ]
-        return next((str(entry["InstanceType"]) for entry in entries if entry.get("InstanceType")), None)
+        entry = entries[0] if entries else {}
+        spot = bool(entry.get("SpotPrice")) or entry.get("InstanceMarketOptions", {}).get("MarketType") == "spot"
+        return Blueprint(entry.get("InstanceType") or None, spot)
+
+    def _describe(self, instance_ids: Collection[str], *conditions: Mapping[str, Any]) -> list[Any]:
+        ids, found = sorted(instance_ids), []
+        batch = _MOST_FILTER_VALUES - sum(len(condition["Values"]) for condition in conditions)
+        with reading("describe the pool's instances"):
+            for start in range(0, len(ids), batch):
+                # A filter, because one purged id in InstanceIds fails the whole call.
+                filters = [{"Name": "instance-id", "Values": ids[start : start + batch]}, *conditions]
+                found += self._pages("describe_instances", "Reservations[].Instances[]", Filters=filters)
+        return found
 
     def _is_due(self, key: tuple[str, ...]) -> bool:
         return key not in self._lookups or time.monotonic() - self._lookups[key][0] > _LOOKUP_VALID_SECONDS

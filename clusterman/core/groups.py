@@ -9,6 +9,10 @@ from clusterman.core.resources import Amounts
 from clusterman.core.selectors import Labels, Taint
 
 
+class SettlingError(Exception):
+    """A group is busy with a change of capacity, and no instance has been ended: make the same call again shortly."""
+
+
 class Lifecycle(StrEnum):
     PENDING = "pending"
     RUNNING = "running"
@@ -71,6 +75,7 @@ class Group(Struct, frozen=True, dict=True):
     recipe: str = ""  # changes when the group would launch something else
 
     rebalances: bool = False  # the cloud ends instances to even out zones
+    settling: bool = False  # a change of `desired` has yet to take effect, and another must wait
     cannot_launch: str | None = None
     cannot_shrink: str | None = None
     launch_failure: LaunchFailure | None = None
