@@ -77,7 +77,10 @@ class Override(Onlooker):
     def _daemons_paused(self, author: str) -> Iterator[None]:
         """Otherwise a daemon would spend a second budget on the same nodes. If we die, the pause soon lapses."""
         store, clock = self._store, self.manager.clock
-        current, self._holding = store.pause(clock.now()), True
+        current = store.pause(clock.now())
+        if current is not None and not self._is_held(current):
+            raise ActionError(f"since the preview, the pool has been {current}; nothing was done")
+        self._holding = True
         if current is not None:
             yield
             return

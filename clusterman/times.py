@@ -15,9 +15,9 @@ _UNITS: Final = {
     **dict.fromkeys(("w", "week", "weeks"), 604800),
 }
 _PART: Final = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)\s*([a-z]+)[\s,]*")
-_TIME_OF_DAY: Final = re.compile(r"\d\d?:\d\d(:\d\d)?z?")
-_DAYS: Final = {"now": 0, "today": 0, "yesterday": -1, "tomorrow": 1}
-_LATEST: Final = 2**37
+_TIME_OF_DAY: Final = re.compile(r"(\d\d?:\d\d(:\d\d)?)(z| ?utc)?")
+_DAYS: Final = {"now": 0, "yesterday": -1, "tomorrow": 1}
+_LATEST: Final = 253_402_300_799  # the end of 9999, after which no time can be printed
 
 
 def seconds_in(text: str) -> float | None:
@@ -31,33 +31,41 @@ def seconds_in(text: str) -> float | None:
 
 def parse_time(text: str, now: float, what: str) -> float:
     """`what` names the flag or key, for the error."""
-    phrase = text.strip().lower()
-    if phrase in _DAYS:
-        return now + _DAYS[phrase] * 86400
-    interval = seconds_in(phrase.removeprefix("in ").lstrip("+-").removesuffix(" ago"))
-    if interval is not None and interval < _LATEST:
-        return now - interval if phrase.startswith("-") or phrase.endswith(" ago") else now + interval
     try:
-        if _TIME_OF_DAY.fullmatch(phrase):
-            return _next_time_of_day(phrase.removesuffix("z"), now)
-        if re.fullmatch(r"\d{9,10}", phrase):
-            return float(phrase)
-        if re.match(r"\d{4}[-/]", phrase):
-            return arrow.get(phrase.upper().removesuffix(" UTC")).timestamp()
+        when = _read(text.strip().lower(), now)
     except (ValueError, OverflowError):
-        pass
-    raise ConfigError(f"{what}: {text!r:.60} is not a time; write one like 30m, -2h, 03:10 or 2026-03-01T08:00:00Z")
+        when = None
+    if when is None:
+        raise ConfigError(f"{what}: {text!r:.60} is not a time; write one like 30m, -2h, 03:10 or 2026-03-01T08:00:00Z")
+    if not 0 <= when <= _LATEST:
+        raise ConfigError(f"{what}: {text!r:.60} is out of range; write a time from 1970 to 9999")
+    return when
 
 
 def parse_past(text: str, now: float, what: str) -> float:
     """As `parse_time`, but a bare interval or time of day reaches back."""
     phrase = text.strip().lower()
     when = parse_time(f"-{phrase}" if seconds_in(phrase) is not None else text, now, what)
-    if _TIME_OF_DAY.fullmatch(phrase):
-        return when - 86400
-    if when < 0:
-        raise ConfigError(f"{what}: {text!r:.60} is before 1970; write a later time")
-    return when
+    return when - 86400 if _TIME_OF_DAY.fullmatch(phrase) else when
+
+
+def _read(phrase: str, now: float) -> float | None:
+    if phrase == "today":
+        return now - now % 86400
+    if phrase in _DAYS:
+        return now + _DAYS[phrase] * 86400
+    if (interval := seconds_in(re.sub(r"^(in |\+)", "", phrase))) is not None:
+        return now + interval
+    if (interval := seconds_in(re.sub(r"^-| ago$", "", phrase))) is not None:
+        return now - interval
+    if time_of_day := _TIME_OF_DAY.fullmatch(phrase):
+        return _next_time_of_day(time_of_day[1], now)
+    if re.fullmatch(r"\d{9,10}", phrase):
+        return float(phrase)
+    if re.match(r"\d{4}[-/]", phrase):
+        # `date` and git put a space before the offset.
+        return arrow.get(re.sub(r" (?=[+-]\d)| UTC$", "", phrase.upper())).timestamp()
+    return None
 
 
 def _next_time_of_day(text: str, now: float) -> float:

@@ -1,7 +1,9 @@
 """The answers of `why` and `history`."""
 
+import contextlib
 import itertools
 import math
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -10,16 +12,15 @@ from msgspec import Struct
 from rich.text import Text
 
 from clusterman.cli.layout import columns, print_json, printable, show, warn
-from clusterman.cli.looking import onlooker, recent_cycles
+from clusterman.cli.looking import onlooker, recent_cycles, warn_if_unheard
 from clusterman.cli.options import PoolOptions
 from clusterman.cli.rendering import print_record
 from clusterman.cli.wiring import Adapters
 from clusterman.config.locating import choices
-from clusterman.core.explaining import Explanation, explain_node, explain_pod, node_in_plan, pod_in_plan
+from clusterman.core.explaining import Explanation, explain_node, explain_pod, node_in_plan, pod_in_plan, spellings
 from clusterman.core.record import Record
-from clusterman.core.survey import Survey
 from clusterman.core.wording import duration, moment
-from clusterman.errors import ConfigError
+from clusterman.errors import ConfigError, StorageError
 from clusterman.history import records_backwards
 from clusterman.times import parse_past
 
@@ -79,6 +80,9 @@ def why(named: PoolOptions, subject: str | None, at: str | None, *, as_json: boo
         return
     explanation = _explain_now(pool, kind, name) if when is None else _explain_then(pool, kind, name, when)
     print_json(explanation) if as_json else _print_explanation(explanation)
+    if when is None:
+        with contextlib.suppress(StorageError):  # which is among the decision's doubts
+            warn_if_unheard(pool, "none may act on this")
 
 
 def _through(text: str | None, now: float, flag: str) -> float:
@@ -124,16 +128,10 @@ def _explain_now(pool: Adapters, kind: str, name: str) -> Explanation:
         raise ConfigError(
             f"there is no running or unschedulable pod {name}: it may have finished, be gated, or be too new; {pending}"
         )
-    if explanation := explain_node(survey, plan, _full_name(survey, name)):
+    if explanation := explain_node(survey, plan, name):
         return explanation
     known = choices(name, (member.name for member in survey.members()), "pool's nodes")
     raise ConfigError(f"there is no node {name}; for one that has gone, see `clusterman history --node`; {known}")
-
-
-def _full_name(survey: Survey, name: str) -> str:
-    """`status` leaves the domain off."""
-    names = [node.name for node in survey.snapshot.cluster.nodes if name in (node.name, node.name.partition(".")[0])]
-    return names[0] if len(names) == 1 else name
 
 
 def _explain_then(pool: Adapters, kind: str, name: str, when: float) -> Explanation:
@@ -168,5 +166,7 @@ def _codes(record: Record) -> set[str]:
 
 def _mentions(record: Record, name: str) -> bool:
     return node_in_plan(record, name) is not None or any(
-        name in (outcome.subject, *outcome.message.replace(":", " ").split()) for outcome in record.outcomes
+        name in spellings(word, outcome.subject)
+        for outcome in record.outcomes
+        for word in re.findall(r"[\w.-]*\w", outcome.message)
     )

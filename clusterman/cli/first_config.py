@@ -83,7 +83,8 @@ def write_first_config(directory: Path, site: Site, *, force: bool) -> None:
         print(f"{count(unmanaged, 'node')} in no worker group will be left alone")
     print(f"wrote {count(len(files), 'file')} to {directory}. Check the limits in each pool file, and then:\n")
     print(f"  export {SERVICE_FILE_VARIABLE}={shlex.quote(str((directory / 'clusterman.yaml').absolute()))}")
-    print(f"  clusterman doctor --cluster {cluster} --pool {max(pools, key=lambda pool: len(pools[pool]))}")
+    largest = max(pools, key=lambda pool: sum(len(nodes_of(group)) for group in pools[pool]))
+    print(f"  clusterman doctor --cluster {cluster} --pool {largest}")
 
 
 def _region_of(nodes: Sequence[Node]) -> str | None:

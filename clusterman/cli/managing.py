@@ -14,6 +14,7 @@ from clusterman.cli.options import LogLevel
 from clusterman.cli.rendering import print_record
 from clusterman.cli.wiring import Adapters
 from clusterman.config.locating import choices
+from clusterman.core.explaining import spellings
 from clusterman.core.inputs import Inputs
 from clusterman.core.record import Record
 from clusterman.core.resources import round_up
@@ -63,16 +64,17 @@ class Manager:
 
     def mark(self, only: list[str], *, stale: bool) -> bool:
         inputs = self._inputs
-        members = list(inputs.survey().members())
-        names = {name for m in members for name in (m.group, m.name, m.instance.id)}
+        members, groups = list(inputs.survey().members()), [group.id for group in inputs.snapshot.groups]
+        called = {m.instance.id: {m.group, *spellings(m.name, m.instance.id)} for m in members}
+        names = set(groups).union(*called.values())
         for name in only:
             if name not in names:
-                known = choices(name, {name for m in members for name in (m.group, m.name)}, "groups and nodes")
+                known = choices(name, [*groups, *(m.name for m in members)], "groups and nodes")
                 raise ConfigError(f"--only: the pool has no {name}; {known}")
         chosen = sorted(
             m.instance.id
             for m in members
-            if m.instance.stale != stale and (not only or {m.group, m.name, m.instance.id} & set(only))
+            if m.instance.stale != stale and (not only or called[m.instance.id] & set(only))
         )
         preview = _marked(inputs, set(chosen), stale).decision()
         result = {"stale": stale, "instances": chosen, "dry_run": self._dry_run, "next_decision": preview}

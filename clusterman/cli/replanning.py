@@ -146,7 +146,7 @@ def _infer(texts: dict[str, str], config: Config) -> Iterator[_Assumed]:
     for origin, text in texts.items():
         saved.add(text, origin)
     if not saved.kinds["Node"]:
-        held = ", ".join(count(number, kind) for kind, number in saved.kinds.items()) or "nothing of use"
+        held = some([count(n, kind) for kind, n in (saved.kinds + saved.ignored).items()], 10) or "an empty list"
         raise ConfigError(f"the files hold {held}, but no Node; save `{EXPORT}`")
     cluster = saved.cluster()
     # Nodes that are not on a cloud have no provider id.
@@ -164,6 +164,9 @@ def _infer(texts: dict[str, str], config: Config) -> Iterator[_Assumed]:
         "each node is an instance of weight 1, in a group that can grow without limit and has nothing booting",
         *_gaps(cluster, saved.kinds["PodDisruptionBudget"], saved.homeless_pods(), len(nodes) - len(workers)),
     ]
+    if saved.ignored:
+        kinds = some([f"{kind} ({number:,})" for kind, number in sorted(saved.ignored.items())], 10)
+        assumptions.append(f"objects of these kinds can be ignored: {kinds}")
     if not config.has_files:
         policy = settings.policy
         assumptions.append(

@@ -12,6 +12,15 @@ MOST_DEPTH: Final = 32
 MOST_VALUES: Final = 100_000
 
 
+class _Loader(yaml.SafeLoader):
+    def construct_integer(self, node: yaml.ScalarNode) -> int:
+        """YAML 1.1 would take the account 012345670123, or a limit of 010, for octal."""
+        return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_integer)
+
+
 def read_document(path: Path) -> Any:
     try:
         with path.open("rb") as file:
@@ -26,7 +35,7 @@ def read_document(path: Path) -> Any:
 def parse_document(data: bytes | str, origin: str) -> Any:
     try:
         _check_nesting(data, origin)
-        loader = yaml.SafeLoader(data)
+        loader = _Loader(data)
         root = loader.get_single_node()
         if root is None:
             return None
@@ -36,6 +45,8 @@ def parse_document(data: bytes | str, origin: str) -> Any:
         # Without the parser's excerpt of the line, which could hold a secret.
         line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
         cure = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        if "'`'" in str(error.problem):
+            cure = "; remove the ``` lines that came with the pasted text"
         raw = data if isinstance(data, bytes) else data.encode()
         if (position := raw.find("\N{NO-BREAK SPACE}".encode())) >= 0:
             number = raw.count(b"\n", 0, position) + 1

@@ -17,6 +17,7 @@ from clusterman.core.survey import Survey
 from clusterman.core.wording import count, duration, figure
 
 _LIMITS = ("paused", "max_capacity", "step_limit", "no_group_can_grow", "stuck_pool")
+_STATES = {State.ORPHAN: "an orphan"}
 
 
 class GroupFit(Struct, frozen=True):
@@ -38,6 +39,13 @@ class Explanation(Struct, frozen=True, kw_only=True):
     groups: tuple[GroupFit, ...] = ()  # for a pod
 
 
+def spellings(node: str | None, instance_id: str) -> set[str]:
+    """What an operator may call a node. `status` leaves the domain off EC2's names."""
+    if node is None:
+        return {instance_id}
+    return {instance_id, node, node.partition(".")[0] if node.endswith(".internal") else node}
+
+
 def node_in_plan(plan: Plan, name: str) -> Explanation | None:
     """None if the plan does not mention it. `name` is a node's or an instance's."""
     lists = (
@@ -47,7 +55,7 @@ def node_in_plan(plan: Plan, name: str) -> Explanation | None:
     )
     for entries, fate, summary in lists:
         for entry in entries:
-            if name in (entry.node, entry.instance_id):
+            if name in spellings(entry.node, entry.instance_id):
                 summary = f"({entry.instance_id} of {entry.group}) {summary}"
                 return Explanation(
                     subject=f"node/{name}",
@@ -68,14 +76,14 @@ def pod_in_plan(plan: Plan, key: str) -> Explanation | None:
 def explain_node(survey: Survey, plan: Plan, name: str) -> Explanation | None:
     """None if there is no such node or instance."""
     subject = f"node/{name}"
-    member = next((member for member in survey.members() if name in (member.name, member.instance.id)), None)
+    member = next((m for m in survey.members() if name in spellings(m.name, m.instance.id)), None)
     if member is None:
-        if all(node.name != name for node in survey.snapshot.cluster.nodes):
+        if all(name not in spellings(node.name, node.instance_id or "") for node in survey.snapshot.cluster.nodes):
             return None
         summary = f"is not this pool's to remove: no running instance of {' or '.join(survey.groups)} matches it"
         return Explanation(subject=subject, timestamp=plan.timestamp, fate="not_in_pool", summary=summary)
 
-    mention = node_in_plan(plan, name)
+    mention = node_in_plan(plan, member.instance.id)
     reasons = mention.reasons if mention else tuple(_not_surplus(survey, plan, member))
     consequences, moves = _if_removed(survey, plan, member)
     return Explanation(
@@ -84,7 +92,7 @@ def explain_node(survey: Survey, plan: Plan, name: str) -> Explanation | None:
         fate=mention.fate if mention else "stays",
         summary=mention.summary
         if mention
-        else f"({member.instance.id} of {member.group}) is {member.state}, and stays",
+        else f"({member.instance.id} of {member.group}) is {_STATES.get(member.state, member.state)}, and stays",
         reasons=reasons,
         if_removed=tuple(reason for reason in consequences if reason not in reasons),
         moves=moves,
@@ -122,7 +130,8 @@ def _if_removed(survey: Survey, plan: Plan, member: Member) -> tuple[list[Reason
     if resource and (left := survey.total[resource] - lost[resource]) > 0:
         asked = getattr(plan.request, resource)
         message = f"{figure(asked)} of {figure(left)} {resource} would be requested: {asked / left:.0%}"
-        reasons.append(Reason("usage", f"{message}, against a setpoint of {policy.setpoint:.0%}"))
+        along = f"with the {count(len(others), 'chosen node')} gone too, " if others else ""
+        reasons.append(Reason("usage", f"{along}{message}, against a setpoint of {policy.setpoint:.0%}"))
     tasks = count(len(node.load.tasks), "task")
     if not node.load.tasks:
         return [*reasons, Reason("idle", "it runs no task, so nothing would be evicted")], {}

@@ -38,13 +38,14 @@ class SavedCluster:
             "NodeResourceTopology": cache.topologies,
         }
         self.kinds: Counter[str] = Counter()
+        self.ignored: Counter[str] = Counter()
         self.latest = 0.0  # the last time that any object tells of
 
     def add(self, text: str, origin: str) -> None:
         try:
             found = sum(self._take(document, "") for document in _documents(text))
         except (msgspec.DecodeError, ApiError, ValueError, TypeError) as error:
-            several = "; save each kubectl command to a file of its own" if "trailing" in str(error) else ""
+            several = "; save each kubectl command to a file of its own" if "trailing characters" in str(error) else ""
             raise ConfigError(f"{origin}: is not the output of `{EXPORT}`: {error}{several}") from None
         except yaml.MarkedYAMLError as error:
             # Without the parser's excerpt, which could hold a secret.
@@ -78,6 +79,8 @@ class SavedCluster:
             self.kinds[kind] += 1
             created = raw.metadata.creation_timestamp
             self.latest = max(self.latest, created.timestamp() if created else 0)
+        else:
+            self.ignored[kind or "no kind"] += 1
         return bool(kind)
 
 
