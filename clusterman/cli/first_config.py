@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from kubernetes.config import list_kube_config_contexts
 from msgspec import Struct
 
 from clusterman.aws.auto_scaling import describe_groups
 from clusterman.aws.descriptions import Description, tags_of
 from clusterman.aws.session import Session
 from clusterman.config.json_schema import FILES, json_schema
-from clusterman.config.locating import SERVICE_FILE_VARIABLE
+from clusterman.config.locating import SERVICE_FILE_VARIABLE, choices
 from clusterman.core import inference
 from clusterman.core.nodes import Node
 from clusterman.core.policy import Policy
@@ -42,7 +43,7 @@ class Site(Struct, frozen=True):
 def write_first_config(directory: Path, site: Site, *, force: bool) -> None:
     if site.cluster is not None and not _NAME.fullmatch(site.cluster):
         raise ConfigError("--cluster: it names a folder, so use letters, digits, dots and dashes, as in prod")
-    nodes = KubernetesScheduler(Api(Credentials(site.kubeconfig, site.context))).nodes()
+    nodes = _nodes(site)
     region = site.region or _region_of(nodes)
     if region is None:
         raise ConfigError("no node tells of an AWS region; pass --aws-region")
@@ -85,6 +86,26 @@ def write_first_config(directory: Path, site: Site, *, force: bool) -> None:
     print(f"  export {SERVICE_FILE_VARIABLE}={shlex.quote(str((directory / 'clusterman.yaml').absolute()))}")
     largest = max(pools, key=lambda pool: sum(len(nodes_of(group)) for group in pools[pool]))
     print(f"  clusterman doctor --cluster {cluster} --pool {largest}")
+
+
+def _nodes(site: Site) -> Sequence[Node]:
+    try:
+        return KubernetesScheduler(Api(Credentials(site.kubeconfig, site.context))).nodes()
+    except ConfigError as error:
+        if site.context and (known := _contexts(site.kubeconfig)) and site.context not in known:
+            raise ConfigError(
+                f"--context: there is no {site.context}; {choices(site.context, known, 'contexts')}"
+            ) from None
+        # Its cure names a key of the file that is yet to be written.
+        raise ConfigError(f"{str(error).rpartition('; ')[0]}; check --kubeconfig or $KUBECONFIG") from None
+
+
+def _contexts(kubeconfig: Path | None) -> list[str]:
+    try:
+        listed = list_kube_config_contexts(str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG"))[0]
+    except Exception:  # the loader lets the errors of YAML and files through
+        return []
+    return [context["name"] for context in listed]
 
 
 def _region_of(nodes: Sequence[Node]) -> str | None:

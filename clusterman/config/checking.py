@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import inspect
 
-from clusterman.config.schema import UNUSED, Section
+from clusterman.config.schema import UNUSED, Cluster, Section
 from clusterman.errors import ConfigError
 
 # Their defaults could be another cluster's, or another installation's.
@@ -68,7 +68,7 @@ class Checker:
                 self._findings.unused.setdefault(self._origin, []).append(where)
             elif item is None:
                 # Leaving out a limit or a mode by accident must not pass for choosing the default.
-                if _needs_a_value(kinds[key]) or key in _NEVER_BLANK:
+                if _needs_a_value(kinds[key]) or (section is Cluster and key in _NEVER_BLANK):
                     self._fault(where, "has no value; give it one, or remove the line")
             elif (converted := self._value(item, kinds[key], where)) is not None:
                 checked[key] = converted
