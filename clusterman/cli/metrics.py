@@ -8,28 +8,32 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clusterman.cli import options
-from clusterman.core.metrics import MetricType, Point, Sample, pool_key
-from clusterman.core.record import PoolId
+from clusterman.core.metrics import MetricType, Point, Sample
 from clusterman.core.wording import count, moment
 from clusterman.errors import ConfigError
 
 if TYPE_CHECKING:
-    from clusterman.ports import Store
+    from clusterman.cli.wiring import Adapters
 
 app = typer.Typer(help="List, export, import and add to a pool's recorded metrics.", no_args_is_help=True)
 Start = Annotated[str | None, typer.Option("--start-time", help="By default, the earliest.")]
 End = Annotated[str | None, typer.Option("--end-time", help="By default, the latest.")]
+Scan = Annotated[
+    bool, typer.Option("--scan", help="In DynamoDB, read whole tables to find metrics that the config does not name.")
+]
 _END_OF_TIME = 2**40
 
 
 @app.command("list")
 @options.with_options(options.PoolOptions)
-def list_metrics(named: options.PoolOptions, as_json: options.Json = False) -> None:
-    """The pool's metrics and every application's, with their spans and latest values.
+def list_metrics(
+    named: options.PoolOptions, start: Start = None, scan: Scan = False, as_json: options.Json = False
+) -> None:
+    """The pool's metrics and the applications', with their spans and latest values.
 
     Example: clusterman metrics list --cluster prod --pool web
     """
-    series = _series(*_open(named), None, None)
+    series = _series(named.adapters(), start, None, scan)
     for (kind, key), points in series.items():
         first, (last, value) = moment(points[0][0]), points[-1]
         if as_json:
@@ -56,6 +60,7 @@ def export(
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("metrics.json.gz"),
     start: Start = None,
     end: End = None,
+    scan: Scan = False,
 ) -> None:
     """Write the pool's metrics to a file that `simulate` and `metrics import` read.
 
@@ -63,9 +68,8 @@ def export(
     """
     from clusterman.traces.metrics_file import write_metrics
 
-    samples = [
-        Sample(*which, *point) for which, points in _series(*_open(named), start, end).items() for point in points
-    ]
+    series = _series(named.adapters(), start, end, scan)
+    samples = [Sample(*which, *point) for which, points in series.items() for point in points]
     if not samples:
         raise ConfigError("the pool has no metrics in that time; see `clusterman metrics list`")
     write_metrics(output, samples)
@@ -83,8 +87,8 @@ def import_metrics(
     """
     from clusterman.traces.metrics_file import read_metrics
 
-    samples, (store, _) = read_metrics(file), _open(named)
-    store.add_samples(samples)
+    samples = read_metrics(file)
+    _add(named.adapters(), samples)
     print(f"imported {count(len(samples), 'point')} of {count(len({sample.key for sample in samples}), 'metric')}")
 
 
@@ -105,8 +109,8 @@ def put(
 
     if not math.isfinite(value) or not (0 < len(name) <= 500 and name.isprintable()):
         raise ConfigError("a metric needs a printable name of at most 500 characters, and a finite value")
-    when, (store, pool) = int(parse_time(at, time.time(), "--time")), _open(named)
-    store.add_samples([Sample(MetricType.APP, f"{application or pool.pool},{name}", when, value)])
+    when = int(parse_time(at, time.time(), "--time"))
+    _add(named.adapters(), [Sample(MetricType.APP, f"{application or named.pool},{name}", when, value)])
 
 
 def generate_data(
@@ -141,25 +145,30 @@ def generate_data(
     print(f"wrote {count(len(samples), 'point')} to {output}, with seed {seed}")
 
 
-def _open(named: options.PoolOptions) -> tuple["Store", PoolId]:
-    from clusterman.cli.wiring import Adapters
+def _add(pool: "Adapters", samples: list[Sample]) -> None:
+    from clusterman.cli.layout import warn
 
-    settings = named.load()
-    return Adapters(settings).history, settings.pool
+    storage = pool.settings.storage
+    if pool.uses_dynamodb:
+        pool.check_account()
+    pool.history.add_samples(samples)
+    days = storage.dynamo.metrics_days if pool.uses_dynamodb else storage.metrics_days
+    oldest = time.time() - days * 86400
+    if expired := sum(sample.time < oldest for sample in samples):
+        warn(f"{count(expired, 'point')} from over {days:g} days ago will not be kept; raise storage.metrics_days")
 
 
 def _series(
-    store: "Store", pool: PoolId, start: str | None, end: str | None
+    pool: "Adapters", start: str | None, end: str | None, scan: bool
 ) -> dict[tuple[MetricType, str], list[Point]]:
     from clusterman.times import parse_time
 
-    now = time.time()
+    now, store, search = time.time(), pool.history, scan or not pool.uses_dynamodb
     span = (
         parse_time(start, now, "--start-time") if start else 0,
         parse_time(end, now, "--end-time") if end else _END_OF_TIME,
     )
-    ours = [
-        (kind, key) for kind in MetricType for key in store.metric_keys(kind, "") if key.endswith(pool_key("", pool))
-    ]
-    ours += [(MetricType.APP, key) for key in store.metric_keys(MetricType.APP, "")]
-    return {which: points for which in ours if (points := store.series(*which, *span))}
+    keys = pool.metrics_in(store, *span, search=search)
+    if search:
+        keys += [(MetricType.APP, key) for key in store.metric_keys(MetricType.APP, "", *span)]
+    return {which: points for which in dict.fromkeys(keys) if (points := store.series(*which, *span))}

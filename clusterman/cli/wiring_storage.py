@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from clusterman.cli.wiring_clients import Clients
 from clusterman.clock import SystemClock
+from clusterman.core.metrics import MetricType, pool_key
 from clusterman.errors import ConfigError
+from clusterman.history import keys_of_pool
 from clusterman.ports import Store
 from clusterman.storage.rehearsals import WithRehearsals
 from clusterman.storage.sqlite import SqliteStore
@@ -79,6 +81,17 @@ class Stores(Clients):
         key_file = dynamo.metrics_key_file
         metrics = Session(aws.region, aws.endpoint_url, key_file) if key_file else self.session
         return Tables(dynamo.state_table, self.session, metrics, SystemClock(), IN_BULK if in_bulk else IN_A_CYCLE)
+
+    def metrics_in(self, store: Store, start: float, end: float, *, search: bool) -> list[tuple[MetricType, str]]:
+        """The keys that may be the pool's or its signals'. In DynamoDB, `search` reads two whole tables."""
+        pool, signals = self.settings.pool, (self.settings.signal, self.settings.default_signal)
+        sources = [source for signal in signals if signal for source in signal.each]
+        keys = keys_of_pool(store, pool, start, end, search=search)
+        required = [metric for source in sources for metric in source.required_metrics if metric.type != "app_metrics"]
+        keys += [(MetricType(metric.type), pool_key(metric.name, pool)) for metric in required]
+        for app in sorted({pool.pool, *(source.app or pool.pool for source in sources)}):
+            keys += [(MetricType.APP, key) for key in store.metric_keys(MetricType.APP, f"{app},", start, end)]
+        return list(dict.fromkeys(keys))
 
     def check_account(self) -> None:
         """Before a command writes to DynamoDB."""

@@ -1,6 +1,8 @@
-"""The stored form of a pause, an offset, the memory or a record: a version byte, then deflated JSON."""
+"""The stored form of a pause, an offset, the memory or a record: a version byte, then compressed JSON."""
 
+import lzma
 import zlib
+from collections.abc import Callable
 from typing import Final, TypeVar
 
 import msgspec
@@ -12,6 +14,8 @@ from clusterman.core.record import Record
 
 _T = TypeVar("_T")
 _VERSION: Final = b"\x01"
+_TIGHT_VERSION: Final = b"\x02"
+_DECOMPRESS: Final[dict[bytes, Callable[[bytes], bytes]]] = {_VERSION: zlib.decompress, _TIGHT_VERSION: lzma.decompress}
 _LARGEST_RECORD: Final = 200_000  # a DynamoDB item may have 400 KB, and a ConfigMap 1 MiB
 _MOST_ROWS: Final = 200
 
@@ -49,7 +53,9 @@ def pack_record(record: Record) -> bytes:
 def pack_memory(memory: Memory, most_bytes: int) -> bytes:
     """Only old rejections can be spared, since the rest guards removals. Raises ValueError if that is not enough."""
     if len(packed := pack(memory)) > most_bytes:
-        packed = pack(structs.replace(memory, rejections=memory.rejections[:_MOST_ROWS]))
+        memory = structs.replace(memory, rejections=memory.rejections[:_MOST_ROWS])
+        # Slower than deflate, but it sees far enough back to find the same instances in each of the lists.
+        packed = _TIGHT_VERSION + lzma.compress(msgspec.json.encode(memory), preset=4)
     if len(packed) > most_bytes:
         raise ValueError(f"the pool's memory takes {len(packed):,} bytes, and {most_bytes:,} fit; split the pool")
     return packed
@@ -57,9 +63,9 @@ def pack_memory(memory: Memory, most_bytes: int) -> bytes:
 
 def unpack(data: bytes, kind: type[_T]) -> _T:
     """Raises ValueError if the data is damaged or from a later format."""
-    if data[:1] != _VERSION:
+    if data[:1] not in _DECOMPRESS:
         raise ValueError(f"its {kind.__name__.lower()} is damaged, or in a later version's format")
     try:
-        return msgspec.json.decode(zlib.decompress(data[1:]), type=kind)
-    except (zlib.error, msgspec.DecodeError) as error:
+        return msgspec.json.decode(_DECOMPRESS[data[:1]](data[1:]), type=kind)
+    except (zlib.error, lzma.LZMAError, msgspec.DecodeError) as error:
         raise ValueError(f"its {kind.__name__.lower()} is damaged ({error})") from error
