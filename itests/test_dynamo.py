@@ -19,7 +19,7 @@ from clusterman.aws.session import Session
 from clusterman.cli.app import app
 from clusterman.cli.options import PoolOptions
 from clusterman.core.memory import Absence, Mark, Recycling, Trial
-from clusterman.core.metrics import pool_key
+from clusterman.core.metrics import pool_key, spot_price_key
 from clusterman.core.plan import Action, Lowering, Outcome, Reason, Removal, Result, Verdict
 from clusterman.core.pods import Rejection
 from clusterman.errors import ConfigError, StorageError
@@ -421,8 +421,9 @@ def test_copying_there_and_back(installation, tables, moto):
     local.set_offset(Offset(2, world.now()))
     keys = {"default,jobs": int(world.now()), "default,old": 1, "other,jobs": int(world.now())}
     local.add_samples(Sample(MetricType.APP, key, at, 1) for key, at in keys.items())
+    local.add_samples([Sample(MetricType.METADATA, spot_price_key("m5.large", "us-west-2a"), int(world.now()), 0.03)])
     printed = copy("sqlite", "dynamodb")
-    for words in ("copied: paused by ops", "copied: +2", "copied 2 records", "33 points of 17 metrics; 1 older than"):
+    for words in ("copied: paused by ops", "copied: +2", "copied 2 records", "34 points of 18 metrics; 1 older than"):
         assert words in printed
     assert contents(shared) == (expected := contents(local))
     assert shared.metric_keys(MetricType.APP, "") == ["default,jobs"]
@@ -442,7 +443,12 @@ def test_copying_there_and_back(installation, tables, moto):
 
 def test_the_metrics_commands_pass_over_records_and_scan_only_if_asked(installation, tables, moto, tmp_path):
     pool = installation(dynamodb={"ttl_days": 2})
-    on(present_day(2), pool.store).run()
+    world = present_day(2)
+    run_on(world, nodes(world), 2)
+    for _ in range(2):
+        on(world, pool.store).run()
+        world.sleep(20)
+    assert clusterman("simulate", "--start-time", "-5m").exit_code == 0  # its demand and node size are in the tables
     now, file = int(time.time()), tmp_path / "metrics.json.gz"
     others = [(MetricType.SYSTEM, f"custom{DIMENSIONS}", now), (MetricType.APP, "other,a", now)]
     write_metrics(file, [Sample(*which, 1) for which in (*others, (MetricType.APP, "default,old", now - 3 * DAY))])

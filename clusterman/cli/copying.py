@@ -7,7 +7,7 @@ from typing import Final, TypeVar
 
 from clusterman.cli.wiring_storage import Stores
 from clusterman.core.memory import Memory
-from clusterman.core.metrics import Sample
+from clusterman.core.metrics import MetricType, Sample
 from clusterman.core.snapshot import Offset, Pause
 from clusterman.core.wording import count
 from clusterman.errors import ConfigError
@@ -70,7 +70,12 @@ class Copy:
     def _metrics(self) -> str:
         oldest = self._now - self._metrics_days * _DAY
         found = kept = copied = metrics = 0
-        for kind, key in self._pool.metrics_in(self._source, self._start, math.inf, search=self._search):
+        keys = self._pool.metrics_in(self._source, self._start, math.inf, search=self._search)
+        if self._search:
+            # They belong to no pool, but its simulations read them.
+            prices = self._source.metric_keys(MetricType.METADATA, "spot_prices|", self._start)
+            keys += [(MetricType.METADATA, key) for key in prices]
+        for kind, key in keys:
             points = self._source.series(kind, key, self._start, math.inf)
             recent = [point for point in points if point[0] >= oldest]
             present = dict(self._history.series(kind, key, recent[0][0], recent[-1][0])) if recent else {}
