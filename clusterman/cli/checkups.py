@@ -1,5 +1,6 @@
 """The checks of `clusterman doctor`. None changes anything."""
 
+import functools
 import shlex
 import time
 from collections.abc import Callable, Iterator
@@ -7,13 +8,15 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from clusterman.cli.looking import onlooker, recent_cycles
+from clusterman.cli.looking import is_fleet, onlooker, recent_cycles
 from clusterman.cli.options import PoolOptions
 from clusterman.cli.wiring import Adapters
 from clusterman.config.installation import Installation
+from clusterman.config.settings import Settings
 from clusterman.core.groups import Group
 from clusterman.core.inputs import Inputs
 from clusterman.core.members import State
+from clusterman.core.metrics import MetricType
 from clusterman.core.survey import Survey
 from clusterman.core.wording import count, figure, some
 from clusterman.errors import ClustermanError, ConfigError
@@ -64,6 +67,10 @@ def examine(named: PoolOptions) -> Iterator[Finding]:
             yield _failure(check, str(error), cure)
 
     seen: list[Inputs] = []
+    groups = functools.cache(lambda: pool.cloud.groups())
+
+    def auto_scaling_groups() -> tuple[Group, ...]:
+        return tuple(group for group in groups() if not is_fleet(group, pool.settings))
 
     def signals() -> _Results:
         # A daemon may be an external signal's only client, so its answers are taken where there is one.
@@ -82,14 +89,17 @@ def examine(named: PoolOptions) -> Iterator[Finding]:
     yield from run("config", lambda: _config(pool))
     yield from run("store", lambda: _store(pool))
     yield from run("cluster", lambda: _cluster(pool))
-    yield from run("rbac", lambda: _rbac(pool))
-    yield from run("groups", lambda: _groups(pool.cloud.groups(), pool))
+    if not pool.settings.mesos:
+        yield from run("rbac", lambda: _rbac(pool))
+    yield from run("groups", lambda: _groups(groups(), pool))
     yield from run("signals", signals, "cluster", "groups")
-    yield from run("nodes", lambda: _matching(seen[0].survey()), "signals")
-    yield from run("scale-in protection", lambda: _protection(pool.cloud.groups()), "groups")
-    yield from run("AZRebalance", lambda: _rebalancing(pool.cloud.groups()), "groups")
-    yield from run("claims", lambda: _claims(pool, named), "groups")
-    yield from run("other autoscalers", lambda: _rivals(seen[0]), "signals")
+    yield from run("nodes", lambda: _matching(seen[0].survey(), pool.settings), "signals")
+    if any(selector.kind == "asg" for selector in pool.settings.aws.groups):
+        yield from run("scale-in protection", lambda: _protection(auto_scaling_groups()), "groups")
+        yield from run("AZRebalance", lambda: _rebalancing(auto_scaling_groups()), "groups")
+    yield from run("claims", lambda: _claims(groups(), pool.settings, named), "groups")
+    if not pool.settings.mesos:
+        yield from run("other autoscalers", lambda: _rivals(seen[0]), "signals")
 
 
 def _failure(check: str, text: str, otherwise: str) -> Finding:
@@ -107,7 +117,12 @@ def _config(pool: Adapters) -> _Results:
 
 
 def _store(pool: Adapters) -> _Results:
-    pause, cycles = pool.store.pause(time.time()), recent_cycles(pool)
+    now = time.time()
+    if pool.uses_dynamodb:
+        pool.check_account()
+        for kind in MetricType:  # each has a table
+            pool.store.series(kind, "doctor", now - 1, now)
+    pause, cycles = pool.store.pause(now), recent_cycles(pool)
     pool.store.memory()
     user = "a daemon" if any(not cycle.dry_run for cycle in cycles) else "a dry run" if cycles else "no daemon"
     yield Level.OK, f"{pool.store_name} can be read, and {user} has used it lately"
@@ -117,13 +132,19 @@ def _store(pool: Adapters) -> _Results:
 
 def _cluster(pool: Adapters) -> _Results:
     cluster = pool.scheduler.cluster()
-    yield Level.OK, f"the credentials work, and it has {count(len(cluster.nodes), 'node')}"
+    access, noun = ("the master answers", "agent") if pool.settings.mesos else ("the credentials work", "node")
+    yield Level.OK, f"{access}, and it has {count(len(cluster.nodes), noun)}"
     yield from ((Level.FAIL, doubt, "until this is mended, nothing is removed") for doubt in cluster.doubts)
 
 
 def _rbac(pool: Adapters) -> _Results:
     settings = pool.settings
     needs = {"a dry run": list(rights.to_observe()), "going live": list(rights.to_act())}
+    if settings.queues.pool:
+        needs["interruptions"] = [rights.Right("delete", "pods")]
+    if settings.migrating:
+        verbs = ("list", "watch", "get", "patch")
+        needs["migrations"] = [rights.Right(verb, "nodemigrations", "clusterman.yelp.com") for verb in verbs]
     if settings.storage.backend == "kubernetes":
         needs["replicas"] = list(rights.to_share_state(settings.kubernetes.namespace, object_name(settings.pool)))
     for purpose, needed in needs.items():
@@ -140,26 +161,34 @@ def _groups(groups: tuple[Group, ...], pool: Adapters) -> _Results:
     most, policy = sum(group.max_size for group in groups), pool.settings.policy
     if most < (policy.max_capacity or policy.min_capacity):
         yield Level.WARN, f"the groups' maximum sizes add up to {most}, below the pool's limits", "raise their MaxSize"
+    if policy.max_capacity is None and any(is_fleet(group, pool.settings) for group in groups):
+        yield Level.WARN, "a fleet has no maximum size, and nor has the pool", "set scaling_limits.max_capacity"
     for group in groups:
-        for trouble in filter(None, (group.cannot_launch, group.cannot_shrink)):
-            yield Level.WARN, f"{group.id}: {trouble}", "resume its processes, or wait for that to end"
+        cure = "resume its processes, or wait for that to end"
+        if is_fleet(group, pool.settings):
+            cure = "give the pool an active fleet of type maintain, with whole weights, to grow in"
+        for trouble in dict.fromkeys(filter(None, (group.cannot_launch, group.cannot_shrink))):
+            yield Level.WARN, f"{group.id}: {trouble}", cure
         if group.launch_failure:
             yield Level.WARN, f"{group.id}: {group.launch_failure.message}", "mend its launch template or its quota"
 
 
-def _matching(survey: Survey) -> _Results:
+def _matching(survey: Survey, settings: Settings) -> _Results:
     members, policy = list(survey.members()), survey.policy
     orphans = [member.name for member in survey.in_state(State.ORPHAN)]
     joined = [(member, member.node) for member in members if member.node]
+    cure = "check that the kubeconfig is this cluster's, and that the kubelets set a provider id"
+    if settings.mesos:
+        cure = "check that mesos_master_fqdn is this cluster's, and that the agents use their private addresses"
     if orphans:
-        cure = "check that the kubeconfig is this cluster's, and that the kubelets set a provider id"
         ending = "they will be ended as orphans" if joined else "none does"
         yield Level.WARN if joined else Level.FAIL, f"{some(orphans)} match no node, and {ending}", cure
     elif members and not joined:
-        yield Level.WARN, "no instance has joined yet", "run this again once they have booted, and check the kubeconfig"
+        yield Level.WARN, "no instance has joined yet", f"run this again once they have booted, or {cure}"
     else:
         yield Level.OK, f"{len(joined)} of {count(len(members), 'instance')} match a node"
-    if by_address := [node.name for _, node in joined if node.instance_id is None]:
+    by_address = [node.name for _, node in joined if node.instance_id is None]
+    if by_address and not settings.mesos:
         yield Level.WARN, f"{some(by_address)} match only by address", "give the kubelets a --provider-id"
     key = policy.node_label_key
     if foreign := [node.name for _, node in joined if node.labels.get(key, policy.pool) != policy.pool]:
@@ -194,20 +223,20 @@ def _rebalancing(groups: tuple[Group, ...]) -> _Results:
         yield Level.OK, "no group has it active across zones"
 
 
-def _claims(pool: Adapters, named: PoolOptions) -> _Results:
-    installation, settings = Installation(named.service_file, named.directory), pool.settings
-    ours, others, clash = {group.id for group in pool.cloud.groups()}, 0, False
+def _claims(groups: tuple[Group, ...], settings: Settings, named: PoolOptions) -> _Results:
+    installation = Installation(named.service_file, named.directory)
+    ours, others, clash = {group.id for group in groups}, 0, False
     for other in (other for cluster in installation.clusters for other in installation.pools(cluster)):
         if other == settings.pool:
             continue
         try:
             theirs = installation.load(other)
-            groups = Adapters(theirs).cloud.groups() if theirs.aws.region == settings.aws.region else ()
+            claimed = Adapters(theirs).cloud.groups() if theirs.aws.region == settings.aws.region else ()
         except ClustermanError as error:
             yield Level.WARN, f"the groups of {other} are unknown: {str(error).splitlines()[0]}", "run doctor on it"
             continue
         others += 1
-        if shared := sorted(ours & {group.id for group in groups}):
+        if shared := sorted(ours & {group.id for group in claimed}):
             clash = True
             yield Level.FAIL, f"{other} also claims {some(shared)}", "take the group out of one pool's resource_groups"
     if not clash:

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from clusterman.cli.layout import warn
 from clusterman.cli.wiring import Adapters, build_autoscaler
+from clusterman.config.settings import Settings
+from clusterman.core.groups import Group
 from clusterman.core.record import MANUAL, Record
 from clusterman.core.resources import Request
 from clusterman.core.wording import duration
@@ -36,6 +38,10 @@ def onlooker(pool: Adapters) -> Iterator[Onlooker]:
             saved |= {share.signal: share.request for share in record.shares}
     with contextlib.closing(build_autoscaler(Onlooker, pool.settings, pool.manager(), pool.store, saved)) as looking:
         yield looking
+
+
+def is_fleet(group: Group, settings: Settings) -> bool:
+    return any(selector.kind != "asg" and group.id.startswith(f"{selector.kind}-") for selector in settings.aws.groups)
 
 
 def author() -> str:

@@ -9,7 +9,7 @@ from msgspec import structs
 from clusterman.actions.runners import ThreadedRunner
 from clusterman.cli.layout import print_json, warn
 from clusterman.cli.logs import set_up_logging
-from clusterman.cli.looking import author, onlooker, warn_if_unheard
+from clusterman.cli.looking import author, is_fleet, onlooker, warn_if_unheard
 from clusterman.cli.options import LogLevel
 from clusterman.cli.rendering import print_record
 from clusterman.cli.wiring import Adapters
@@ -29,11 +29,18 @@ class Manager:
 
     def __init__(self, pool: Adapters, *, dry_run: bool, yes: bool, as_json: bool) -> None:
         self._pool, self._dry_run, self._yes, self._as_json = pool, dry_run, yes, as_json
+        if pool.uses_dynamodb and not dry_run:
+            pool.check_account()
         with onlooker(pool) as looking:
             self._inputs = looking.inputs()
 
     def set_target(self, word: str) -> bool:
         pool, settings, survey = self._pool, self._pool.settings, self._inputs.survey()
+        boundless = any(is_fleet(group, settings) for group in self._inputs.snapshot.groups)
+        if word == "max" and boundless and settings.policy.max_capacity is None:
+            raise ConfigError(
+                "--target-capacity: a fleet has no maximum; give a number, or set scaling_limits.max_capacity"
+            )
         limits = {"min": settings.policy.min_capacity, "max": survey.most_capacity}
         target = limits[word] if word in limits else int(word)
         manager = PoolManager(pool.cloud, pool.scheduler, runner=ThreadedRunner())

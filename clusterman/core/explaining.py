@@ -84,6 +84,9 @@ def explain_node(survey: Survey, plan: Plan, name: str) -> Explanation | None:
         return Explanation(subject=subject, timestamp=plan.timestamp, fate="not_in_pool", summary=summary)
 
     mention = node_in_plan(plan, member.instance.id)
+    if member.state is State.INTERRUPTED and not (mention and mention.fate == "removed"):
+        summary = f"({member.instance.id} of {member.group}) is going: the cloud has given notice for it"
+        mention = Explanation(subject=subject, timestamp=plan.timestamp, fate="interrupted", summary=summary)
     reasons = mention.reasons if mention else tuple(_not_surplus(survey, plan, member))
     consequences, moves = _if_removed(survey, plan, member)
     return Explanation(

@@ -29,9 +29,9 @@ def records(result):
 
 
 class Site:
-    def __init__(self, directory, nodes, *, minutes_ago=0, scheduler="kubernetes", **group):
+    def __init__(self, directory, nodes, *, minutes_ago=0, scheduler="kubernetes", name="a", **group):
         self.world = World(start=time.time() - 60 * minutes_ago, pool=PoolId("prod", "web", scheduler))
-        self.world.add_group("a", nodes, **{"allocatable": size(), **group})
+        self.world.add_group(name, nodes, **{"allocatable": size(), **group})
         self.service_file, self.pool_file = directory / "clusterman.yaml", directory / f"prod/web.{scheduler}"
         self.service_file.write_text("clusters: {prod: {aws_region: us-west-2, mesos_master_fqdn: 127.0.0.1}}")
         self.pool_file.parent.mkdir()

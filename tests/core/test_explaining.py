@@ -81,6 +81,14 @@ def test_instances_without_nodes_and_nodes_without_instances():
     assert "booting" in said(why(world, booting, Asks(cpus=9)).reasons)
 
 
+def test_an_interrupted_node_is_not_said_to_stay():
+    world = pool(2)
+    run_on(world, nodes(world), protection="is precious")
+    world.cluster.condemn("node-001", world.now())
+    found = why(world, "node-001")
+    assert (found.fate, "has given notice" in found.summary) == ("interrupted", True)
+
+
 def test_only_ec2s_domain_may_be_left_off():
     assert spellings("ip-10-0-0-1.ec2.internal", "i-1") == {"ip-10-0-0-1.ec2.internal", "ip-10-0-0-1", "i-1"}
     assert spellings("10.0.0.1", "i-1") == {"10.0.0.1", "i-1"}

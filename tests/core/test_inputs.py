@@ -76,6 +76,8 @@ def test_a_snapshots_policy_survives_as_the_base_for_overrides(mode):
             **{k: other_than(v) for k, v in structs.asdict(default).items() if k not in given}, **given
         )
 
-    policy = changed(Policy(), pool="web", spare_pods=(), draining=changed(DrainPolicy(), mode=mode))
+    recycling = changed(Policy().recycling, max_uptime_seconds=10**6, share=0, precedence="lowest_task_count")
+    draining = changed(DrainPolicy(), mode=mode)
+    policy = changed(Policy(), pool="web", spare_pods=(), draining=draining, recycling=recycling)
     replayed = load_simulation(PoolId("prod", "web"), None, None, ["autoscaling.setpoint=0.9"], policy).policy
     assert replayed == structs.replace(policy, setpoint=0.9)

@@ -1,0 +1,58 @@
+"""The operator's commands on pools that are not Auto Scaling groups under Kubernetes."""
+
+import pytest
+
+from tests.builders import *
+from tests.cli.in_process import Site, records, run
+
+FLEET = "sfr-01234567-89ab-cdef-0123-456789abcdef"
+
+
+def concerns(findings):
+    return [(finding["check"], finding["cure"]) for finding in findings if finding["level"] != "ok"]
+
+
+@pytest.fixture
+def site(tmp_path):
+    """Mesos agents in a Spot Fleet."""
+    site = Site(tmp_path, 2, scheduler="mesos", name=FLEET)
+    site.configure(resource_groups=[{"sfr": {"id": FLEET}}])
+    for name in nodes(site.world):
+        site.world.cluster.change(name, instance_id=None)
+    return site
+
+
+def test_doctor_checks_only_what_they_have(site):
+    findings = records(site("doctor", "--json"))
+    assert {finding["check"] for finding in findings} == {
+        "config",
+        "store",
+        "cluster",
+        "groups",
+        "signals",
+        "nodes",
+        "claims",
+    }
+    assert concerns(findings) == [("groups", "set scaling_limits.max_capacity")]
+    site.world.cluster.remove_node("node-001")
+    assert "mesos_master_fqdn" in dict(concerns(records(site("doctor", "--json"))))["nodes"]
+
+
+def test_in_a_mixed_pool_only_the_auto_scaling_group_needs_protection(site):
+    site.world.add_group("a", 1, allocatable=size())
+    site.configure(resource_groups=[{"sfr": {"id": FLEET}}, {"asg": {"name": "a"}}])
+    cures = [cure for check, cure in concerns(records(site("doctor", "--json"))) if check == "scale-in protection"]
+    assert [cure.split()[4] for cure in cures] == ["a"]
+
+
+def test_max_is_refused_where_nothing_bounds_it(site):
+    assert "a fleet has no maximum" in site("manage", "--target-capacity", "max", "--yes").error
+    assert desired(site.world) == [2]
+    site.configure(resource_groups=[{"sfr": {"id": FLEET}}], scaling_limits={"max_capacity": 5})
+    assert (site("manage", "--target-capacity", "max", "--yes").exit_code, desired(site.world)) == (0, [5])
+
+
+def test_a_snapshot_keeps_its_scheduler(site, tmp_path):
+    site("snapshot", "-o", tmp_path / "s.json")
+    (record,) = records(run("plan", "--from", tmp_path / "s.json", "--json", "--set", "scaling_limits.min_capacity=1"))
+    assert (record["scheduler"], record["applied_target"]) == ("mesos", 1)
