@@ -7,6 +7,7 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
 from clusterman import Policy
+from clusterman.core.migrations import Condition, Migration
 from clusterman.core.plan import Lowering
 from clusterman.core.pods import Needs, PodTerm, Port, Spread
 from clusterman.core.selectors import selector_of
@@ -61,6 +62,9 @@ def build(rng, seed):
         prevent_scale_down_after_capacity_loss=rng.random() < 0.5,
         scale_down_delay_seconds=rng.choice([0, 300]),
     )
+    if rng.random() < 0.3:
+        everything = Condition("uptime", "lt", "60")
+        world.cluster.migrations = (Migration(name="all", condition=everything, created=world.now()),)
     return world, policy
 
 

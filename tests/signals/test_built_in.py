@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from clusterman.cli.wiring_offline import build_signals, live_signal
+from clusterman.cli.wiring_signals import build_signals, live_signal
 
 from clusterman import ConfigError
 from clusterman.config.loading import load_simulation
