@@ -24,7 +24,7 @@ class Collector:
         self._more_types = {name.strip().lower() for name in more_types}
         self._priced_at = -math.inf
         self._priced_until: dict[tuple[str, str], float] = {}  # by store and instance type
-        for name in dict.fromkeys(pool.store_name for pool in pools):
+        for name in dict.fromkeys(pool.history_name for pool in pools):
             logger.info("recording in %s", name)
 
     def collect(self) -> bool:
@@ -33,14 +33,14 @@ class Collector:
         for pool in self._pools:
             settings = pool.settings
             try:
-                survey = collect_pool(settings.pool, settings.policy, pool.manager(), pool.store)
+                survey = collect_pool(settings.pool, settings.policy, pool.manager(), pool.history)
             except ClustermanError as error:
                 logger.error("%s: %s", settings.pool.pool, error)
                 well = False
                 continue
             cpus = (figure(amounts.cpus) for amounts in (survey.allocated, survey.total, survey.pending))
             logger.info("%s: %s of %s cpus allocated, %s pending", settings.pool.pool, *cpus)
-            types.setdefault(pool.store_name, (pool, set(self._more_types)))[1].update(instance_types(survey))
+            types.setdefault(pool.history_name, (pool, set(self._more_types)))[1].update(instance_types(survey))
         due = time.monotonic() - self._priced_at >= self._pools[0].settings.batches.spot_prices.run_interval_seconds
         if self._since is not None and due:
             self._priced_at = time.monotonic()
@@ -49,12 +49,12 @@ class Collector:
         return well
 
     def _record_prices(self, pool: Adapters, types: set[str], since: float) -> bool:
-        now, keys = time.time(), [(pool.store_name, name) for name in types]
+        now, keys = time.time(), [(pool.history_name, name) for name in types]
         start = min((self._priced_until.get(key, since) for key in keys), default=now)
         try:
             changes = spot_price_history(pool.session, types, min(start, now), now) if types else []
             samples = price_samples(changes, pool.settings.batches.spot_prices.dedupe_interval_seconds)
-            pool.store.add_samples(samples)
+            pool.history.add_samples(samples)
         except ClustermanError as error:
             logger.error("%s", error)
             return False

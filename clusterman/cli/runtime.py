@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.actions.runners import ThreadedRunner
 from clusterman.actions.task import Means
@@ -159,6 +159,9 @@ class Runtime:
                     "a change of kubeconfig, namespace, annotation keys, trigger.event, Mesos keys, queues "
                     "or storage takes a restart"
                 )
+            access = structs.replace(new.aws, groups=old.aws.groups, on_demand_prices=old.aws.on_demand_prices)
+            if access != old.aws and (old.storage.backend == "dynamodb" or self._drainer):
+                raise ConfigError("with DynamoDB or a queue, a change of region, endpoint or keys takes a restart")
             cloud = self._cloud if new.aws == old.aws else Adapters(new).cloud
         except ConfigError as error:
             logger.error("going on with the last good config: %s", error)

@@ -169,7 +169,7 @@ class Scenarios:
             app = metric.type is MetricType.APP
             prefix = f"{source.app or self._pool.pool}," if app else pool_key(metric.name, self._pool)
             span = trace.times[0] - 60 * metric.minute_range, trace.times[-1] if app else trace.times[0] - 1
-            for key in self._store.metric_keys(metric.type, prefix):
+            for key in self._store.metric_keys(metric.type, prefix, *span) if app else [prefix]:
                 samples += [Sample(metric.type, key, *point) for point in self._store.series(metric.type, key, *span)]
         return samples
 

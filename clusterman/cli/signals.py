@@ -29,7 +29,8 @@ def try_signals(named: options.PoolOptions, overrides: options.Overrides = None,
     from clusterman.cli.wiring import build_autoscaler
 
     pool = named.adapters(overrides or ())
-    with contextlib.closing(build_autoscaler(Autoscaler, pool.settings, pool.manager(), pool.store)) as autoscaler:
+    store = pool.store_for(lambda: True, dry_run=True)
+    with contextlib.closing(build_autoscaler(Autoscaler, pool.settings, pool.manager(), store)) as autoscaler:
         record, answers = autoscaler.dry_run(), autoscaler.answers
     if record.current_target is None:
         raise ObservationError(record.reasons[0].message)

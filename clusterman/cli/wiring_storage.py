@@ -39,6 +39,10 @@ class Stores(Clients):
     def store_name(self) -> str:
         return self.name_of(self.settings.storage.backend)
 
+    @property
+    def history_name(self) -> str:
+        return self.name_of("dynamodb" if self.uses_dynamodb else "sqlite")
+
     def name_of(self, backend: str) -> str:
         if backend == "kubernetes":
             return f"the ConfigMap in namespace {self.settings.kubernetes.namespace}"

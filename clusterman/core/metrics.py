@@ -36,7 +36,7 @@ def spot_price_key(instance_type: str, zone: str) -> str:
 
 
 @functools.lru_cache(maxsize=64)
-def _series_of(pool: PoolId) -> tuple[tuple[MetricType, str], ...]:
+def series_of(pool: PoolId) -> tuple[tuple[MetricType, str], ...]:
     system = [*(f"{name}_{state}" for state in ("allocated", "pending") for name in RESOURCES), "unschedulable_pods"]
     metadata = [f"{name}_total" for name in RESOURCES]
     metadata += ["target_capacity", "non_orphan_fulfilled_capacity", "fulfilled_capacity"]
@@ -53,5 +53,5 @@ def samples_of(survey: Survey, pool: PoolId) -> Iterator[Sample]:
         survey.serving_weight,
         survey.markets,
     ]
-    for (kind, key), value in zip(_series_of(pool), values, strict=True):
+    for (kind, key), value in zip(series_of(pool), values, strict=True):
         yield Sample(kind, key, int(survey.now), value)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 import yaml
-from clusterman.cli.wiring_signals import build_signals, live_signal
 
 from clusterman import ConfigError
+from clusterman.cli.wiring_signals import build_signals, live_signal
 from clusterman.config.loading import load_simulation
 from clusterman.core.metrics import MetricType, Sample
 from clusterman.signals import ExternalSignal, RequiredMetric, SignalSet, SignalSource
