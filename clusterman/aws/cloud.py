@@ -17,7 +17,7 @@ from clusterman.core.record import PoolId
 from clusterman.errors import ObservationError
 
 _APIS: Final[dict[str, FleetApi]] = {"sfr": SpotFleetApi(), "fleet": Ec2FleetApi()}
-_FLEET_ID: Final = re.compile(r"(sfr|fleet)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_FLEET_ID: Final = re.compile(r"(sfr|fleet)-[-0-9a-f]{17,}")
 
 
 class AwsCloud:

@@ -22,7 +22,7 @@ class Change(Struct, frozen=True):
     target: int
     time: float
     accepted: bool
-    credit: int  # how much of it is for terminations to come
+    credit: int  # what it adds to the credit, or takes back
 
 
 class FleetTarget:
@@ -47,6 +47,10 @@ class FleetTarget:
         change = self._change
         return (change.target + change.credit if change and change.accepted else self.reported) + self.credit
 
+    @property
+    def spendable(self) -> int:
+        return max(self.credit + min(self._change.credit if self._change else 0, 0), 0)
+
     def observe(self, reported: int, modifying: bool, now: float) -> None:
         change = self._change
         if self.settling:
@@ -58,9 +62,11 @@ class FleetTarget:
                 self.reported = reported
             return
         if change and reported == change.target:
-            self._change, self.credit = None, self.credit + change.credit
+            self._change, self.credit = None, max(self.credit + change.credit, 0)
         elif reported != self.reported:
-            self._change, self.credit = None, max(self.reported - reported, 0) if self._inherited else 0
+            # Whoever lowered it, the drains that are waiting need not do so again.
+            credit = max(self.credit + self.reported - reported, 0)
+            self._change, self.credit = None, credit if self._inherited else min(credit, self._awaited(now))
         elif change and now - change.time > (
             _ACCEPTED_SHOWS_SECONDS if change.accepted else _UNCONFIRMED_SHOWS_SECONDS
         ):
@@ -78,10 +84,13 @@ class FleetTarget:
     def wait_to_end(self, instance_id: str, weight: int, now: float) -> int:
         """Gives the lowering that all who wait still need, so that one change serves many drains."""
         self._credit_at = now
-        self._waiting = {other: entry for other, entry in self._waiting.items() if now - entry[1] <= _WAITING_SECONDS}
         self._waiting[instance_id] = weight, now
-        return sum(weight for weight, _ in self._waiting.values()) - self.credit
+        return self._awaited(now) - self.credit
 
     def spend(self, instance_id: str, weight: int) -> None:
         self._waiting.pop(instance_id, None)
         self.credit = max(self.credit - weight, 0)
+
+    def _awaited(self, now: float) -> int:
+        self._waiting = {other: entry for other, entry in self._waiting.items() if now - entry[1] <= _WAITING_SECONDS}
+        return sum(weight for weight, _ in self._waiting.values())

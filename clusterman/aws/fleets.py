@@ -70,8 +70,7 @@ class Fleets:
         self._priorities = priorities
         with self._lock:
             for fleet_id in self._targets.keys() - listed.keys():
-                if not self._targets[fleet_id].settling:
-                    del self._targets[fleet_id], self._latest_turn[fleet_id]
+                del self._targets[fleet_id], self._latest_turn[fleet_id]
         return self._complete([listed[fleet_id] for fleet_id in sorted(priorities)], whole_pool=True)
 
     def group(self, group_id: str) -> Group:
@@ -83,7 +82,8 @@ class Fleets:
             raise ActionError(f"could not set the target capacity of {group_id} to {desired}: {cause}")
         if desired < group.min_size:
             raise ActionError(f"the target capacity of {group_id} cannot go below its fixed part of {group.min_size}")
-        self._modify(fleet, lambda target: (max(desired - target.credit, fleet.floor), 0))
+        # The figure is absolute, so it takes back any credit.
+        self._modify(fleet, lambda target: (desired, -target.credit))
 
     def shield(self, group_id: str, instance_ids: Sequence[str], *, shielded: bool) -> None:
         if not shielded:
@@ -126,16 +126,21 @@ class Fleets:
             return lowered, target.reported - lowered
 
         with self._lock:
-            target = self._targets[fleet.id]
+            target = self._target_of(fleet)
             wanted = target.wait_to_end(instance_id, weight, self._now())
-        if target.credit < weight:
+        if target.spendable < weight:
             self._modify(fleet, lower)
             try:
                 self._read(fleet.id)
             except ObservationError as error:
                 raise FleetBusyError(str(error)) from error
-        if target.credit < weight:
+        if target.spendable < weight:
             raise FleetBusyError(f"the lower target capacity of {fleet.id} has not taken effect yet")
+
+    def _target_of(self, fleet: Fleet) -> FleetTarget:
+        if fleet.id not in self._targets:
+            raise ActionError(f"{fleet.id} is no longer listed")
+        return self._targets[fleet.id]
 
     def _spend(self, fleet_id: str, instance_id: str, weight: int) -> None:
         with self._lock:
@@ -143,9 +148,9 @@ class Fleets:
                 target.spend(instance_id, weight)
 
     def _modify(self, fleet: Fleet, choose: Callable[[FleetTarget], tuple[int, int]]) -> None:
-        """`choose` gives the new target, and how much of the fall is credit."""
+        """`choose` gives the new target, and what it does to the credit."""
         with self._lock:
-            target = self._targets[fleet.id]
+            target = self._target_of(fleet)
             if target.settling:
                 raise FleetBusyError(f"{fleet.id} is still being modified")
             capacity, credit = choose(target)
@@ -159,8 +164,10 @@ class Fleets:
             if not accepted:
                 raise ActionError(f"could not {what}: AWS declined")
         except UnconfirmedError as error:
-            # For a decrement, nothing has been terminated, and looking again will tell what came of it.
-            raise FleetBusyError(str(error)) if credit else error from error.__cause__
+            if credit > 0:
+                # Nothing has been terminated, and looking again will tell what came of the lowering.
+                raise FleetBusyError(str(error)) from error
+            raise
         except ActionError as error:
             with self._lock:
                 target.answered(accepted=False)

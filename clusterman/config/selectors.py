@@ -49,6 +49,8 @@ def _selectors(pool: schema.PoolFile, origin: str, findings: Findings) -> Iterat
             ways, s3 = sum(map(bool, (groups.tag, groups.tags, one, many))), getattr(groups, "s3", None)
             if ways > 1 or not (ways or s3):
                 findings.error(origin, f"{key}.{kind}", f"needs {_WAYS[kind]}")
+            elif kind != "asg" and (odd := [name for name in (one, *many) if name and not name.startswith(f"{kind}-")]):
+                findings.error(origin, f"{key}.{kind}", f"needs ids that begin with {kind}-, not {odd[0]}")
             elif ways:
                 yield GroupSelector(groups.tag, groups.tags, (one,) if one else tuple(many), groups.priority, kind)
             if s3:
