@@ -7,7 +7,6 @@ import pytest
 
 from clusterman.core.groups import SettlingError
 from clusterman.core.plan import Result
-from clusterman.errors import ActionError
 from clusterman.simulator.faults import Crash, Fault
 from clusterman.simulator.world import World
 from itests import chaos
@@ -201,15 +200,19 @@ def test_a_slow_listing_cannot_undo_what_a_later_read_has_shown(ec2):
 
     def overtaken(**request):
         del ec2.describe_spot_fleet_requests
-        ec2.world.faults.inject("terminate_instances", Fault.REFUSED)
-        with pytest.raises(ActionError, match="RequestLimitExceeded"):
-            cloud.terminate(fleet.group.id, victim, decrement=True)
+        cloud.terminate(fleet.group.id, victim, decrement=True)
         return before
 
     ec2.describe_spot_fleet_requests = overtaken
-    cloud.groups()
-    cloud.terminate(fleet.group.id, victim, decrement=True)
-    assert (standing(ec2, fleet), ec2.changes) == ((2, 2, 0), [2])
+    assert [(group.desired, group.fulfilled) for group in cloud.groups()] == [(2, 2)]
+
+
+def test_surplus_is_not_ended_while_the_target_is_changing(ec2):
+    fleet = ec2.add_fleet(3)
+    fleet.group.desired = 2
+    ec2.modify(fleet.group.id, 3)
+    outcomes = run(ec2, 3, Asks(cpus=5))
+    assert (outcomes[0].result, standing(ec2, fleet)) == (Result.DEFERRED, (2, 2, 0))
 
 
 def test_a_replacement_need_not_wait_for_a_change(ec2):
