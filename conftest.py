@@ -9,15 +9,21 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_configure():
+    """No test may find real credentials or a real cluster. This comes before any fixture, whatever its scope."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "KUBE", "CMAN_", "NOTIFY_", "WATCHDOG_", "PAASTA_")):
+            del os.environ[name]
+    os.environ.update(
+        AWS_ACCESS_KEY_ID="testing",
+        AWS_SECRET_ACCESS_KEY="testing",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        AWS_CONFIG_FILE=os.devnull,
+        KUBECONFIG=os.path.join(os.path.dirname(__file__), "no-kubeconfig"),
+    )
+
+
 @pytest.fixture(autouse=True)
-def _nothing_real(monkeypatch, tmp_path):
-    """No test may find real credentials, a real cluster or the user's state."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "KUBE", "CMAN_", "NOTIFY_", "WATCHDOG_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "testing")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "testing")
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
-    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "no-aws-config"))
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+def _own_state(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

@@ -27,3 +27,7 @@ class ActionError(ClustermanError):
 
 class UnconfirmedError(ActionError):
     """A change was sent and no answer came, so it may have taken effect: look before trying again."""
+
+
+class SettlingError(ActionError):
+    """A group is busy with a change of capacity, and no instance has been ended: make the same call again shortly."""

@@ -24,6 +24,8 @@ class Clock(Protocol):
 
 
 class Cloud(Protocol):
+    """`set_desired` and `terminate` raise SettlingError while the group is busy with an earlier change."""
+
     def groups(self) -> tuple[Group, ...]:
         """All of the pool's groups, never just some."""
 

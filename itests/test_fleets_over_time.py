@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from clusterman.core.groups import SettlingError
 from clusterman.core.plan import Result
+from clusterman.errors import SettlingError
 from clusterman.simulator.faults import Crash, Fault
 from clusterman.simulator.world import World
 from itests import chaos

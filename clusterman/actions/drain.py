@@ -6,13 +6,13 @@ from typing import Final
 
 from clusterman.actions.settling import Patience
 from clusterman.actions.task import Lane, Means, StoppedError, Task
-from clusterman.core.groups import Group, Instance, SettlingError
+from clusterman.core.groups import Group, Instance
 from clusterman.core.nodes import Node
 from clusterman.core.plan import Action, Lowering, Outcome, Removal, Result, Verdict
 from clusterman.core.policy import DrainMode, DrainPolicy
 from clusterman.core.safety import protection_of
 from clusterman.core.wording import count, duration, some
-from clusterman.errors import ClustermanError, UnconfirmedError
+from clusterman.errors import ClustermanError, SettlingError, UnconfirmedError
 
 # The scheduler binds from a cache, so a pod can still arrive just after the taint.
 SETTLE_SECONDS: Final = 2.0

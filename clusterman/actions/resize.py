@@ -2,8 +2,9 @@
 
 from clusterman.actions.settling import Patience
 from clusterman.actions.task import Lane, Means, Task
-from clusterman.core.groups import Group, Lifecycle, SettlingError
+from clusterman.core.groups import Group, Lifecycle
 from clusterman.core.plan import Action, GroupChange, Outcome, Result
+from clusterman.errors import SettlingError
 
 
 class Resize(Task):

@@ -111,6 +111,7 @@ class AutoScalingGroups:
             for description in descriptions
             for entry in description.get("Instances", ())
             if lifecycle_of(entry.get("LifecycleState", "")) in (Lifecycle.PENDING, Lifecycle.RUNNING)
+            or entry["LifecycleState"] == "Terminating:Wait"  # a hook's drain may need its address to find its node
         ]
         launches = self._ec2.launches(alive, forget_others=whole_pool)
         markers = self._ec2.markers() if alive else {}

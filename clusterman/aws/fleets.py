@@ -20,10 +20,10 @@ from clusterman.aws.fleet_target import FleetTarget
 from clusterman.aws.prices import Prices
 from clusterman.aws.session import AWS_ERRORS, Session, code_of, describe, reading, writing
 from clusterman.core.discovery import GroupSelector
-from clusterman.core.groups import Group, LaunchFailure, SettlingError
+from clusterman.core.groups import Group, LaunchFailure
 from clusterman.core.record import PoolId
 from clusterman.core.wording import duration
-from clusterman.errors import ActionError, ObservationError, UnconfirmedError
+from clusterman.errors import ActionError, ObservationError, SettlingError, UnconfirmedError
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +32,6 @@ _STUCK_SECONDS: Final = 600
 _HISTORY_SECONDS: Final = 900
 _LINGER_SECONDS: Final = 3600
 _FAILURES: Final = ("error", "service-error", "fleetProgressHalted")
-
-
-class FleetBusyError(SettlingError, ActionError):
-    """To a caller that does not wait, it is a refusal."""
 
 
 class Fleets:
@@ -133,9 +129,9 @@ class Fleets:
             try:
                 self._read(fleet.id)
             except ObservationError as error:
-                raise FleetBusyError(str(error)) from error
+                raise SettlingError(str(error)) from error
         if target.spendable < weight:
-            raise FleetBusyError(f"the lower target capacity of {fleet.id} has not taken effect yet")
+            raise SettlingError(f"the lower target capacity of {fleet.id} has not taken effect yet")
 
     def _target_of(self, fleet: Fleet) -> FleetTarget:
         if fleet.id not in self._targets:
@@ -152,7 +148,7 @@ class Fleets:
         with self._lock:
             target = self._target_of(fleet)
             if target.settling:
-                raise FleetBusyError(f"{fleet.id} is still being modified")
+                raise SettlingError(f"{fleet.id} is still being modified")
             capacity, credit = choose(target)
             target.asking(capacity, self._now(), credit=credit)
             self._latest_turn[fleet.id] = next(self._turns)
@@ -166,13 +162,13 @@ class Fleets:
         except UnconfirmedError as error:
             if credit > 0:
                 # Nothing has been terminated, and looking again will tell what came of the lowering.
-                raise FleetBusyError(str(error)) from error
+                raise SettlingError(str(error)) from error
             raise
         except ActionError as error:
             with self._lock:
                 target.answered(accepted=False)
             if isinstance(error.__cause__, ClientError) and code_of(error.__cause__) == "FleetNotInModifiableState":
-                raise FleetBusyError(str(error)) from error
+                raise SettlingError(str(error)) from error
             raise
         with self._lock:
             target.answered(accepted=True)

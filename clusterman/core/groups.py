@@ -9,10 +9,6 @@ from clusterman.core.resources import Amounts
 from clusterman.core.selectors import Labels, Taint
 
 
-class SettlingError(Exception):
-    """A group is busy with a change of capacity, and no instance has been ended: make the same call again shortly."""
-
-
 class Lifecycle(StrEnum):
     PENDING = "pending"
     RUNNING = "running"

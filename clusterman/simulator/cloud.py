@@ -25,6 +25,7 @@ class SimulatedGroup:
     catalogue: Amounts | None = None  # what the type is said to have, if not `allocatable`
     instance_type: str = "m5.xlarge"
     weight: int = 1
+    price: float | None = None
     min_size: int = 0
     max_size: int = 1000
     zones: tuple[str, ...] = ("zone-a",)
@@ -82,7 +83,7 @@ class SimulatedGroup:
             instances=tuple(self.instances.values()),
             zones=self.zones,
             priority=self.priority,
-            types=(InstanceType(self.instance_type, self.weight, self.catalogue or listed),)
+            types=(InstanceType(self.instance_type, self.weight, self.catalogue or listed, price=self.price),)
             if self.instance_type
             else (),
             labels=self.labels,
@@ -164,6 +165,7 @@ class SimulatedCloud:
             zone=zone or self._emptiest_zone(group),
             address=f"10.{serial >> 16 & 255}.{serial >> 8 & 255}.{serial & 255}",
             shielded=group.shields_new_instances,
+            price=group.price,
         )
         group.put(instance.id, instance)
         self.on_launch(group, instance)

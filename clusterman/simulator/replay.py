@@ -133,6 +133,7 @@ def _world(scenario: Scenario, sizes: dict[str, int], *, instant: bool = False) 
             allocatable=allocatable,
             catalogue=allocatable,
             weight=group.weight,
+            price=group.prices.at(scenario.trace.times[0]),
             priority=group.priority,
             max_size=group.max_size,
             join_seconds=0 if instant else group.join_seconds,
