@@ -204,9 +204,8 @@ class Lab:
 
     def daemon(self, *arguments, env=None):
         """With no subcommand among the arguments, it scales the configured pool."""
-        if "drainer" not in arguments:
-            named = () if "autoscale" in arguments else ("autoscale", *self.pool_arguments)
-            arguments = (*named, *arguments, "--json")
+        if not {"autoscale", "drainer", "collect"} & set(arguments):
+            arguments = ("autoscale", *self.pool_arguments, *arguments)
         daemon = Daemon(self, f"daemon-{secrets.token_hex(3)}", arguments, env or {})
         self._daemons.append(daemon)
         return daemon
@@ -223,7 +222,9 @@ class Daemon:
         self.address = f"127.0.0.1:{free_port()}"
         self._output, self._log = lab.directory / f"{name}.jsonl", lab.directory / f"{name}.log"
         with self._output.open("w") as output, self._log.open("w") as log:
-            command = [CLUSTERMAN, *arguments, f"--listen={self.address}"]
+            command = [CLUSTERMAN, *arguments]
+            command += ["--json"] if "autoscale" in arguments else []
+            command += [] if "collect" in arguments else [f"--listen={self.address}"]
             self.process = subprocess.Popen(command, env=lab.env | env, stdout=output, stderr=log)
 
     def records(self):
