@@ -1,0 +1,1 @@
+"""The Scheduler port on a Mesos master."""

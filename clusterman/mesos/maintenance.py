@@ -1,0 +1,50 @@
+"""The master's maintenance schedule, which is shared with everybody else and can only be replaced whole."""
+
+from collections.abc import Mapping
+from typing import Any, Final
+
+import msgspec
+
+from clusterman.mesos import wire
+from clusterman.mesos.master import Leader, MasterError
+from clusterman.mesos.windows import Window, read_window, write_window
+
+_SCHEDULE: Final = "/master/maintenance/schedule"
+
+
+class Maintenance:
+    """The schedule as it was read, and which machines are down."""
+
+    def __init__(self, document: dict[str, Any], down: frozenset[wire.Machine] = frozenset()) -> None:
+        self._document, self.down = document, down
+        try:
+            self._windows = msgspec.convert(document, wire.Schedule).windows
+        except msgspec.ValidationError as error:
+            raise MasterError(0, f"the maintenance schedule cannot be read: {error}") from error
+        self.ours: dict[wire.Machine, Window] = {}
+        self.theirs: dict[wire.Machine, Window] = {}
+        for entry in self._windows:
+            window = read_window(entry.unavailability)
+            (self.ours if window.taints else self.theirs).update(dict.fromkeys(entry.machine_ids, window))
+        self._theirs_by_part = {
+            part: window for machine, window in self.theirs.items() for part in (machine.hostname, machine.ip) if part
+        }
+
+    @classmethod
+    def read(cls, leader: Leader) -> "Maintenance":
+        down = leader.get("/master/maintenance/status", wire.MaintenanceStatus).down_machines
+        return cls(leader.get(_SCHEDULE, dict[str, Any]), frozenset(down))
+
+    def foreign_window(self, machine: wire.Machine) -> Window | None:
+        """One that gives only the hostname or the address does nothing in Mesos, but shows what somebody means."""
+        return self._theirs_by_part.get(machine.hostname) or self._theirs_by_part.get(machine.ip)
+
+    def write(self, leader: Leader, changes: Mapping[wire.Machine, dict[str, int]], seconds: float) -> None:
+        """Give these machines these taints, and send every other window back as it came."""
+        windows = []
+        for raw, entry in zip(self._document.get("windows", ()), self._windows, strict=True):
+            pairs = zip(raw["machine_ids"], entry.machine_ids, strict=True)
+            if kept := [given for given, machine in pairs if machine not in changes or machine not in self.ours]:
+                windows.append(raw | {"machine_ids": kept})
+        windows += [write_window(machine, taints, seconds) for machine, taints in changes.items() if taints]
+        leader.post(_SCHEDULE, self._document | {"windows": windows})

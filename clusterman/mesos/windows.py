@@ -1,0 +1,58 @@
+"""Our taints as maintenance windows. A window has no field for an owner, so ours are marked below the second.
+
+Format 1: the start's microseconds are _MARK. The duration's nanoseconds are one digit for the taints in their order,
+and eight for the seconds between the two. Both outlast a tool that passes the schedule through doubles.
+"""
+
+import math
+from typing import Any, Final
+
+from msgspec import Struct
+
+from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT
+from clusterman.mesos import wire
+
+_SECOND: Final = 10**9
+_MARK: Final = 258_701
+_DIGIT: Final = 10**8
+_ORDERS: Final = {
+    1: (DRAIN_TAINT,),
+    2: (INTERRUPTED_TAINT,),
+    3: (DRAIN_TAINT, INTERRUPTED_TAINT),
+    4: (INTERRUPTED_TAINT, DRAIN_TAINT),
+}
+# Doubles hold every nanosecond of 104 days.
+_LONGEST_SECONDS: Final = 100 * 86_400
+
+
+class Window(Struct, frozen=True):
+    start: float
+    end: float
+    taints: dict[str, int]  # when each began; none in somebody else's window
+
+
+def read_window(unavailability: wire.Unavailability) -> Window:
+    start = int(unavailability.start.nanoseconds)
+    if unavailability.duration is None:
+        return Window(start / _SECOND, math.inf, {})
+    duration = int(unavailability.duration.nanoseconds)
+    since, fraction = divmod(start, _SECOND)
+    order, gap = divmod(duration % _SECOND, _DIGIT)
+    keys = _ORDERS.get(order, ()) if round(fraction / 1000) == _MARK else ()
+    return Window(start / _SECOND, (start + duration) / _SECOND, dict(zip(keys, (since, since + gap), strict=False)))
+
+
+def write_window(machine: wire.Machine, taints: dict[str, int], seconds: float) -> dict[str, Any]:
+    """A window that lasts for `seconds` after the later taint."""
+    keys = tuple(sorted(taints, key=taints.__getitem__))
+    order = next(digit for digit, known in _ORDERS.items() if known == keys)
+    since = taints[keys[0]]
+    gap = min(taints[keys[-1]] - since, _DIGIT - 1)
+    duration = math.ceil(min(gap + seconds, _LONGEST_SECONDS)) * _SECOND + order * _DIGIT + gap
+    return {
+        "machine_ids": [{"hostname": machine.hostname, "ip": machine.ip}],
+        "unavailability": {
+            "start": {"nanoseconds": since * _SECOND + _MARK * 1000},
+            "duration": {"nanoseconds": duration},
+        },
+    }
