@@ -124,6 +124,9 @@ def _explain_now(pool: Adapters, kind: str, name: str) -> Explanation:
     if kind == "pod":
         if explanation := explain_pod(survey, plan, name):
             return explanation
+        if pool.settings.mesos:
+            tasks = choices(name, (pod.key for node in survey.snapshot.cluster.nodes for pod in node.pods), "tasks")
+            raise ConfigError(f"there is no running task {name}; write pod/FRAMEWORK/TASK_ID; {tasks}")
         pending = choices(name, (pod.key for pod in survey.snapshot.cluster.pending), "unschedulable pods")
         raise ConfigError(
             f"there is no running or unschedulable pod {name}: it may have finished, be gated, or be too new; {pending}"

@@ -52,6 +52,12 @@ def test_max_is_refused_where_nothing_bounds_it(site):
     assert (site("manage", "--target-capacity", "max", "--yes").exit_code, desired(site.world)) == (0, [5])
 
 
+def test_a_task_is_named_by_its_framework(site):
+    site.world.cluster.bind(make_pod("web.1", namespace="marathon"), "node-001")
+    assert "is bound to node-001" in site("why", "pod/marathon/web.1").stdout
+    assert "the tasks are marathon/web.1" in site("why", "pod/web.1").error
+
+
 def test_a_snapshot_keeps_its_scheduler(site, tmp_path):
     site("snapshot", "-o", tmp_path / "s.json")
     (record,) = records(run("plan", "--from", tmp_path / "s.json", "--json", "--set", "scaling_limits.min_capacity=1"))
