@@ -10,6 +10,8 @@ import boto3
 import pytest
 
 from acceptance.lab import aws, kube
+from acceptance.lab.mesos import Master
+from tests.signal_server import SignalServer
 
 STATE, APP = "clusterman_cluster_state", "clusterman_app_metrics"
 
@@ -100,6 +102,23 @@ def test_a_pool_of_a_group_and_a_spot_fleet_honours_a_stored_pause_and_offset(la
     assert (len(installation.once()["removals"]), sizes(), len(lab.running())) == (4, (1, 1), 2)
     assert len(installation.run("history", "--json").splitlines()) == 3
     assert not list(Path(lab.env["XDG_STATE_HOME"]).rglob("*.db")), "the four tables are all that is needed"
+
+
+def test_a_mesos_pool_follows_its_external_signal_on_the_stored_metrics(lab, installation):
+    tags = {"puppet:role::mesos": json.dumps({"pool": "batch", "paasta_cluster": "lab"})}
+    (instance,) = lab.aws.add_group("agents", 1, tags=tags)
+    (reservation,) = lab.aws.ec2.describe_instances(InstanceIds=[instance])["Reservations"]
+    now = int(time.time())
+    for key, partition in (("batch,jobs.waiting", 7), ("batch,other", 2)):
+        installation.put(APP, key=key, timestamp=now, value=12, gsi_partition=partition, app_timestamp=f"batch,{now}")
+    installation.put(STATE, state="autoscaler_capacity_offset", entity="lab.batch.mesos", timestamp=now, offset=1)
+    with Master() as master, SignalServer("@batch-Backlog-batch-socket") as signal:
+        master.add_agent(reservation["Instances"][0]["PrivateIpAddress"], attributes={"pool": "batch"})
+        installation.point_at(master.address)
+        signal.ask(cpus=8.4)
+        record = installation.once("--pool", "batch")
+    assert (record["scheduler"], record["signal"], lab.aws.desired("agents")) == ("mesos", "Backlog", 4)
+    assert json.loads(signal.payloads[0])["metrics"] == {"jobs.waiting": [[now, 12]]}
 
 
 def test_collect_gathers_history_that_simulate_can_use(lab, tmp_path):

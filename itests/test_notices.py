@@ -3,6 +3,7 @@
 import pytest
 from msgspec import structs
 
+from acceptance.lab.mesos import Master
 from clusterman.actions.runners import InlineRunner
 from clusterman.actions.task import Means
 from clusterman.core.groups import Lifecycle
@@ -12,6 +13,9 @@ from clusterman.core.selectors import selector_of
 from clusterman.core.snapshot import Pause
 from clusterman.drainer.consumer import Consumer
 from clusterman.drainer.register import ServedPool
+from clusterman.mesos.master import Masters
+from clusterman.mesos.nodes import Conventions
+from clusterman.mesos.scheduler import MesosScheduler
 from clusterman.simulator.cluster import Budget
 from clusterman.simulator.faults import Fault
 from tests.builders import *
@@ -223,3 +227,18 @@ def test_a_queued_drain_spares_a_node_that_is_protected_by_now():
     scene.queue.put(Kind.DRAIN, scene.instance, group="a")
     scene.run(10)
     assert (scene.tasks(), tainted(scene.world), scene.queue.messages) == (2, [], {})
+
+
+def test_on_mesos_frameworks_get_the_notice_and_then_the_machine_goes_down():
+    scene = Scene(1)
+    world = scene.world
+    with Master(world.now) as master:
+        task = master.add_task(master.add_agent(world.cloud.by_id["a"].alive[0].address))
+        mesos = MesosScheduler(Masters(master.url), Conventions(), notice_seconds=90, window_seconds=600, now=world.now)
+        served = ServedPool(world.pool, Means(world.cloud, mesos, world), world.store, DrainPolicy())
+        scene.consumer = Consumer([served], world, InlineRunner(world))
+        scene.queue.put(Kind.SPOT, scene.instance)
+        scene.run(70)
+        assert (len(master.windows), master.killed, mesos.cluster().nodes[0].interrupted) == (1, [], True)
+        scene.run(20)
+        assert (master.killed, scene.queue.messages) == ([task], {})

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from clusterman.core.fit.bins import Bin
 from clusterman.core.fit.board import Board, Shelf
-from clusterman.core.members import Member, State
+from clusterman.core.members import CLOCK_SLACK_SECONDS, Member, State
 from clusterman.core.nodes import DRAIN_TAINT, Node
 from clusterman.core.plan import Reason
 from clusterman.core.pods import DisruptionBudget, Pod
@@ -63,6 +63,9 @@ class Safety:
             return None
         if cause := protection_of(node, policy.draining.mode):
             return Reason("protected", cause)
+        by_address = node.instance_id is None and node.draining_since and not node.ready
+        if by_address and (instance.launched or survey.now) > (node.draining_since or 0) + CLOCK_SLACK_SECONDS:
+            return Reason("protected", "the drain at its address began before it launched")
         if node.name in survey.finder.contested:
             return Reason("protected", "another ready node claims the same instance")
         if (pool := node.labels.get(policy.node_label_key, policy.pool)) != policy.pool:

@@ -97,7 +97,7 @@ class Supply:
         """Resources per weight, from the group's nodes."""
         if self.serving and not self.stale:
             return self.serving_size * (1 / self.serving_weight)
-        joined = [member for member in self.members if member.node and member.state is not State.STARTING]
+        joined = [m for m in self.members if m.node and m.node.allocatable and m.state is not State.STARTING]
         sample = [member for member in self.serving if not member.stale] or self.serving or joined
         total = Resources.total(node_size(member.node, self._policy) for member in sample if member.node)
         return total * (1 / weight_of(sample)) if sample else None

@@ -41,7 +41,7 @@ def live_templates(
     group: Group, members: Sequence[Member], remembered: Sequence[Template], policy: Policy
 ) -> tuple[Template, ...]:
     """One for each instance type that has a working node."""
-    usable = [member for member in members if member.state in _USABLE]
+    usable = [member for member in members if member.state in _USABLE and member.node and member.node.allocatable]
     by_type: dict[str, list[Member]] = {}
     for member in [member for member in usable if not member.stale] or usable:
         by_type.setdefault(member.instance.type, []).append(member)

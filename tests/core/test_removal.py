@@ -231,3 +231,20 @@ def test_a_refresh_stops_pruning_in_its_group_alone():
     world.cloud.by_id["a"].refreshing = True
     record = plan(world, NOTHING)
     assert (targets(record), set(kept(record).values())) == ([2, 0], {"group_busy"})
+
+
+def test_a_drain_left_at_an_address_does_not_end_the_next_instance_there():
+    world = pool(3)
+    ghost = nodes(world)[0]
+    world.cloud.change(instance_of(world, ghost), launched=world.now())
+    world.cluster.change(ghost, instance_id=None, ready=False, allocatable={})
+    world.cluster.taint(ghost, world.now() - 600)
+    record = plan(world, Asks(cpus=5.6), min_capacity=3)
+    assert ([verdict.node for verdict in record.withdrawals], removed(record)) == ([ghost], [])
+
+
+def test_a_node_of_no_size_is_no_measure_of_its_group():
+    world = pool(1)
+    world.cluster.change(nodes(world)[0], ready=False, allocatable={})
+    world.cluster.taint(nodes(world)[0], world.now())
+    assert targets(plan(world, Asks(cpus=14))) == [5]
