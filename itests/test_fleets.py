@@ -148,9 +148,9 @@ def test_cancelled_fleets_are_stale_while_they_run_and_dropped_once_they_end(mot
     moto.ec2.delete_fleets(FleetIds=[running], TerminateInstances=False)
     moto.ec2.delete_fleets(FleetIds=[ending], TerminateInstances=True)
     subject = cloud("sfr", "fleet")
-    assert [(g.id, g.stale, g.desired, g.fulfilled) for g in subject.groups()] == [
-        (spot, True, 0, 1),
-        (running, True, 0, 1),
+    assert [(g.id, g.state, g.stale, g.desired, g.fulfilled) for g in subject.groups()] == [
+        (spot, "cancelled_running", True, 0, 1),
+        (running, "deleted_running", True, 0, 1),
     ]
     with pytest.raises(ActionError, match="cancelled"):
         subject.set_desired(spot, 2)

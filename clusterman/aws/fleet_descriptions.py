@@ -54,6 +54,7 @@ def fleet_to_group(
         instances=tuple(base.get(instance.id, instance) for instance in instances),
         zones=tuple(sorted(zones)),
         stale=fleet.cancelled,
+        state=fleet.state,
         types=tuple(structs.replace(ec2.instance_type(name), weight=weight_of(name)) for name in names),
         cannot_launch="it has been cancelled" if fleet.cancelled else fixed or unusable,
         cannot_shrink=unusable if fleet.maintained else None,

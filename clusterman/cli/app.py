@@ -78,6 +78,7 @@ def _common(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="clusterman")
     except ClustermanError as error:

@@ -62,6 +62,7 @@ class Group(Struct, frozen=True, dict=True):
     zones: tuple[str, ...] = ()
     priority: int = 0  # higher grows first and shrinks last
     stale: bool = False
+    state: str = ""  # in the cloud's words, where it has one
 
     types: tuple[InstanceType, ...] = ()
     # Declared for new nodes by the group's tags.

@@ -167,7 +167,7 @@ def _group(survey: Survey, supply: Supply) -> GroupStatus:
         id=group.id,
         fulfilled_capacity=group.fulfilled,
         target_capacity=supply.target,
-        status="rolling" if supply.stale else "active",
+        status=group.state or ("rolling" if supply.stale else "active"),
         agents=tuple(_agent(survey, member) for member in sorted(supply.members, key=lambda member: member.name)),
         desired=group.desired,
         min_size=group.min_size,

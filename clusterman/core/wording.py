@@ -26,7 +26,7 @@ def hourly(cost: float, unpriced: int) -> str:
 
 
 def money(amount: float) -> str:
-    return f"{amount:,.2f}" if amount >= 1 else f"{amount:.3g}"
+    return f"{amount:,.2f}" if amount >= 1 else f"{amount:.3f}"
 
 
 def moment(timestamp: float) -> str:

@@ -33,6 +33,12 @@ def test_the_demo_has_a_rush_an_orphan_and_no_harm(tmp_path):
     assert "\x1b" not in result.stdout
 
 
+def test_a_name_beyond_ascii_is_printed_in_any_locale(tmp_path, monkeypatch):
+    (tmp_path / "service.yaml").write_text("clusters: {zürich: {}}", "utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert clusterman("list-clusters", "--env-config-path", tmp_path / "service.yaml").stdout == "zürich\n"
+
+
 def test_the_library_example():
     assert run(ROOT / "examples/library.py").stdout.startswith("1 to 5: 10 cpus requested")
 
