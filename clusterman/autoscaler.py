@@ -49,7 +49,7 @@ class Autoscaler:
     def run(self, *, finish_removals: bool = False, growth_only: bool = False) -> Record:
         """One cycle. Unless `finish_removals`, its drains go on as `manager.advance` or `manager.wait` is called.
 
-        A `growth_only` cycle answers new pending pods between periods. It begins no removal.
+        A `growth_only` cycle answers new pending pods between periods. It shrinks nothing.
         """
         self._troubles = []
         outcomes = self.manager.take_outcomes()

@@ -61,12 +61,15 @@ class PoolManager:
             elif change.unshield:
                 tasks.append(Unshield(means, change))
         for removal in plan.removals:
-            drain = self._tasks.get(removal.instance_id)
+            drain, policy = (
+                self._tasks.get(removal.instance_id),
+                draining.turned_on() if removal.always_drained else draining,
+            )
             if isinstance(drain, Drain) and drain.removal.node == removal.node:
-                drain.removal, drain.policy = removal, draining
+                drain.removal, drain.policy = removal, policy
                 del self._tasks[removal.instance_id]
             else:
-                drain = Drain(means, removal, draining)
+                drain = Drain(means, removal, policy)
             tasks.append(drain)
         self.halt()
         self._tasks = {task.subject: task for task in tasks}

@@ -59,7 +59,7 @@ class Queue:
 
 class Scene:
     def __init__(self, count=4, grace_seconds=10, **served):
-        self.world = pool(count)
+        self.world = pool(count, price=1)
         deploy(self.world, "web", 1.4, 2 * count, grace_seconds)
         self.queue, self._served = Queue(self.world), {"draining": DrainPolicy(), **served}
         self.node = nodes(self.world)[0]
@@ -78,6 +78,17 @@ class Scene:
             self.consumer.advance()
             self.consumer.advance()
             self.world.sleep(1)
+
+    def run_beside_a_daemon(self, seconds, **settings):
+        """Its period outlasts the scene, so that only the cycles that a watch would wake come after the first."""
+        autoscaler = self.world.autoscaler(generous(**settings))
+        autoscaler.run()
+        for second in range(seconds):
+            self.run(1)
+            if second % 5 == 0:
+                autoscaler.run(growth_only=True)
+            autoscaler.manager.advance()
+            autoscaler.manager.advance()
 
     def tasks(self):
         return len(self.world.cluster.nodes[self.node].load.tasks)
@@ -123,7 +134,7 @@ def test_after_a_rebalance_recommendation_pods_leave_only_once_they_fit_elsewher
     scene.run(10)
     first = minutes(scene.world, 1)[0]
     assert (kept(first), scene.world.cluster.evictions, scene.queue.messages) == ({scene.node: "no_room"}, 0, {})
-    minutes(scene.world, 5)
+    minutes(scene.world, 5, max_tasks_to_kill=0)
     assert (scene.node in nodes(scene.world), desired(scene.world), scene.world.harm) == (False, [4], [])
 
 
@@ -221,12 +232,13 @@ def test_a_queued_drain_waits_out_a_pause_and_the_pods_and_lowers_nothing():
     assert (scene.world.harm, scene.queue.messages) == ([], {})
 
 
-def test_a_queued_drain_spares_a_node_that_is_protected_by_now():
+@pytest.mark.parametrize("kind", [Kind.DRAIN, Kind.REBALANCE])
+def test_a_protected_node_that_need_not_go_is_spared(kind):
     scene = Scene()
-    scene.world.cluster.change(scene.node, protection="it is precious")
-    scene.queue.put(Kind.DRAIN, scene.instance, group="a")
+    scene.world.cluster.bind(make_pod("db", 0, protection="is precious"), scene.node)
+    scene.queue.put(kind, scene.instance, group="a")
     scene.run(10)
-    assert (scene.tasks(), tainted(scene.world), scene.queue.messages) == (2, [], {})
+    assert (list(scene.world.faults.calls), scene.queue.messages) == ([], {})
 
 
 def test_on_mesos_frameworks_get_the_notice_and_then_the_machine_goes_down():
@@ -242,3 +254,59 @@ def test_on_mesos_frameworks_get_the_notice_and_then_the_machine_goes_down():
         assert (len(master.windows), master.killed, mesos.cluster().nodes[0].interrupted) == (1, [], True)
         scene.run(20)
         assert (master.killed, scene.queue.messages) == ([task], {})
+
+
+@pytest.mark.parametrize("limit", [{"max_capacity": 40}, {"max_hourly_cost": 40}, {"max_hourly_cost": 6}])
+def test_a_wave_of_warnings_is_replaced_once_whatever_the_limit(limit):
+    scene = Scene(40)
+    world, warned = scene.world, list(scene.world.cloud.by_id["a"].instances)[:30]
+    for instance in warned:
+        scene.queue.put(Kind.SPOT, instance)
+        world.at(
+            world.now() + 120, lambda i=instance: i in world.cloud.by_id["a"].instances and world.cloud.interrupt(i)
+        )
+    scene.run_beside_a_daemon(130, max_weight_to_remove=10, max_tasks_to_kill=0, **limit)
+    assert (desired(world), world.cloud.launches, world.harm) == ([40], 30, [])
+
+
+def test_a_warned_nodes_pods_get_their_grace_though_draining_is_off():
+    off = DrainPolicy(mode=DrainMode.OFF)
+    scene = Scene(grace_seconds=60, draining=off)
+    scene.queue.put(Kind.SPOT, scene.instance)
+    scene.run(5)
+    minutes(scene.world, 2, draining=off)
+    assert (scene.node in nodes(scene.world), scene.world.harm) == (False, [])
+
+
+def test_a_warning_for_a_booting_instance_waits_for_its_node():
+    scene = Scene()
+    group = scene.world.cloud.by_id["a"]
+    group.join_seconds = 30
+    scene.world.cloud.set_desired("a", 5)
+    scene.queue.put(Kind.SPOT, group.alive[-1].id)
+    scene.run(40)
+    assert (scene.condemned(), scene.queue.messages) == ([scene.world.node_name(group.alive[-1].id)], {})
+
+
+def test_somebody_elses_hook_is_left_to_them():
+    scene = Scene(hooks=("drain",))
+    for name in ("backup", "drain"):
+        scene.queue.put(Kind.HOOK, scene.instance, group="a", hook=Hook(name, None))
+    scene.run(30)
+    assert (len(scene.queue.completed), list(scene.queue.messages)) == (1, ["0"])
+
+
+def test_a_daemon_does_not_undo_a_queued_replacement():
+    scene = Scene()
+    scene.queue.put(Kind.DRAIN, scene.instance, group="a")
+    scene.run_beside_a_daemon(20)
+    minutes(scene.world, 10)
+    assert (scene.node in nodes(scene.world), scene.world.harm, desired(scene.world)) == (False, [], [4])
+
+
+def test_a_queued_drain_that_fails_backs_off_and_lapses():
+    scene = Scene()
+    scene.world.faults.inject("terminate", Fault.REFUSED, 1000)
+    scene.queue.put(Kind.DRAIN, scene.instance, group="a")
+    scene.run(2000)
+    assert (list(scene.world.faults.calls).count("taint"), scene.queue.messages) == (3, {})

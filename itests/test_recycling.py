@@ -5,7 +5,8 @@ from msgspec import structs
 
 from clusterman.core.memory import Recycling
 from clusterman.core.migrations import Condition, Migration, Phase
-from clusterman.core.policy import DrainPolicy, RecyclingPolicy
+from clusterman.core.pods import Needs
+from clusterman.core.policy import DrainMode, DrainPolicy, RecyclingPolicy
 from clusterman.core.selectors import selector_of
 from clusterman.core.snapshot import Pause
 from clusterman.simulator.cluster import Budget
@@ -156,7 +157,7 @@ def test_a_node_that_its_budget_holds_for_ever_does_not_hold_up_the_rest():
     world.cluster.budgets.append(Budget("db", selector_of({"app": "db"}), 0))
     records = minutes(world, 45, recycling=structs.replace(HALF_A_DAY, nodes=1))
     assert (stuck in nodes(world), set(others) & set(nodes(world))) == (True, set())
-    assert "recycling_skipped" in codes(*records)
+    assert "1 node passed over" in message(records[-1], "recycling_skipped")
 
 
 def test_too_many_failed_drains_fail_a_migration():
@@ -183,3 +184,45 @@ def test_a_migration_that_cannot_be_read_fails_alone():
     migrate(world, fault="no such trait")
     record = minutes(world, 1)[0]
     assert (record.ok, record.migrations[0].phase, marks(world)) == (True, Phase.FAILED, {})
+
+
+@pytest.mark.parametrize(("count", "rate"), [(9, 1), (20, 2), (20, 7)])
+def test_az_rebalance_is_given_no_cause_to_end_a_node(count, rate):
+    world = busy(count, zones=("x", "y", "z"), rebalances=True)
+    old = set(nodes(world))
+    minutes(world, 90, recycling=structs.replace(HALF_A_DAY, nodes=rate))
+    assert (world.harm, old & set(nodes(world))) == ([], set())
+    assert desired(world)[0] <= count * 1.1 + 1
+
+
+def test_a_heavier_replacement_does_not_make_the_group_end_light_nodes():
+    world = busy(12)
+    group, old = world.cloud.by_id["a"], set(nodes(world))
+    group.instance_type, group.weight, group.allocatable = "m6i.xlarge", 4, size(16)
+    migrate(world)
+    minutes(world, 90)
+    assert (world.harm, old & set(nodes(world))) == ([], set())
+
+
+def test_a_node_is_replaced_in_the_group_that_its_pods_need():
+    world = pool(2)
+    world.add_group("z", 8, allocatable=size(), labels={"tier": "z"})
+    deploy(world, "tied", 2.8, 8, needs=Needs(node_selector=selector_of({"tier": "z"})))
+    deploy(world, "free", 2.8, 2)
+    old = set(nodes(world))
+    minutes(world, 60, recycling=HALF_A_DAY)
+    assert (old & set(nodes(world)), desired(world), world.harm) == (set(), [2, 8], [])
+
+
+def test_a_recycled_node_is_drained_though_draining_is_off():
+    world = busy(4)
+    minutes(world, 30, recycling=HALF_A_DAY, draining=DrainPolicy(mode=DrainMode.OFF))
+    assert (world.cloud.launches, world.harm) == (4, [])
+
+
+def test_a_cost_limit_neither_halts_it_nor_is_crept_past():
+    world = busy(price=1)
+    old = set(nodes(world))
+    minutes(world, 1, Asks(cpus=28), max_hourly_cost=6)
+    minutes(world, 60, Asks(cpus=28), recycling=HALF_A_DAY, max_hourly_cost=6)
+    assert (old & set(nodes(world)), desired(world)) == (set(), [10])

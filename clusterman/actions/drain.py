@@ -113,14 +113,18 @@ class Drain(Task):
                 # Until then, nobody knows whether the group would replace it.
                 raise SettlingError(f"{self.group} is still being modified")
             objection = instance.protection or group.cannot_shrink or self._size_objection(group, instance)
-            if objection is None and (fuller := self._in_fuller_zones(group, instance)):
+            decrement, fuller = self.removal.lowering is Lowering.DECREMENT, _in_fuller_zones(group, instance)
+            if self.removal.stale:
+                # It has to go, so the group replaces it: that launch evens the zones out, and AZRebalance ends nothing.
+                decrement = decrement and not (fuller and not group.cannot_launch)
+            elif objection is None and fuller and self.removal.reason.code in _ORDERLY:
                 if any(map(self.means.removing, fuller)):
                     return _TURN_SECONDS
                 objection = f"AZRebalance would answer the loss in {instance.zone} by ending a node elsewhere"
             if objection is None:
                 self._check_mandate()
                 try:
-                    cloud.terminate(self.group, self.subject, decrement=self.removal.lowering is Lowering.DECREMENT)
+                    cloud.terminate(self.group, self.subject, decrement=decrement)
                 except UnconfirmedError as error:
                     return self._confirm(error)
                 return self._done()
@@ -132,14 +136,6 @@ class Drain(Task):
         if self.removal.lowering is Lowering.EXCESS and group.fulfilled - instance.weight < group.desired:
             return f"{group.id} no longer runs more than it desires"
         return None
-
-    def _in_fuller_zones(self, group: Group, instance: Instance) -> list[str]:
-        """The plan leaves the zones even, but drains end out of order, and the cloud reacts to every moment."""
-        exempt = instance.stale or self.removal.reason.code not in _ORDERLY
-        if exempt or not group.rebalances or instance.zone not in group.zones:
-            return []
-        counts = Counter(other.zone for other in group.alive if other.zone in group.zones)
-        return [other.id for other in group.alive if counts[other.zone] > counts[instance.zone]]
 
     def _confirm(self, error: UnconfirmedError) -> Outcome:
         with contextlib.suppress(ClustermanError):
@@ -178,6 +174,14 @@ class Withdrawal(Task):
         self._check_mandate()
         self.means.scheduler.untaint(name)
         return self._ended(Result.DONE, f"called off the drain of {name}: {self._verdict.reason.message}")
+
+
+def _in_fuller_zones(group: Group, instance: Instance) -> list[str]:
+    """The plan leaves the zones even, but drains end out of order, and the cloud reacts to every moment."""
+    if not group.rebalances or instance.zone not in group.zones:
+        return []
+    counts = Counter(other.zone for other in group.alive if other.zone in group.zones)
+    return [other.id for other in group.alive if counts[other.zone] > counts[instance.zone]]
 
 
 def _find(group: Group, instance_id: str) -> Instance | None:

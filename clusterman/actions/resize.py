@@ -1,10 +1,14 @@
 """Changing a group's desired capacity without letting the cloud end an instance."""
 
+import logging
+
 from clusterman.actions.settling import Patience
 from clusterman.actions.task import Lane, Means, Task
 from clusterman.core.groups import Group, Lifecycle
 from clusterman.core.plan import Action, GroupChange, Outcome, Result
-from clusterman.errors import SettlingError
+from clusterman.errors import ActionError, SettlingError
+
+logger = logging.getLogger(__name__)
 
 
 class Resize(Task):
@@ -36,6 +40,7 @@ class Resize(Task):
                 desired = min(self._change.desired, moved, group.max_size)
                 if desired <= group.desired:
                     return self._ended(Result.CALLED_OFF, f"{self.group} already desires {group.desired}")
+                self._shield_for_growth(group)
             else:
                 desired = max(min(self._change.desired, group.desired), moved, group.fulfilled, group.min_size)
                 if desired >= group.desired or not self._shield(group):
@@ -44,6 +49,15 @@ class Resize(Task):
             self._sent = desired
             self.means.cloud.set_desired(self.group, desired)
             return self._done(desired)
+
+    def _shield_for_growth(self, group: Group) -> None:
+        wanted = set(self._change.shield)
+        if exposed := [i.id for i in group.alive if i.id in wanted and i.lifecycle is Lifecycle.RUNNING]:
+            self._check_mandate()
+            try:
+                self.means.cloud.shield(self.group, exposed, shielded=True)
+            except ActionError as error:
+                logger.warning("%s; the group grows all the same", error)
 
     def _shield(self, group: Group) -> bool:
         """If one more launches just now, the cloud then has only that one to pick."""

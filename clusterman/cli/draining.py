@@ -6,15 +6,12 @@ from collections.abc import Sequence
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 
-from clusterman.actions.task import Means
 from clusterman.aws.inbox import SqsInbox
 from clusterman.cli.running import serve
-from clusterman.cli.wiring import Adapters
-from clusterman.clock import SystemClock
+from clusterman.cli.wiring import Adapters, served_pool
 from clusterman.core.wording import some
 from clusterman.daemon.gauges import NoticeCounts
 from clusterman.daemon.server import Server, parse_address
-from clusterman.drainer.register import ServedPool
 from clusterman.drainer.service import Drainer
 from clusterman.errors import ClustermanError, ConfigError
 
@@ -32,16 +29,7 @@ def run_drainer(pools: Sequence[Adapters], listen: str | None) -> None:
         keys = "warning_queue_url, drain_queue_url or termination_queue_url"
         raise ConfigError(f"{first.files[0]}: clusters.{first.pool.cluster}: has no {keys}; add one for the drainer")
     inboxes = [SqsInbox(pools[0].session, url, requests=url in requests) for url in urls]
-    served = [
-        ServedPool(
-            pool.settings.pool,
-            Means(pool.cloud, pool.scheduler, SystemClock()),
-            pool.store,
-            pool.settings.policy.draining,
-            pool.settings.queues.spot_warnings,
-        )
-        for pool in pools
-    ]
+    served = [served_pool(pool.settings, pool.cloud, pool.scheduler, pool.store) for pool in pools]
     drainer, troubles = Drainer(served, inboxes), ["the pools have not been observed yet"]
 
     def look() -> None:

@@ -10,12 +10,10 @@ from collections.abc import Callable
 from msgspec import Struct, structs
 
 from clusterman.actions.runners import ThreadedRunner
-from clusterman.actions.task import Means
 from clusterman.autoscaler import Autoscaler
 from clusterman.aws.inbox import SqsInbox
 from clusterman.cli.reporting import Reporter
-from clusterman.cli.wiring import Adapters, build_autoscaler
-from clusterman.clock import SystemClock
+from clusterman.cli.wiring import Adapters, build_autoscaler, served_pool
 from clusterman.config.settings import Settings
 from clusterman.config.watching import FileWatch
 from clusterman.core.demand import may_be_ours
@@ -62,7 +60,7 @@ class Runtime:
         events = migrations = None
         if isinstance(self._scheduler, KubernetesScheduler):
             self._scheduler.cache.on_unschedulable = self._pod_arrived
-            self._scheduler.cache.on_interrupted = lambda node: self._capacity_lost()
+            self._scheduler.cache.on_interrupted = lambda node: self._node_interrupted()
             migrations = Migrations(adapters.api, settings.pool)
             events = Events(adapters.api, self._scheduler.cache.uid_of_pending)
         self._cloud, self._store = adapters.cloud, adapters.store_for(lambda: self.leading, dry_run=mode.dry_run)
@@ -197,10 +195,9 @@ class Runtime:
         return build_autoscaler(Autoscaler, self._settings, manager, self._store)
 
     def _served(self) -> ServedPool:
-        settings, means = self._settings, Means(self._cloud, self._scheduler, SystemClock())
-        return ServedPool(settings.pool, means, self._store, settings.policy.draining, settings.queues.spot_warnings)
+        return served_pool(self._settings, self._cloud, self._scheduler, self._store)
 
-    def _capacity_lost(self) -> None:
+    def _node_interrupted(self) -> None:
         if self._watching and not self._mode.dry_run:
             self._loop.pod_arrived()
 

@@ -5,12 +5,15 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TypeVar
 
+from clusterman.actions.task import Means
 from clusterman.autoscaler import Autoscaler
 from clusterman.cli.wiring_mesos import mesos_scheduler
 from clusterman.cli.wiring_signals import build_signals, live_signal
 from clusterman.cli.wiring_storage import Stores
+from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
 from clusterman.core.resources import Request
+from clusterman.drainer.register import ServedPool
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Cloud, Scheduler, Store
 
@@ -35,6 +38,11 @@ class Adapters(Stores):
 
     def manager(self) -> PoolManager:
         return PoolManager(self.cloud, self.scheduler)
+
+
+def served_pool(settings: Settings, cloud: Cloud, scheduler: Scheduler, store: Store) -> ServedPool:
+    means, queues = Means(cloud, scheduler, SystemClock()), settings.queues
+    return ServedPool(settings.pool, means, store, settings.policy.draining, queues.spot_warnings, queues.hooks)
 
 
 def build_autoscaler(

@@ -105,6 +105,7 @@ def load_settings(
             drain=site.drain_queue_url,
             termination=site.termination_queue_url,
             spot_warnings=merged.draining.process_spot_warnings,
+            hooks=tuple(merged.draining.lifecycle_hooks),
         ),
         batches=service.batches,
         alerts=alerts,

@@ -68,6 +68,7 @@ class Draining(Section):
     backoff_seconds: Seconds = 600
     process_spot_warnings: Flag = True
     interruption_queue_url: Url | None = None
+    lifecycle_hooks: Texts = []
 
 
 class RequiredMetric(Section):

@@ -60,6 +60,7 @@ class QueueSettings(Struct, frozen=True, kw_only=True):
     drain: str | None = None
     termination: str | None = None
     spot_warnings: bool = True
+    hooks: tuple[str, ...] = ()
 
 
 class AlertSettings(Struct, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ from clusterman.core.survey import Survey
 
 
 class Purse:
-    """Prices the targets, which leave out stale and draining instances, so that the limit never blocks a swap."""
+    """Prices the targets, which leave out stale and draining instances."""
 
     def __init__(self, survey: Survey, limit: float) -> None:
         self.limit = limit

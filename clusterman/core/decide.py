@@ -36,7 +36,8 @@ class Decision(Struct, frozen=True):
 def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> Decision:
     """The plan for a surveyed pool, and what the next cycle must remember.
 
-    A `growth_only` cycle comes between two periodic ones. It begins no removal, and shares its period's step limit.
+    A `growth_only` cycle comes between two periodic ones. It shares its period's step limit, and removes only
+    empty nodes that the cloud is taking anyway.
     """
     periodic = not (growth_only or survey.snapshot.pause or reading.target is not None)
     unsure = list(_doubts(survey))
@@ -67,6 +68,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
         # Capacity that a failing group gives up is asked for elsewhere, unless the pool may shrink by that much.
         growth.reach(goal, reading, keep=start if doubts or growth_only else start - removals.weight_left)
         added += max(targets.total - start, 0)
+        removals.release()
         if not growth_only:
             removals.spend(growth.given_up)
             removals.reap(orphans)
@@ -163,10 +165,19 @@ def _change(survey: Survey, supply: Supply, targets: Targets) -> GroupChange:
     memory = survey.memory.groups.get(supply.id, GroupMemory())
     shield: tuple[str, ...] = ()
     unshield: tuple[str, ...] = ()
-    settled = not supply.excess and survey.now - memory.shielded_at >= _SHIELD_SECONDS
+    heaviest = max((kind.weight for kind in group.types), default=0)
     if desired < group.desired:
         # An instance may launch at any moment, and the cloud would then pick one to end.
         shield = tuple(sorted(instance.id for instance in group.alive if not instance.shielded))
-    elif memory.shielded and settled and not survey.snapshot.pause:
+    elif desired > group.fulfilled and any(instance.weight < heaviest for instance in group.alive):
+        # A heavy launch may overshoot by a light instance or more, which the cloud would then end.
+        exposed = (i.id for i in group.alive if i.weight < heaviest and not i.shielded)
+        shield = tuple(sorted(exposed)) if desired > group.desired else ()
+    elif (
+        memory.shielded
+        and not supply.excess
+        and survey.now - memory.shielded_at >= _SHIELD_SECONDS
+        and not survey.snapshot.pause
+    ):
         unshield = tuple(sorted({i.id for i in group.alive if i.shielded} & set(memory.shielded)))
     return GroupChange(supply.id, supply.target, targets.of[supply.id], group.desired, desired, shield, unshield)

@@ -9,6 +9,7 @@ from clusterman.core.plan import Reason
 from clusterman.core.resources import TOLERANCE, Resources
 from clusterman.core.sizing import Goal, need_for
 from clusterman.core.snapshot import Reading
+from clusterman.core.supply import weight_of
 from clusterman.core.survey import Survey
 from clusterman.core.targets import Targets, split_by_share, split_evenly
 from clusterman.core.wording import count, money, some
@@ -25,6 +26,10 @@ class Growth:
         self._step = step
         limit = survey.policy.max_hourly_cost
         self._purse = None if limit is None else Purse(survey, limit)
+        # The floor holds at any price, and so does a swap.
+        self._unpriced_to = max(
+            survey.policy.min_capacity, survey.target + sum(s.displaced for s in survey.groups.values())
+        )
         self._frustrated = self._pods_wait = self._too_dear = False
         # When pods wait for room under max_capacity: what the pool needs without them.
         self.crowded_out: Resources | None = None
@@ -60,13 +65,6 @@ class Growth:
         missing = (min(goal.at_least, survey.policy.min_capacity) if goal.holds else goal.at_least) - targets.total
         if missing > 0:
             self._add(self._even(list(survey.groups)), missing)
-        if self._purse and (missing := survey.policy.min_capacity - targets.total) > 0:
-            purse, self._purse = self._purse, None  # the floor holds at any price
-            self._add(self._even(list(survey.groups)), missing)
-            self._purse = purse
-            self._too_dear &= (
-                targets.total < goal.at_least or self._pods_wait or bool(targets.supply.short_of(goal.need))
-            )
 
         # Only the goal moves weight elsewhere. Moving it to keep a total would add it anew in every cycle
         # in which the failing group could not be lowered.
@@ -93,7 +91,9 @@ class Growth:
 
     def _room(self, group: str) -> int:
         room = self._targets.room(group)
-        return int(min(room, self._purse.room(self._targets.of, group))) if self._purse else room
+        if self._purse is None:
+            return room
+        return int(min(room, max(self._purse.room(self._targets.of, group), self._unpriced_to - self._targets.total)))
 
     def _buy_for_pods(self) -> None:
         survey, targets = self._survey, self._targets
@@ -146,8 +146,10 @@ class Growth:
     def _add(self, split: _Split, weight: int) -> None:
         allowed = min(weight, self._allowance())
         if purse := self._purse:
-            targets = self._targets.of
-            allowed = bisect.bisect(range(1, allowed + 1), False, key=lambda n: not purse.affords(targets, split(n)))
+            targets, free = self._targets.of, self._unpriced_to - self._targets.total
+            allowed = bisect.bisect(
+                range(1, allowed + 1), False, key=lambda n: n > free and not purse.affords(targets, split(n))
+            )
         added = split(allowed)
         self._frustrated |= sum(added.values()) < weight
         for group, amount in added.items():
@@ -160,14 +162,31 @@ class Growth:
         for group in groups:
             supply = self._survey.groups[group]
             tiers.setdefault((supply.last_resort, -supply.group.priority), {})[group] = self._room(group)
+        owed = self._owed()
 
         def split(weight: int) -> dict[str, int]:
             added: dict[str, int] = {}
             for _, rooms in sorted(tiers.items()):
-                added |= split_evenly(targets.of, rooms, weight - sum(added.values()))
+                left, sizes = weight - sum(added.values()), targets.of
+                if not owed:
+                    added |= split_evenly(sizes, rooms, left)
+                    continue
+                first = split_evenly(sizes, {g: min(room, owed.get(g, 0)) for g, room in rooms.items()}, left)
+                sizes, rooms = ({g: of[g] + sign * first[g] for g in rooms} for of, sign in ((sizes, 1), (rooms, -1)))
+                rest = split_evenly(sizes, rooms, left - sum(first.values()))
+                added |= {group: first[group] + rest[group] for group in rooms}
             return added
 
         return split
+
+    def _owed(self) -> dict[str, int]:
+        """A recycled node's pods may fit nowhere but in its own group, so its replacement is bought there."""
+        marks, owed = self._survey.memory.recycling.marks, {}
+        for group, supply in self._survey.groups.items() if marks else ():
+            marked = weight_of(m for m in supply.members if (mark := marks.get(m.instance.id)) and mark.in_kind)
+            if (weight := min(marked, supply.displaced) + supply.target - self._targets.of[group]) > 0 and marked:
+                owed[group] = weight
+        return owed
 
     def _shared(self, groups: list[str], shares: Mapping[str, float]) -> _Split:
         rooms = {group: self._room(group) for group in groups}

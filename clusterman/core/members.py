@@ -54,6 +54,7 @@ class Member(Struct, gc=False):
     state: State
     stale: bool
     absence: Absence | None = None
+    outgoing: bool = False  # stale through recycling or an interruption
 
     @property
     def name(self) -> str:
@@ -67,6 +68,15 @@ class Member(Struct, gc=False):
     @property
     def never_joined(self) -> bool:
         return self.absence is not None and self.absence.saw_launch
+
+    @property
+    def interrupted(self) -> bool:
+        return self.outgoing and self.node is not None and self.node.interrupted
+
+    @property
+    def vacated(self) -> bool:
+        """Of no more use to anyone, so its removal takes nothing from the budget."""
+        return self.interrupted and self.node is not None and not self.node.load.tasks
 
     def age(self, now: float) -> float:
         return 0.0 if self.instance.launched is None else now - self.instance.launched
@@ -129,8 +139,10 @@ def enrol(group: Group, finder: NodeFinder, now: float, policy: Policy, memory: 
             and _sheds_taints(node, instance.id, group, memory)
         ):
             state = State.STARTING
-        stale = instance.stale or group.stale or instance.id in marks or bool(node and node.taints and node.interrupted)
-        members.append(Member(instance, group.id, node, state, stale, absence))
+        outgoing = instance.id in marks or bool(node and node.taints and node.interrupted)
+        members.append(
+            Member(instance, group.id, node, state, outgoing or instance.stale or group.stale, absence, outgoing)
+        )
     return members
 
 

@@ -60,9 +60,10 @@ class GroupMemory(Struct, frozen=True, omit_defaults=True):
     unfilled_since: float | None = None
     fulfilled: int = 0
     backoff: Backoff | None = None
-    # Instances that we protected from scale-in in order to lower the desired capacity, and when.
+    # Instances that we protected from scale-in in order to change the desired capacity, and when.
     shielded: tuple[str, ...] = ()
     shielded_at: float = 0.0
+    target: int | None = None
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
@@ -79,6 +80,7 @@ class Mark(Struct, frozen=True):
     since: float
     cause: str  # its campaign
     why: str
+    in_kind: bool = True  # its own group can supply the replacement
 
 
 class Campaign(Struct, frozen=True, omit_defaults=True):
@@ -93,7 +95,7 @@ class Campaign(Struct, frozen=True, omit_defaults=True):
 class Recycling(Struct, frozen=True, omit_defaults=True):
     marks: Mapping[str, Mark] = {}
     campaigns: Mapping[str, Campaign] = {}
-    passed_over: Mapping[str, float] = {}  # instances, and until when
+    passed_over: Mapping[str, tuple[float, str]] = {}  # instances: until when, and why
 
     def after_failure(self, outcome: Outcome) -> "Recycling":
         mark = self.marks.get(outcome.subject)

@@ -10,7 +10,15 @@ from clusterman.core.resources import Request
 
 # Reasons that somebody should look into.
 ALERTS: Final = frozenset(
-    {"signal_failed", "stuck_pool", "orphan_brake", "max_capacity", "max_hourly_cost", "recycling_halted"}
+    {
+        "signal_failed",
+        "stuck_pool",
+        "orphan_brake",
+        "max_capacity",
+        "max_hourly_cost",
+        "recycling_halted",
+        "recycling_skipped",
+    }
 )
 
 
@@ -43,7 +51,7 @@ class GroupChange(Struct, frozen=True):
     current_desired: int
     # What to set the desired capacity to. Removals lower it further, one instance at a time.
     desired: int
-    shield: tuple[str, ...] = ()  # instances to protect from scale-in before lowering it
+    shield: tuple[str, ...] = ()  # instances to protect from scale-in before changing it
     unshield: tuple[str, ...] = ()
 
 
@@ -64,6 +72,8 @@ class Removal(Struct, frozen=True):
     reason: Reason
     pods: tuple[str, ...] = ()  # the tasks that were checked; any other calls the removal off
     draining_since: float | None = None
+    stale: bool = False
+    always_drained: bool = False  # even in a pool whose draining is off
 
 
 class Verdict(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import math
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.resources import Resources
 
@@ -20,6 +20,9 @@ class DrainPolicy(Struct, frozen=True, kw_only=True):
     force_terminate: bool = False
     retry_seconds: float = 15
     backoff_seconds: float = 600
+
+    def turned_on(self) -> "DrainPolicy":
+        return structs.replace(self, mode=DrainMode.EVICT) if self.mode is DrainMode.OFF else self
 
 
 class RecyclingPolicy(Struct, frozen=True, kw_only=True):

@@ -27,6 +27,7 @@ class _Cause(Struct, frozen=True):
     due: list[Member]
     failure: str | None = None
     unknown: int = 0  # nodes that do not tell whether they meet the condition
+    in_kind: bool = True
 
 
 class Recycler:
@@ -60,13 +61,15 @@ class Recycler:
             mark = marks.get(verdict.instance_id)
             if mark is None or verdict.reason.code in _PASSING or self._now - mark.since < patience:
                 continue
-            story = f"{verdict.node} has waited {duration(self._now - mark.since)}: {verdict.reason.message}"
+            story = f"{verdict.node} waited {duration(self._now - mark.since)}: {verdict.reason.message}"
             if verdict.reason.code in _POOL_WIDE:
                 self._held = self._held or story
             else:
                 del marks[verdict.instance_id]
-                passed_over[verdict.instance_id] = self._now + _TRY_AGAIN_SECONDS
-                self.reasons.append(Reason("recycling_skipped", f"{story}; other nodes are recycled first"))
+                passed_over[verdict.instance_id] = self._now + _TRY_AGAIN_SECONDS, story
+        due = {member.instance.id for cause in self._causes for member in cause.due}
+        if stories := [story for instance, (_, story) in sorted(passed_over.items()) if instance in due]:
+            self.reasons.append(Reason("recycling_skipped", f"{count(len(stories), 'node')} passed over; {stories[0]}"))
         for cause in self._causes:
             self._report(cause)
         return structs.replace(self._state, marks=marks, passed_over=passed_over)
@@ -87,7 +90,14 @@ class Recycler:
                     f"change what {newest.group} launches, and migrate again"
                 )
             failure = campaign.failure or failure or self._too_many_failures(campaign)
-        return _Cause(name, why, due, failure, sum(holds is None for _, holds in verdicts))
+        return _Cause(
+            name,
+            why,
+            due,
+            failure,
+            sum(holds is None for _, holds in verdicts),
+            migration.condition.trait != "instance_type",
+        )
 
     def _uptime(self, members: Sequence[Member]) -> Iterator[_Cause]:
         limit, campaign = self._policy.max_uptime_seconds, self._state.campaigns.get(MAX_UPTIME)
@@ -103,7 +113,7 @@ class Recycler:
 
     def _mark(self, nodes: int, *, may_mark: bool) -> None:
         state, now, safety = self._state, self._now, Safety(self.survey)
-        passed_over = {instance: until for instance, until in state.passed_over.items() if until > now}
+        passed_over = {instance: entry for instance, entry in state.passed_over.items() if entry[0] > now}
         campaigns = {
             c.name: structs.replace(state.campaigns[c.name], failure=c.failure)
             for c in self._causes
@@ -119,16 +129,17 @@ class Recycler:
             for member in () if cause.failure else sorted(cause.due, key=self._precedence):
                 instance = member.instance.id
                 mark = state.marks.get(instance)
-                if obstacle := self._obstacle(member, safety, passed_over.get(instance), marked=mark is not None):
+                retry_at = passed_over[instance][0] if instance in passed_over else None
+                if obstacle := self._obstacle(member, safety, retry_at, marked=mark is not None):
                     self._obstacles[instance] = obstacle
                 elif mark:
-                    marks.setdefault(instance, Mark(mark.since, cause.name, cause.why))
+                    marks.setdefault(instance, Mark(mark.since, cause.name, cause.why, cause.in_kind))
                 elif not member.stale and member.state in (State.SERVING, State.UNREADY):
                     waiting.append((cause, member))
         self._held = self._unhealthy()
         for cause, member in waiting if may_mark and not self._held else ():
             if len(marks) < room and member.instance.id not in marks:
-                marks[member.instance.id] = Mark(now, cause.name, cause.why)
+                marks[member.instance.id] = Mark(now, cause.name, cause.why, cause.in_kind)
         for mark in marks.values():
             campaigns.setdefault(mark.cause, Campaign(now))
         self._state = Recycling(marks, campaigns, passed_over)

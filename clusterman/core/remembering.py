@@ -47,7 +47,8 @@ def remember(
             fulfilled=supply.group.fulfilled,
             backoff=backoff,
             shielded=tuple(sorted({*shielded, *change.shield})),
-            shielded_at=now if change.desired < change.current_desired else before.shielded_at,
+            shielded_at=now if change.shield or change.desired < change.current_desired else before.shielded_at,
+            target=change.target,
         )
     return structs.replace(
         memory,

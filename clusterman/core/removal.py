@@ -74,6 +74,12 @@ class Removals:
             ):
                 self._withdraw(member, refusal)
 
+    def release(self) -> None:
+        """End the interrupted nodes that are empty. If the cloud took them first, it would replace them a second time."""
+        for member in self._survey.in_state(State.INTERRUPTED):
+            if member.vacated and not self._refusal(member):
+                self._take(member, Reason("stale", "the cloud has given notice for it, and it is empty"))
+
     def reap(self, orphans: Orphans) -> None:
         self._surplus.recount()
         for member, reason in orphans.spared:
@@ -167,7 +173,7 @@ class Removals:
         node, weight = member.node, member.instance.weight
         if not member.stale and not self._surplus.includes(member) and weight > self._surplus.excess[member.group]:
             return False
-        if node and node.interrupted:
+        if member.interrupted:
             reason = Reason("stale", "the cloud has given notice for it")
         elif mark := self._survey.memory.recycling.marks.get(member.instance.id):
             reason = Reason("stale", f"it is recycled: {mark.why}")
@@ -240,7 +246,16 @@ class Removals:
         tasks = tuple(sorted(pod.uid for pod in node.load.tasks)) if node else ()
         since = node.draining_since if node else None
         removal = Removal(
-            instance.id, node.name if node else None, group.id, instance.weight, lowering, reason, tasks, since
+            instance.id,
+            node.name if node else None,
+            group.id,
+            instance.weight,
+            lowering,
+            reason,
+            tasks,
+            since,
+            member.stale,
+            member.outgoing,
         )
         self._going[instance.id] = member, removal
         return None

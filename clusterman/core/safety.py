@@ -76,6 +76,8 @@ class Safety:
 
     def over_weight(self, member: Member) -> Reason | None:
         weight, limit = member.instance.weight, self._policy.max_weight_to_remove
+        if member.vacated:
+            return None
         if weight > limit:
             return Reason("too_heavy", f"it weighs {weight}, more than max_weight_to_remove ({limit}) ever allows")
         if weight > self.weight_left:
@@ -84,10 +86,15 @@ class Safety:
 
     def over_tasks(self, member: Member) -> Reason | None:
         tasks, limit = sum(not pod.terminating for pod in self._moving(member)), self._policy.max_tasks_to_kill
-        if tasks <= self._tasks_left:
+        # Those of an interrupted node are lost whatever the budget says.
+        if tasks <= self._tasks_left or member.interrupted:
             return None
         allowance = f"is {limit:g}" if self._tasks_left == limit else f"({limit:g}) has {self._tasks_left:g} left"
         return Reason("task_budget", f"it runs {count(tasks, 'task')}, and max_tasks_to_kill {allowance}")
+
+    def _evicts(self, member: Member) -> bool:
+        draining = self._policy.draining
+        return (draining.turned_on() if member.outgoing else draining).mode is DrainMode.EVICT
 
     def _moving(self, member: Member) -> list[Pod]:
         return _movers(member.node) if member.node and self._policy.draining.mode is not DrainMode.WAIT else []
@@ -98,7 +105,7 @@ class Safety:
             return refusal
         node, moving = member.node, self._moving(member)
         evicted = [pod for pod in moving if not pod.terminating]
-        if self._policy.draining.mode is DrainMode.EVICT and (
+        if self._evicts(member) and (
             clinging := [pod.key for pod in evicted if not untolerated(_DRAINING, pod.needs.tolerations)]
         ):
             return Reason(
@@ -111,8 +118,8 @@ class Safety:
             return refusal
         if node and (obstacle := self._rehouse(node, moving)):
             return Reason("no_room", obstacle)
-        self.weight_left -= member.instance.weight
-        self._tasks_left -= len(evicted)
+        self.weight_left -= 0 if member.vacated else member.instance.weight
+        self._tasks_left -= 0 if member.interrupted else len(evicted)
         self._disruptions += disruptions
         return None
 
@@ -147,7 +154,7 @@ class Safety:
             for budget in covering:
                 disruptions[budget.key] += 1
                 allowed[budget.key] = max(budget.allowed - self._disruptions[budget.key], 0)
-        evicting = self._policy.draining.mode is DrainMode.EVICT
+        evicting = self._evicts(member)
         if evicting and member.state is State.DRAINING:
             return None  # its own evictions have used the budget, and the API server paces the rest
         for key, needed in sorted(disruptions.items()):

@@ -53,6 +53,9 @@ class Supply:
         self.leaving = max(draining - self.excess, 0)
         self.target = 0 if group.stale else max(group.desired - self.stale - self.leaving, 0)
 
+        # What the target has lost to staleness since the last decision.
+        self.displaced = self.stale if memory.target is None else min(max(memory.target - self.target, 0), self.stale)
+
         progressed = group.fulfilled > memory.fulfilled or memory.unfilled_since is None
         self.unfilled_since = (now if progressed else memory.unfilled_since) if self.unfilled else None
         self.launch_trouble = self._launch_trouble()

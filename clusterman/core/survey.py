@@ -53,7 +53,7 @@ class Survey:
             and len(snapshot.groups) == len(before.groups)
             and all(map(operator.is_, snapshot.groups, before.groups))
             and snapshot.history == before.history
-            and memory.recycling.marks == self.memory.recycling.marks
+            and not (memory.recycling.marks or any(supply.stale for supply in self.groups.values()))
             and not (snapshot.cluster.pending or before.cluster.pending or self.unsettled)
             and not any(supply.unfilled or supply.backoff for supply in self.groups.values())
             and not any(group.backoff for group in memory.groups.values())

@@ -79,6 +79,8 @@ class Consumer:
             place = self.register.place(notice, message.sent)
             if place is None:
                 return self._decline(message, "foreign", logging.INFO, "its instance is in none of our pools")
+            if notice.hook and place.pool.hooks and notice.hook.name not in place.pool.hooks:
+                return self._decline(message, "foreign", logging.INFO, "its hook is not in draining.lifecycle_hooks")
             scheduler = place.pool.means.scheduler
             if scheduler not in views:
                 cluster = scheduler.cluster()
@@ -95,7 +97,7 @@ class Consumer:
         with self._lock:
             job = self._jobs.get(_key(notice))
             if not (job and job.adopt(inbox, message)):
-                job = self._jobs[_key(notice)] = Job(notice, work)
+                job = self._jobs[_key(notice)] = Job(notice, work, place.pool.draining.backoff_seconds)
                 job.adopt(inbox, message)
         self._on_job()
         return True
@@ -128,7 +130,7 @@ class Consumer:
 
 
 def _key(notice: Notice) -> tuple[object, ...]:
-    return notice.instance_id, notice.kind
+    return notice.instance_id, notice.kind, notice.hook and notice.hook.name
 
 
 def _story(notice: Notice) -> str:

@@ -15,7 +15,9 @@ logger = logging.getLogger(__name__)
 HOLD_SECONDS: Final = 30  # how long a consumer's death delays a message
 _RENEW_SECONDS: Final = 10  # a hook's heartbeat timeout is 30 s at the least
 _FINAL: Final = (Result.DONE, Result.DEFERRED, Result.TIMED_OUT)
-_URGENT_SECONDS, _LONGEST_WAIT_SECONDS = 120, 900
+_URGENT_SECONDS: Final = 120
+_LONGEST_WAIT_SECONDS: Final = 900
+_LONGEST_HIDING_SECONDS: Final = 36_000  # SQS allows twelve hours from the delivery
 
 
 def put_back(inbox: Inbox, message: Message, now: float) -> None:
@@ -33,9 +35,9 @@ def settle(inbox: Inbox, message: Message) -> None:
 class Job(Task):
     action, lane = Action.EVACUATE, Lane.DRAIN
 
-    def __init__(self, notice: Notice, work: Task) -> None:
+    def __init__(self, notice: Notice, work: Task, backoff_seconds: float) -> None:
         super().__init__(work.means, work.subject, work.group)
-        self.notice, self._work = notice, work
+        self.notice, self._work, self._backoff_seconds = notice, work, backoff_seconds
         self._letters: dict[str, tuple[Inbox, Message]] | None = {}
         self._lock = threading.Lock()
         self._renewed_at = self.created
@@ -82,6 +84,9 @@ class Job(Task):
             try:
                 if outcome.result in _FINAL:
                     settle(inbox, message)
+                elif outcome.failed and outcome.action is Action.REMOVE:
+                    # Each try evicts the node's pods again.
+                    inbox.hide(message, int(min(self._backoff_seconds, _LONGEST_HIDING_SECONDS)) + 1)
                 else:
                     put_back(inbox, message, outcome.time)
             except ClustermanError as error:

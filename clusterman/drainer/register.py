@@ -27,6 +27,7 @@ class ServedPool:
     store: Store
     draining: DrainPolicy
     spot_warnings: bool = True
+    hooks: tuple[str, ...] = ()  # those that are ours to complete, if not all
 
 
 @dataclass(frozen=True)

@@ -118,6 +118,8 @@ class ClusterCache:
                 if not self._bound[old.node]:
                     del self._bound[old.node]
                 self._changed.add(old.node)
+                if new is None and (node := self.nodes.items.get(old.node)) and node.taints and node.interrupted:
+                    self.on_interrupted(node)  # it may be empty now
         if isinstance(new, Rejection):
             self._rejections[key] = new
         elif new is not None:

@@ -50,11 +50,11 @@ groups:
         annotations:
           summary: "{{ $labels.pool }} in {{ $labels.cluster }} needs more than it may spend."
       - alert: ClustermanRecyclingHalted
-        expr: clusterman_alert{alert="recycling_halted", dry_run="False"} == 1
+        expr: clusterman_alert{alert=~"recycling_(halted|skipped)", dry_run="False"} == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The nodes of {{ $labels.pool }} in {{ $labels.cluster }} are not being replaced.
+          summary: Nodes of {{ $labels.pool }} in {{ $labels.cluster }} are not being replaced.
       - alert: ClustermanBadConfig
         expr: clusterman_alert{alert="bad_config", dry_run="False"} == 1
         for: 2m
