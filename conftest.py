@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -26,4 +27,5 @@ def pytest_configure():
 
 @pytest.fixture(autouse=True)
 def _own_state(monkeypatch, tmp_path):
+    logging.getLogger("clusterman").setLevel(logging.WARNING)  # a command run in process changes the levels
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))

@@ -139,8 +139,9 @@ def test_clustermans_pause_and_offset_are_honoured(store, table):
     world.sleep(1)
     assert (on(world, store, Asks(cpus=28)).run().ok, desired(world)) == (True, [13])
     table(STATE).put_item(Item={**pause, "expiration_timestamp": "soon"})
-    with pytest.raises(StorageError, match="expiration_timestamp is not a number"):
-        store.pause(now)
+    assert "expiration_timestamp is not a number" in store.pause(now).reason
+    table(STATE).put_item(Item={**pause, "expiration_timestamp": None})
+    assert (store.pause(now).until, store.pause(now).reason) == (None, "")
 
 
 def test_clusterman_can_read_what_we_write(store, table):

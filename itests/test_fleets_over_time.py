@@ -192,6 +192,8 @@ def test_a_fleet_with_fractional_weights_is_left_as_it_is(ec2):
     run(ec2, 2, Asks(cpus=11))
     assert (odd.group.desired, odd.group.fulfilled, other.group.fulfilled) == (2, 2, 2)
     assert "whole numbers" in ec2.cloud().group(odd.group.id).cannot_launch
+    run(ec2, 2, Asks(cpus=0))
+    assert other.group.fulfilled == 2  # the pool's total is in doubt
 
 
 def test_a_slow_listing_cannot_undo_what_a_later_read_has_shown(ec2):

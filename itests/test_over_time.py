@@ -485,3 +485,14 @@ def test_a_pod_that_tolerates_everything_is_not_evicted_in_circles():
     world = pool(2)
     deploy(world, "operator", 0.1, 2, needs=Needs(tolerations=(Toleration("", "Exists"),)))
     assert set(kept(once(world)).values()) == {"tolerates_drain"}
+
+
+def test_an_instance_protected_while_a_budget_holds_its_drain_loses_no_more_pods():
+    world = pool(3)
+    deploy(world, "web", 0.5, 6)
+    victim = nodes(world)[0]
+    world.cluster.budgets.append(Budget("web", selector_of({"app": "web"}), 1))
+    world.cloud.mark_stale([instance_of(world, victim)], stale=True)
+    world.at(world.now() + 5, lambda: world.cloud.change(instance_of(world, victim), protection="it is cordoned"))
+    once(world, Asks(cpus=5.6))
+    assert (world.cluster.evictions, tainted(world), victim in nodes(world)) == (1, [], True)

@@ -60,7 +60,8 @@ def test_the_example_demand_is_what_its_design_generates_and_metrics_travel_by_f
     clusterman("metrics", "export", "-o", tmp_path / "out.json.gz", *POOL)
     common = ("--node", "cpus=32", "--start-time", "2026-03-02", "--end-time", "2026-03-02T06:00:00Z")
     config = ("--pool-config", ROOT / "examples/clusters/prod/web.kubernetes")
-    assert simulate(*POOL, *common) == simulate("--metrics-data-files", tmp_path / "out.json.gz", *config, *common)
+    files = (tmp_path / "made.json.gz", tmp_path / "out.json.gz")
+    assert simulate(*POOL, *common) == simulate("--metrics-data-files", *files, *config, *common)
 
 
 def test_tune_prints_settings_that_meet_the_goal_where_it_searched():

@@ -67,6 +67,8 @@ class Drain(Task):
             left = f"{count(len(tasks), 'pod')} ({some(sorted(pod.key for pod in tasks))})"
             return self._undo(Result.TIMED_OUT, f"it still runs {left} after {duration(waited)}")
         if self.policy.mode is DrainMode.EVICT and now >= self._evict_at:
+            if self._evict_at and (objection := self._clouds_objection()):
+                return self._undo(Result.DEFERRED, objection)
             self._evict(node, now)
         return min(SETTLE_SECONDS + max(waited, 0) / 20, _LONGEST_POLL_SECONDS, self.policy.timeout_seconds - waited)
 
@@ -80,7 +82,14 @@ class Drain(Task):
                     return f"pod {pod.key} arrived after the plan was made"
         return None
 
+    def _clouds_objection(self) -> str | None:
+        """The plan that looked at the instance may be a period old by the time that an eviction is tried again."""
+        group = self.means.cloud.group(self.group)
+        instance = _find(group, self.subject)
+        return (instance.protection or group.cannot_shrink) if instance else None
+
     def _evict(self, node: Node, now: float) -> None:
+        self._evict_at = 0.0
         for pod in node.load.tasks:
             if not pod.terminating:
                 self._check_mandate()

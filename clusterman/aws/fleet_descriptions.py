@@ -58,6 +58,7 @@ def fleet_to_group(
         types=tuple(structs.replace(ec2.instance_type(name), weight=weight_of(name)) for name in names),
         cannot_launch="it has been cancelled" if fleet.cancelled else fixed or unusable,
         cannot_shrink=unusable if fleet.maintained else None,
+        doubt=unusable,
     )
     tags = {key: value for tags in reversed(fleet.tag_sets) for key, value in tags.items()}
     market = Market(

@@ -192,7 +192,8 @@ def _matching(survey: Survey, settings: Settings) -> _Results:
         yield Level.WARN, f"{some(by_address)} match only by address", "give the kubelets a --provider-id"
     key = policy.node_label_key
     if foreign := [node.name for _, node in joined if node.labels.get(key, policy.pool) != policy.pool]:
-        cure = f"label them {key}={policy.pool}, or name the pool as they do"
+        mend = f"give them the attribute pool:{policy.pool}" if settings.mesos else f"label them {key}={policy.pool}"
+        cure = f"{mend}, or name the pool as they do"
         yield Level.WARN, f"{some(foreign)} are labelled as another pool's, so they are never removed", cure
 
 

@@ -1,8 +1,10 @@
 """From the options of `simulate` and `tune` to scenarios."""
 
+import dataclasses
 import functools
 import itertools
 import math
+import os
 import re
 import time
 from pathlib import Path
@@ -41,7 +43,7 @@ _POOL_KEY = re.compile(r"\w+_allocated\|cluster=([^,]+),pool=(.+)\.(kubernetes|m
 
 class Scenarios:
     def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
+        self._inputs = inputs = _completed(inputs)
         self.notes: list[str] = []
         now = time.time()
         self._start = parse_time(inputs.start_time, now, "--start-time") if inputs.start_time else None
@@ -222,6 +224,16 @@ class Scenarios:
             interruptions_per_day=group.interruptions_per_day,
             launch_failure_share=group.launch_failure_share,
         )
+
+
+def _completed(inputs: Inputs) -> Inputs:
+    if inputs.more_files:
+        if not inputs.metrics_files:
+            raise ConfigError(f"{inputs.more_files[0]} needs a flag before it, such as --demand")
+        return dataclasses.replace(inputs, metrics_files=[*inputs.metrics_files, *inputs.more_files])
+    if not (inputs.cluster or inputs.demand or inputs.pods or inputs.prometheus or inputs.metrics_files):
+        return dataclasses.replace(inputs, cluster=os.environ.get("CMAN_CLUSTER"))
+    return inputs
 
 
 def _node(text: str, number: int) -> schema.SimulatedGroup:

@@ -54,6 +54,10 @@ class Inputs:
     seed: Annotated[int, _pool("--seed", help="The same seed gives the same bytes.")] = 0
     report: Annotated[Path | None, typer.Option("--report", help="Write one offline HTML page.")] = None
     as_json: options.Json = False
+    # Clusterman's --metrics-data-files takes several files at once.
+    more_files: Annotated[list[Path] | None, typer.Argument(metavar="FILE", help="More for --metrics-data-files.")] = (
+        None
+    )
 
 
 @options.with_options(Inputs)

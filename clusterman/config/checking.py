@@ -11,6 +11,7 @@ import msgspec
 from msgspec import inspect
 
 from clusterman.config.schema import UNUSED, Cluster, Section
+from clusterman.core.quantities import truth_of
 from clusterman.errors import ConfigError
 
 # Their defaults could be another cluster's, or another installation's.
@@ -92,6 +93,10 @@ class Checker:
             if not isinstance(value, dict):
                 return self._fault(path, f"must be a mapping of names to settings, not {_shown(value)}")
             return {str(k): self._section(item or {}, arguments[1], f"{path}.{k}") or {} for k, item in value.items()}
+        if isinstance(value, str) and arguments[:1] == (bool,) and (truth := truth_of(value)) is not None:
+            return truth
+        if value == "" and path.endswith("_queue_url"):
+            return None  # as templates leave it
         try:
             return msgspec.convert(_lowered(value) if "Literal" in str(kind) else value, kind, strict=False)
         except msgspec.ValidationError:

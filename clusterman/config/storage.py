@@ -65,7 +65,8 @@ def _dynamo(
         findings.error(str(service_file), "aws.state_table", "must be 3 to 255 letters, digits, dots, - or _")
     days, key_file = storage.metrics_days, None
     for origin, values in (part for module in modules for part in _parts(module, service_file, findings)):
-        match values.get("dynamodb.ttl_days"):
+        given = values.get("dynamodb.ttl_days")
+        match int(given) if isinstance(given, str) and re.fullmatch(r"-?[0-9]{1,9}", given) else given:
             case None:
                 pass
             case int(ttl) | float(ttl) if not isinstance(ttl, bool) and (ttl > 0 or ttl == -1):

@@ -115,6 +115,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
 
 def _doubts(survey: Survey) -> Iterator[Reason]:
     yield from (Reason("incomplete_data", doubt) for doubt in survey.snapshot.cluster.doubts)
+    yield from (Reason("incomplete_data", group.doubt) for group in survey.snapshot.groups if group.doubt)
     policy, memory = survey.policy, survey.memory
     if policy.prevent_scale_down_after_capacity_loss:
         lost = sorted(memory.joined - survey.joined - memory.leaving - memory.ended.keys())

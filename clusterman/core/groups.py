@@ -76,6 +76,7 @@ class Group(Struct, frozen=True, dict=True):
     cannot_launch: str | None = None
     cannot_shrink: str | None = None
     launch_failure: LaunchFailure | None = None
+    doubt: str | None = None  # why its weights, and so the pool's total, may be wrong
 
     @cached_property
     def alive(self) -> tuple[Instance, ...]:

@@ -33,7 +33,7 @@ def review_orphans(survey: Survey) -> Orphans:
     if brake and not all(member.never_joined for member in nodeless):
         message = (
             f"{len(nodeless)} of {count(instances, 'instance')} match no node, so only those seen to launch "
-            "are reaped; check that this is the right cluster and that its nodes have provider ids"
+            "are reaped; check that this is the right cluster and that its nodes give their instances' ids or addresses"
         )
         alerts.append(Reason("orphan_brake", message))
 

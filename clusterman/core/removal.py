@@ -75,7 +75,7 @@ class Removals:
                 self._withdraw(member, refusal)
 
     def release(self) -> None:
-        """End the interrupted nodes that are empty. If the cloud took them first, it would replace them a second time."""
+        """End the interrupted nodes that are empty. If the cloud took them first, it would replace them again."""
         for member in self._survey.in_state(State.INTERRUPTED):
             if member.vacated and not self._refusal(member):
                 self._take(member, Reason("stale", "the cloud has given notice for it, and it is empty"))

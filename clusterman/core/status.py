@@ -130,7 +130,7 @@ def status_of(survey: Survey, pool: PoolId, doubts: Iterable[str] = (), *, migra
         hourly_cost=survey.running_cost[0],
         unpriced_instances=survey.running_cost[1],
         max_hourly_cost=policy.max_hourly_cost,
-        doubts=(*doubts, *snapshot.cluster.doubts),
+        doubts=(*doubts, *snapshot.cluster.doubts, *(group.doubt for group in snapshot.groups if group.doubt)),
     )
 
 

@@ -1,6 +1,7 @@
 """The master's maintenance schedule, which is shared with everybody else and can only be replaced whole."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from http import HTTPStatus
 from typing import Any, Final
 
 import msgspec
@@ -31,9 +32,15 @@ class Maintenance:
         }
 
     @classmethod
-    def read(cls, leader: Leader) -> "Maintenance":
-        down = leader.get("/master/maintenance/status", wire.MaintenanceStatus).down_machines
-        return cls(leader.get(_SCHEDULE, dict[str, Any]), frozenset(down))
+    def read(cls, leader: Leader, taken_down: Set[wire.Machine]) -> "Maintenance":
+        """`taken_down` is what we know ourselves, for a master or a proxy that does not tell."""
+        try:
+            down = frozenset(leader.get("/master/maintenance/status", wire.MaintenanceStatus).down_machines)
+        except MasterError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            down = frozenset(taken_down)
+        return cls(leader.get(_SCHEDULE, dict[str, Any]), down)
 
     def foreign_window(self, machine: wire.Machine) -> Window | None:
         """One that gives only the hostname or the address does nothing in Mesos, but shows what somebody means."""

@@ -66,7 +66,12 @@ class Masters:
         asked: list[str] = []
         while url not in asked and len(asked) < _MOST_HOPS:
             asked.append(url)
-            reply = self.request("GET", url, "/master/redirect", trusted=url == self._url)
+            try:
+                reply = self.request("GET", url, "/master/redirect", trusted=url == self._url)
+            except MasterError as error:
+                if len(asked) == 1:
+                    raise
+                raise MasterError(error.status, f"{asked[-2]} names {url} as the leader, but {error}") from error
             if reply.status != HTTPStatus.TEMPORARY_REDIRECT:
                 raise _refusal(url, "GET", "/master/redirect", reply)
             url = _named_by(url, reply.location)

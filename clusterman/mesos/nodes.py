@@ -14,6 +14,7 @@ from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, Node
 from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.resources import Resources, as_requests
 from clusterman.core.selectors import Requirement, Taint, Toleration
+from clusterman.core.wording import moment
 from clusterman.mesos import wire
 from clusterman.mesos.maintenance import Maintenance
 from clusterman.mesos.tasks import Work, excess, resources_of
@@ -111,6 +112,8 @@ def to_node(
         protection = "its agent has not registered again since the master's failover"
     if theirs := maintenance.foreign_window(site.machine):
         protection = "somebody else has scheduled maintenance for it"
+        if theirs.end <= now:
+            protection += f", which ended at {moment(theirs.end)}; take that window off the master's schedule"
         if theirs.start <= now < theirs.end or site.machine in maintenance.down:
             taints.append(Taint(CORDON_TAINT))
     if ours := maintenance.ours.get(site.machine):

@@ -36,6 +36,7 @@ class MesosScheduler:
         self._masters, self._conventions, self._now = masters, conventions, now
         self._notice_seconds, self._window_seconds = notice_seconds, window_seconds
         self._seen: dict[str, wire.Agent] = {}  # by id: the size and address of agents that are down or recovering
+        self._taken_down: frozenset[wire.Machine] = frozenset()
         self._writing = threading.Lock()
 
     def cluster(self) -> Cluster:
@@ -54,7 +55,7 @@ class MesosScheduler:
                     raise unread
                 doubts.append(str(unread))
             try:
-                maintenance = Maintenance.read(leader)
+                maintenance = Maintenance.read(leader, self._taken_down)
             except MasterError as error:
                 maintenance = Maintenance({})
                 doubts.append(str(error))
@@ -75,7 +76,7 @@ class MesosScheduler:
     def has_node(self, instance: Instance) -> bool:
         with _failing_as(ObservationError):
             leader = self._masters.leader()
-            sites = self._sites(_agents(leader), Maintenance.read(leader)).values()
+            sites = self._sites(_agents(leader), Maintenance.read(leader, self._taken_down)).values()
         if instance.address and any(site.machine.ip == instance.address for site in sites):
             return True
         if unplaced := [site.machine.hostname for site in sites if site.recovering and not site.machine.ip]:
@@ -104,7 +105,7 @@ class MesosScheduler:
     def _node(self, leader: Leader, name: str) -> Node | None:
         # Tasks first: one that starts between the reads then shows as usage, and one that ends leaves none unexplained.
         work = _work(leader)
-        listing, maintenance = _agents(leader), Maintenance.read(leader)
+        listing, maintenance = _agents(leader), Maintenance.read(leader, self._taken_down)
         site = self._sites(listing, maintenance).get(name)
         return to_node(site, work, maintenance, self._conventions, self._now()) if site else None
 
@@ -115,7 +116,7 @@ class MesosScheduler:
         name = pod.labels[NODE_LABEL]
         with _failing_as(ActionError):
             leader = self._masters.leader()
-            maintenance = Maintenance.read(leader)
+            maintenance = Maintenance.read(leader, self._taken_down)
             machine = next((machine for machine in maintenance.ours if name_of(machine) == name), None)
             if machine in maintenance.down:
                 return True
@@ -133,8 +134,9 @@ class MesosScheduler:
                 try:
                     leader.post("/master/machine/down", [machine])
                 except MasterError:
-                    if machine not in Maintenance.read(leader).down:
+                    if machine not in Maintenance.read(leader, self._taken_down).down:
                         raise
+                self._taken_down |= {machine}
         return True
 
     def _change(self, name: str, change: Callable[[_Taints], _Taints]) -> None:
@@ -145,7 +147,7 @@ class MesosScheduler:
             with self._turn():
                 refusal = None
                 for attempts_left in reversed(range(_WRITE_ATTEMPTS + 1)):
-                    maintenance = Maintenance.read(leader)
+                    maintenance = Maintenance.read(leader, self._taken_down)
                     sites = self._sites(listing, maintenance)
                     changes = self._wanted(name, change, sites, maintenance)
                     if not changes:
@@ -190,6 +192,7 @@ class MesosScheduler:
         try:
             # A machine that is down cannot leave the schedule, and bringing it up rewrites the schedule.
             if down := [machine for machine, taints in changes.items() if not taints and machine in maintenance.down]:
+                self._taken_down -= set(down)
                 leader.post("/master/machine/up", down)
             else:
                 maintenance.write(leader, changes, self._window_seconds)

@@ -49,7 +49,7 @@ def _work_of(framework: wire.Framework) -> Iterator[Work]:
     tasks = [
         Work(
             framework,
-            task.id,
+            task.id or f"task-{position}",
             task.name,
             task.slave_id,
             resources_of(task.resources),
@@ -58,7 +58,7 @@ def _work_of(framework: wire.Framework) -> Iterator[Work]:
             task.statuses[0].timestamp if task.statuses else 0,
             task.state == "TASK_KILLING",
         )
-        for task in framework.tasks
+        for position, task in enumerate(framework.tasks)
         if task.state not in _ENDED
     ]
     # An executor goes where its tasks go, so it is part of the room that they need elsewhere.

@@ -54,9 +54,9 @@ class Status(Struct, gc=False):
 
 
 class Task(Struct):
-    id: str
     slave_id: str
     state: str
+    id: str = ""
     name: str = ""
     executor_id: str = ""
     role: str = ""

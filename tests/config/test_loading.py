@@ -226,3 +226,11 @@ def test_the_metrics_module_has_a_file_and_inline_keys(load, tmp_path):
     }.items():
         assert words in errors(load, "", module(keys))
         assert load("storage: {backend: sqlite}", module(keys)).storage.backend == "sqlite"
+
+
+def test_spellings_that_templates_leave(load):
+    module = "module_config: [{namespace: clusterman_metrics, config: {dynamodb: {ttl_days: '732'}}}]"
+    settings = load("draining_enabled: 'off'\ndraining: {force_terminate: y, interruption_queue_url: ''}", module)
+    draining = settings.policy.draining
+    assert (draining.mode, draining.force_terminate, settings.queues.pool) == (DrainMode.OFF, True, None)
+    assert settings.storage.dynamo.metrics_days == 732

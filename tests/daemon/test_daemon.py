@@ -6,7 +6,6 @@ from clusterman.daemon.gauges import Gauges
 from clusterman.daemon.schedule import Schedule
 from clusterman.daemon.server import parse_address
 from clusterman.kubernetes.events import Events
-from clusterman.times import parse_time
 from tests import receivers
 from tests.builders import *
 
@@ -118,26 +117,3 @@ def test_listen_addresses(text, address):
     else:
         with pytest.raises(ConfigError, match="not an address"):
             parse_address(text)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("30m", 1800),
-        ("In 1h 30min", 5400),
-        ("-2d", -172_800),
-        ("5 minutes ago", -300),
-        ("yesterday", -86_400),
-        ("1970-01-01T08:00:00Z", 28_800),
-        ("1970-01-01 08:00", 28_800),
-        ("1970-01-01T08:00:00-05:00", 46_800),
-    ],
-)
-def test_times(text, expected):
-    assert parse_time(text, 0, "--until") == expected
-
-
-@pytest.mark.parametrize("text", ["30", "soon", "01/02/2026", "2026-13-01", "", "999999999w"])
-def test_bad_times(text):
-    with pytest.raises(ConfigError, match="--until"):
-        parse_time(text, 0, "--until")

@@ -290,3 +290,11 @@ def test_a_pool_grows_again_after_a_restart_ended_its_last_agent():
         manager = PoolManager(world.cloud, mesos(master), world)
         Autoscaler(world.pool, generous(), manager, world.store, signal=Asks(cpus=8)).run()
         assert desired(world)[0] > 0
+
+
+def test_a_master_with_no_maintenance_status_and_no_task_ids_still_shrinks(world, master):
+    master.spoil["GET", "/master/maintenance/status"] = lambda: (404, "")
+    for agent in master.agents:
+        del master.add_task(agent, 1.3)["id"]
+    record = scaler(world, master).run(finish_removals=True)
+    assert (record.ok, desired(world), len(master.killed), master.windows, master.down) == (True, [2], 1, [], set())

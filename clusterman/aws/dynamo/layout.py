@@ -49,7 +49,10 @@ def pause_item(pause: Pause) -> Item:
 
 
 def pause_of(item: Item) -> Pause:
-    return Pause(*_span_of(item), *(item.get(name, {}).get("S", "") for name in ("author", "reason")))
+    try:
+        return Pause(*_span_of(item), *(item.get(name, {}).get("S", "") for name in ("author", "reason")))
+    except ValueError as error:
+        return Pause(0, reason=str(error))  # whoever wrote it meant the pool to stop
 
 
 def offset_item(offset: Offset) -> Item:
@@ -131,7 +134,7 @@ def _span_item(setting: Pause | Offset) -> Item:
 
 def _span_of(item: Item) -> tuple[float, float | None]:
     def time(name: str) -> float | None:
-        if name not in item:
+        if name not in item or "NULL" in item[name]:
             return None
         whole = _number_in(item, name)
         exact = _number_in(item, f"exact_{name}") if f"exact_{name}" in item else whole
