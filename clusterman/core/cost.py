@@ -29,6 +29,9 @@ class Purse:
     def cost(self, targets: Mapping[str, int]) -> float:
         return sum(paid + max(targets[g] - weight, 0) * self._rates[g] for g, (weight, paid) in self._staying.items())
 
+    def covers(self, targets: Mapping[str, int]) -> bool:
+        return self.cost(targets) <= self.limit * (1 + TOLERANCE)
+
     def affords(self, targets: Mapping[str, int], added: Mapping[str, int]) -> bool:
         after = self.cost({group: target + added.get(group, 0) for group, target in targets.items()})
         return after <= max(self.limit, self.cost(targets)) * (1 + TOLERANCE)

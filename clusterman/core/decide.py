@@ -57,7 +57,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
     orphans = review_orphans(survey)
     targets = Targets(survey)
     removals = Removals(survey, targets, goal, doubts[0] if doubts else None)
-    reasons = [*goal.reasons, *reading.notes]
+    reasons, afforded = [*goal.reasons, *reading.notes], survey.memory.afforded
 
     if pause := survey.snapshot.pause:
         reasons.insert(0, Reason("paused", f"the pool is {pause}"))
@@ -77,6 +77,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
             if growth.crowded_out is not None and not growth.launches:
                 removals.make_way(growth.crowded_out)
             removals.prune(surplus=not growth.launches and not removals.needed_again)
+        afforded = growth.afforded
         reasons += [*growth.reasons, *removals.reasons, *_shrink_summary(removals)]
     recycling = recycler.review(removals.kept)
     reasons += [*doubts, *orphans.alerts, *recycler.reasons, *_group_notes(survey), *_pod_notes(survey)]
@@ -110,7 +111,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
         migrations=tuple(recycler.progress),
         reasons=tuple(reasons),
     )
-    return Decision(plan, remember(survey, plan, goal.peaks, added, removals.given_up_on, recycling))
+    return Decision(plan, remember(survey, plan, goal.peaks, added, removals.given_up_on, recycling, afforded))
 
 
 def _doubts(survey: Survey) -> Iterator[Reason]:

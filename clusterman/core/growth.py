@@ -27,9 +27,8 @@ class Growth:
         limit = survey.policy.max_hourly_cost
         self._purse = None if limit is None else Purse(survey, limit)
         # The floor holds at any price, and so does a swap.
-        self._unpriced_to = max(
-            survey.policy.min_capacity, survey.target + sum(s.displaced for s in survey.groups.values())
-        )
+        swapped, afforded = survey.target + sum(s.displaced for s in survey.groups.values()), survey.memory.afforded
+        self._unpriced_to = max(survey.policy.min_capacity, swapped if afforded is None else min(swapped, afforded))
         self._frustrated = self._pods_wait = self._too_dear = False
         # When pods wait for room under max_capacity: what the pool needs without them.
         self.crowded_out: Resources | None = None
@@ -85,6 +84,14 @@ class Growth:
     def given_up(self) -> int:
         """Weight that failing groups owed and that is no longer wanted."""
         return max(sum(self._start.values()) - self._targets.total, 0)
+
+    @property
+    def afforded(self) -> int | None:
+        """A group that replaces an instance a second time must not earn the pool more swaps."""
+        if self._purse is None:
+            return None
+        total, before = self._targets.total, self._survey.memory.afforded
+        return total if before is None or self._purse.covers(self._targets.of) else min(total, before)
 
     def _allowance(self) -> int:
         return int(max(min(self._limit - self._targets.total, sum(map(self._targets.room, self._targets.of))), 0))

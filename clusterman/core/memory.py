@@ -119,6 +119,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     trials: Mapping[str, Trial] = {}
     rejections: tuple[Rejection, ...] = ()
     recycling: Recycling = Recycling()
+    afforded: int | None = None  # the target, less whatever it has gained while above max_hourly_cost
 
     def just_ended(self, instance_id: str, now: float) -> bool:
         return instance_id in self.ended and now - self.ended[instance_id] < TERMINATION_ECHO_SECONDS

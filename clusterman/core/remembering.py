@@ -15,6 +15,7 @@ def remember(
     added: int,
     given_up_on: set[str],
     recycling: Recycling,
+    afforded: int | None,
 ) -> Memory:
     now, memory = survey.now, survey.memory
     leaving = {removal.instance_id for removal in plan.removals}
@@ -65,4 +66,5 @@ def remember(
         trials=survey.demand.trials,
         rejections=survey.rejections,
         recycling=recycling,
+        afforded=afforded,
     )

@@ -65,3 +65,17 @@ def test_it_does_not_block_a_replacement():
 def test_an_unknown_price_does_not_block_growth():
     record = plan(pool(4), Asks(cpus=28), max_hourly_cost=0)
     assert (targets(record), "on_demand_prices" in message(record, "price_unknown")) == ([10], True)
+
+
+def test_instances_that_are_replaced_twice_do_not_wind_the_pool_up():
+    world = pool(10, price=1)
+    for _ in range(4):
+        minutes(world, 4, Asks(cpus=280), max_hourly_cost=10)
+        warned = nodes(world)[:2]
+        run_on(world, warned, protection="is precious")
+        for node in warned:
+            world.cluster.condemn(node, world.now())
+        minutes(world, 1, Asks(cpus=280), max_hourly_cost=10)
+        for node in warned:
+            world.cloud.interrupt(instance_of(world, node))
+    assert desired(world) == [12]
