@@ -27,5 +27,7 @@ def pytest_configure():
 
 @pytest.fixture(autouse=True)
 def _own_state(monkeypatch, tmp_path):
-    logging.getLogger("clusterman").setLevel(logging.WARNING)  # a command run in process changes the levels
+    # A command that was run in process leaves its logging levels behind.
+    logging.disable(logging.NOTSET)
+    logging.getLogger("clusterman").setLevel(logging.WARNING)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
