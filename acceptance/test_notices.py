@@ -24,11 +24,14 @@ def test_the_daemon_replaces_a_warned_node_at_once_and_empties_it_despite_a_budg
 
     late = spot_warning(warned) | {"time": (datetime.now(UTC) - timedelta(seconds=71)).isoformat()}
     queue.send("not JSON", spot_warning("i-0ther"), late, late)
-    daemon.wait_for(lambda: lab.aws.desired() >= 3, "the replacement")
+    daemon.wait_for(lambda: "SetDesiredCapacity" in lab.aws.door.writes(), "the replacement")
     daemon.wait_for(lambda: not on(lab, warned) and len(lab.running()) == 2, "the pod's move")
     daemon.wait_for(lambda: len(queue) == 2, "only our messages to go")
     assert daemon.gauge("clusterman_notices_total", kind="spot_warning", result="foreign") == 1
-    assert (lab.tainted(), daemon.terminate()) == ([node_name(warned)], 0)
+    daemon.wait_for(lambda: warned not in lab.aws.instances(), "the empty node's end, long before the next period")
+    ended = [call for action, call, _ in lab.aws.door.calls if action == "TerminateInstanceInAutoScalingGroup"]
+    assert [(call["InstanceId"], call["ShouldDecrementDesiredCapacity"]) for call in ended] == [(warned, "true")]
+    assert daemon.terminate() == 0
 
 
 def test_the_drainer_serves_hooks_and_clustermans_queues(lab):
