@@ -52,7 +52,7 @@ class Collector:
         now, keys = time.time(), [(pool.history_name, name) for name in types]
         start = min((self._priced_until.get(key, since) for key in keys), default=now)
         try:
-            changes = spot_price_history(pool.session, types, min(start, now), now) if types else []
+            changes = spot_price_history(pool.session, types, min(start, now), now)
             samples = price_samples(changes, pool.settings.batches.spot_prices.dedupe_interval_seconds)
             pool.history.add_samples(samples)
         except ClustermanError as error:

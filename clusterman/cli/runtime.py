@@ -60,7 +60,7 @@ class Runtime:
         events = migrations = None
         if isinstance(self._scheduler, KubernetesScheduler):
             self._scheduler.cache.on_unschedulable = self._pod_arrived
-            self._scheduler.cache.on_interrupted = lambda node: self._node_interrupted()
+            self._scheduler.cache.on_interrupted = lambda node: self._ask_for_growth()
             migrations = Migrations(adapters.api, settings.pool)
             events = Events(adapters.api, self._scheduler.cache.uid_of_pending)
         self._cloud, self._store = adapters.cloud, adapters.store_for(lambda: self.leading, dry_run=mode.dry_run)
@@ -197,11 +197,11 @@ class Runtime:
     def _served(self) -> ServedPool:
         return served_pool(self._settings, self._cloud, self._scheduler, self._store)
 
-    def _node_interrupted(self) -> None:
-        if self._watching and not self._mode.dry_run:
-            self._loop.pod_arrived()
-
     def _pod_arrived(self, pod: Pod) -> None:
+        if may_be_ours(pod, self._settings.policy):
+            self._ask_for_growth()
+
+    def _ask_for_growth(self) -> None:
         # The first listing is part of a cycle already.
-        if self._watching and not self._mode.dry_run and may_be_ours(pod, self._settings.policy):
+        if self._watching and not self._mode.dry_run:
             self._loop.pod_arrived()

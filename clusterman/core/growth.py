@@ -11,7 +11,7 @@ from clusterman.core.sizing import Goal, need_for
 from clusterman.core.snapshot import Reading
 from clusterman.core.supply import weight_of
 from clusterman.core.survey import Survey
-from clusterman.core.targets import Targets, split_by_share, split_evenly
+from clusterman.core.targets import Targets, split_by_share, split_owed_first
 from clusterman.core.wording import count, money, some
 
 _Split = Callable[[int], dict[str, int]]
@@ -174,14 +174,7 @@ class Growth:
         def split(weight: int) -> dict[str, int]:
             added: dict[str, int] = {}
             for _, rooms in sorted(tiers.items()):
-                left, sizes = weight - sum(added.values()), targets.of
-                if not owed:
-                    added |= split_evenly(sizes, rooms, left)
-                    continue
-                first = split_evenly(sizes, {g: min(room, owed.get(g, 0)) for g, room in rooms.items()}, left)
-                sizes, rooms = ({g: of[g] + sign * first[g] for g in rooms} for of, sign in ((sizes, 1), (rooms, -1)))
-                rest = split_evenly(sizes, rooms, left - sum(first.values()))
-                added |= {group: first[group] + rest[group] for group in rooms}
+                added |= split_owed_first(targets.of, rooms, owed, weight - sum(added.values()))
             return added
 
         return split

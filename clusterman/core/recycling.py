@@ -29,6 +29,9 @@ class _Cause(Struct, frozen=True):
     unknown: int = 0  # nodes that do not tell whether they meet the condition
     in_kind: bool = True
 
+    def mark(self, since: float) -> Mark:
+        return Mark(since, self.name, self.why, self.in_kind)
+
 
 class Recycler:
     def __init__(self, survey: Survey, *, may_mark: bool, doubted: bool) -> None:
@@ -133,13 +136,13 @@ class Recycler:
                 if obstacle := self._obstacle(member, safety, retry_at, marked=mark is not None):
                     self._obstacles[instance] = obstacle
                 elif mark:
-                    marks.setdefault(instance, Mark(mark.since, cause.name, cause.why, cause.in_kind))
+                    marks.setdefault(instance, cause.mark(mark.since))
                 elif not member.stale and member.state in (State.SERVING, State.UNREADY):
                     waiting.append((cause, member))
         self._held = self._unhealthy()
         for cause, member in waiting if may_mark and not self._held else ():
             if len(marks) < room and member.instance.id not in marks:
-                marks[member.instance.id] = Mark(now, cause.name, cause.why, cause.in_kind)
+                marks[member.instance.id] = cause.mark(now)
         for mark in marks.values():
             campaigns.setdefault(mark.cause, Campaign(now))
         self._state = Recycling(marks, campaigns, passed_over)

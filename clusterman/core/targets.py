@@ -77,6 +77,21 @@ def split_evenly(sizes: Mapping[str, int], rooms: Mapping[str, int], weight: int
     return added
 
 
+def split_owed_first(
+    sizes: Mapping[str, int], rooms: Mapping[str, int], owed: Mapping[str, int], weight: int
+) -> dict[str, int]:
+    """As `split_evenly`, once each group has had what it is owed."""
+    if not owed:
+        return split_evenly(sizes, rooms, weight)
+    first = split_evenly(sizes, {group: min(room, owed.get(group, 0)) for group, room in rooms.items()}, weight)
+    rest = split_evenly(
+        {group: sizes[group] + first[group] for group in rooms},
+        {group: room - first[group] for group, room in rooms.items()},
+        weight - sum(first.values()),
+    )
+    return {group: first[group] + rest[group] for group in rooms}
+
+
 def split_by_share(shares: Mapping[str, float], rooms: Mapping[str, int], weight: int) -> dict[str, int]:
     """`weight` in proportion to the shares, by highest averages so that more never gives any group less."""
     rooms = {group: room for group, room in rooms.items() if room and shares.get(group, 0) > 0}
