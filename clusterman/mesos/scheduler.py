@@ -24,6 +24,8 @@ _LOCK_SECONDS: Final = 60
 
 
 class MesosScheduler:
+    _writing = threading.Lock()  # of all pools, since the drainer's share one schedule
+
     def __init__(
         self,
         masters: Masters,
@@ -37,7 +39,6 @@ class MesosScheduler:
         self._notice_seconds, self._window_seconds = notice_seconds, window_seconds
         self._seen: dict[str, wire.Agent] = {}  # by id: the size and address of agents that are down or recovering
         self._taken_down: frozenset[wire.Machine] = frozenset()
-        self._writing = threading.Lock()
 
     def cluster(self) -> Cluster:
         doubts: list[str] = []

@@ -171,6 +171,13 @@ def test_windows_merge_and_foreign_ones_come_back_whole(world, master):
     assert master.windows == theirs
 
 
+def test_the_pools_of_one_process_take_turns_at_the_schedule(world, master):
+    names = [master.add_agent(f"10.9.0.{n}")["hostname"] for n in range(24)]
+    with ThreadPoolExecutor(8) as workers:
+        list(workers.map(lambda name: mesos(master).condemn(name, world.now()), names))
+    assert (len(master.windows), master.writes().count(SCHEDULE)) == (24, 24)
+
+
 def test_a_write_that_does_not_hold_is_an_error(world, master):
     master.spoil["POST", SCHEDULE] = lambda: (200, "")
     with pytest.raises(ActionError, match="does not hold"):
