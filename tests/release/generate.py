@@ -263,6 +263,8 @@ def main():
         save("protocols.json", {name: surface.protocol_demands(old(f"ports:{name}")) for name in surface.PROTOCOLS})
         save("commands.json", surface.command_facts(typer.main.get_command(old("cli.app:app"))))
         save("config.json", {f: surface.schema_facts(json.loads(scene.run("schema", f))) for f in ("service", "pool")})
+        signals = old("config.signal_schema:BUILT_IN")
+        save("signals.json", {name: surface.schema_facts(msgspec.json.schema(kind)) for name, kind in signals.items()})
         save("outputs.json", {command: scene.output_facts(command, fresh()) for command in scene.JSON_COMMANDS})
         save("served.json", scene.served_facts(fresh()))
         save("reason_codes.json", reason_codes())

@@ -3,11 +3,14 @@
 import contextlib
 import json
 
+import msgspec
 import pytest
 import typer
 
 from clusterman.cli.app import app
 from clusterman.config.loading import load_settings
+from clusterman.config.schema import PoolFile
+from clusterman.config.signal_schema import BUILT_IN
 from tests.release import scene, surface
 from tests.release.surface import fixture, lost, released
 
@@ -84,6 +87,15 @@ def test_a_command_keeps_its_flags(command, commands):
 @pytest.mark.parametrize("file", fixture("config.json"))
 def test_a_config_file_keeps_its_keys_and_defaults(file):
     assert lost(fixture("config.json")[file], surface.schema_facts(json.loads(scene.run("schema", file)))) == []
+
+
+def test_the_default_that_the_schema_does_not_show():
+    assert PoolFile().non_batch_framework_prefixes == ["marathon"]
+
+
+@pytest.mark.parametrize("name", fixture("signals.json"))
+def test_a_built_in_signal_keeps_its_parameters_and_defaults(name):
+    assert lost(fixture("signals.json")[name], surface.schema_facts(msgspec.json.schema(BUILT_IN[name]))) == []
 
 
 @pytest.mark.parametrize("command", fixture("outputs.json"))
