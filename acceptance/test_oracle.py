@@ -11,14 +11,14 @@ import pytest
 from acceptance import scenes
 from acceptance.lab import kube
 from acceptance.lab.processes import wait_for
-from clusterman.core.fit.bins import Bin
-from clusterman.core.fit.board import Board
-from clusterman.core.fit.rules import Refusal
 from clusterman.kubernetes import wire
 from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.credentials import Credentials
 from clusterman.kubernetes.objects import to_pod
 from clusterman.kubernetes.scheduler import KubernetesScheduler
+from clusterman.planner.fit.bins import Bin
+from clusterman.planner.fit.packing import Board
+from clusterman.planner.fit.rules import Refusal
 
 SETS = int(os.environ.get("ORACLE_SETS", 400))
 PODS_PER_SET = 3

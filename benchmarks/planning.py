@@ -9,7 +9,6 @@ import time
 from msgspec import structs
 
 from clusterman import Policy
-from clusterman.core.decide import decide
 from clusterman.core.groups import Group, Instance
 from clusterman.core.memory import Memory
 from clusterman.core.nodes import Cluster, Node
@@ -17,7 +16,8 @@ from clusterman.core.pods import DisruptionBudget, Needs, Pod, PodTerm, Port, Sp
 from clusterman.core.resources import Request
 from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, selector_of
 from clusterman.core.snapshot import Reading, Snapshot
-from clusterman.core.survey import Survey
+from clusterman.planner.decide import decide
+from clusterman.planner.pool.state import Survey
 
 ZONE, NOW, PODS_PER_NODE = ZONE_LABELS[0], 1e9, 30
 SIZE = {"cpu": 32_000, "memory": 128 * 2**30, "pods": 110}

@@ -5,16 +5,16 @@ from typing import Final, TypeVar
 
 from msgspec import structs
 
-from clusterman.core.decide import Decision, decide
 from clusterman.core.memory import Memory
-from clusterman.core.metrics import samples_of
 from clusterman.core.plan import Outcome, Plan, Reason
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId, Record
 from clusterman.core.snapshot import Pause, Reading, Snapshot
-from clusterman.core.survey import Survey
 from clusterman.errors import ObservationError, StorageError
 from clusterman.history import resources_per_weight
+from clusterman.planner.decide import Decision, decide
+from clusterman.planner.pool.state import Survey
+from clusterman.planner.reports.samples import samples_of
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
 from clusterman.readings import Answer, SignalReader, Signals

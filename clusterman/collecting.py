@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterable
 
 from clusterman.core.memory import Memory
-from clusterman.core.metrics import MetricType, Sample, samples_of, spot_price_key
+from clusterman.core.metrics import MetricType, Sample, spot_price_key
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId
 from clusterman.core.snapshot import Snapshot
-from clusterman.core.survey import Survey
+from clusterman.planner.pool.state import Survey
+from clusterman.planner.reports.samples import samples_of
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
 

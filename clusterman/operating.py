@@ -8,14 +8,14 @@ from typing import Final
 from msgspec import structs
 
 from clusterman.autoscaler import Autoscaler
-from clusterman.core.inputs import Inputs
 from clusterman.core.plan import Reason
 from clusterman.core.policy import Policy
 from clusterman.core.record import MANUAL, PoolId, Record
 from clusterman.core.resources import Request
 from clusterman.core.snapshot import Pause, Reading
-from clusterman.core.survey import Survey
 from clusterman.errors import ActionError, StorageError
+from clusterman.planner.inputs import Inputs
+from clusterman.planner.pool.state import Survey
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
 

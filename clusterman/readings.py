@@ -9,9 +9,9 @@ from clusterman.core.plan import Reason, Share
 from clusterman.core.record import PoolId
 from clusterman.core.resources import LARGEST_REQUEST, Request
 from clusterman.core.snapshot import Reading
-from clusterman.core.survey import Survey
 from clusterman.errors import SignalError
 from clusterman.history import required_series
+from clusterman.planner.pool.state import Survey
 from clusterman.ports import Store
 from clusterman.signals import PoolView, Signal, SignalContext, SignalSet, SignalSource
 from clusterman.signals.recorded import recording_name

@@ -7,7 +7,7 @@ instance. Evictions there need no notice.
 import pytest
 
 from clusterman.core.groups import Instance
-from clusterman.core.members import NodeFinder
+from clusterman.core.matching import NodeFinder
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT
 from clusterman.errors import ActionError
 

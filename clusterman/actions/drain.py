@@ -10,7 +10,7 @@ from clusterman.core.groups import Group, Instance
 from clusterman.core.nodes import Node
 from clusterman.core.plan import Action, Lowering, Outcome, Removal, Result, Verdict
 from clusterman.core.policy import DrainMode, DrainPolicy
-from clusterman.core.safety import protection_of
+from clusterman.core.protection import protection_of
 from clusterman.core.wording import count, duration, some
 from clusterman.errors import ClustermanError, SettlingError, UnconfirmedError
 

@@ -17,11 +17,11 @@ from clusterman.cli.options import PoolOptions
 from clusterman.cli.rendering import print_record
 from clusterman.cli.wiring import Adapters
 from clusterman.config.locating import choices
-from clusterman.core.explaining import Explanation, explain_node, explain_pod, node_in_plan, pod_in_plan, spellings
 from clusterman.core.record import Record
 from clusterman.core.wording import duration, moment
 from clusterman.errors import ConfigError, StorageError
 from clusterman.history import records_backwards
+from clusterman.planner.reports.why import Explanation, explain_node, explain_pod, node_in_plan, pod_in_plan, spellings
 from clusterman.times import parse_past
 
 

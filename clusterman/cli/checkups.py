@@ -14,14 +14,14 @@ from clusterman.cli.wiring import Adapters
 from clusterman.config.installation import Installation
 from clusterman.config.settings import Settings
 from clusterman.core.groups import Group
-from clusterman.core.inputs import Inputs
-from clusterman.core.members import State
 from clusterman.core.metrics import MetricType
-from clusterman.core.survey import Survey
 from clusterman.core.wording import count, figure, some
 from clusterman.errors import ClustermanError, ConfigError
 from clusterman.kubernetes import rights
 from clusterman.kubernetes.names import object_name
+from clusterman.planner.inputs import Inputs
+from clusterman.planner.pool.members import State
+from clusterman.planner.pool.state import Survey
 
 _RIVALS = {"cluster-autoscaler": "Cluster Autoscaler", "karpenter": "Karpenter"}
 

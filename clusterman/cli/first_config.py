@@ -17,7 +17,6 @@ from clusterman.aws.descriptions import Description, tags_of
 from clusterman.aws.session import Session
 from clusterman.config.json_schema import FILES, json_schema
 from clusterman.config.locating import SERVICE_FILE_VARIABLE, choices
-from clusterman.core import inference
 from clusterman.core.nodes import Node
 from clusterman.core.policy import Policy
 from clusterman.core.selectors import ZONE_LABELS
@@ -26,6 +25,7 @@ from clusterman.errors import ConfigError, ObservationError
 from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.credentials import Credentials, current_context
 from clusterman.kubernetes.scheduler import KubernetesScheduler
+from clusterman.planner.pool import inference
 
 _CLUSTER_TAG = "kubernetes.io/cluster/"
 _REGION = re.compile(r"[a-z]{2}(-[a-z]+)+-\d+")

@@ -14,13 +14,13 @@ from clusterman.cli.options import LogLevel
 from clusterman.cli.rendering import print_record
 from clusterman.cli.wiring import Adapters
 from clusterman.config.locating import choices
-from clusterman.core.explaining import spellings
-from clusterman.core.inputs import Inputs
 from clusterman.core.record import Record
 from clusterman.core.resources import round_up
 from clusterman.core.wording import count, figure
 from clusterman.errors import ActionError, ConfigError
 from clusterman.operating import Override
+from clusterman.planner.inputs import Inputs
+from clusterman.planner.reports.why import spellings
 from clusterman.pool_manager import PoolManager
 
 

@@ -8,15 +8,15 @@ from clusterman.cli.layout import print_json, printable, warn
 from clusterman.cli.looking import author, onlooker, warn_if_unheard
 from clusterman.cli.options import PoolOptions
 from clusterman.cli.wiring import Adapters
-from clusterman.core.decide import decide
 from clusterman.core.migrations import Migration, Phase
-from clusterman.core.recycling import judge
 from clusterman.core.resources import Request
 from clusterman.core.snapshot import Reading
-from clusterman.core.survey import Survey
 from clusterman.core.wording import count, some
 from clusterman.errors import ConfigError
 from clusterman.kubernetes.migrations import Migrations, condition_of, parse_selectors
+from clusterman.planner.decide import decide
+from clusterman.planner.pool.state import Survey
+from clusterman.planner.scale_down.recycling import judge
 
 
 def start(

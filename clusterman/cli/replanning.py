@@ -15,9 +15,7 @@ from clusterman.config import signal_schema
 from clusterman.config.loading import load_settings, load_simulation
 from clusterman.config.locating import choices
 from clusterman.config.settings import SignalSettings, SimulationSettings
-from clusterman.core import inference
 from clusterman.core.groups import Group
-from clusterman.core.inputs import KIND, Inputs
 from clusterman.core.memory import Memory
 from clusterman.core.nodes import Cluster
 from clusterman.core.plan import Reason
@@ -25,9 +23,11 @@ from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId
 from clusterman.core.resources import Request
 from clusterman.core.snapshot import Reading, Snapshot
-from clusterman.core.survey import Survey
 from clusterman.core.wording import count, moment, some
 from clusterman.errors import ConfigError
+from clusterman.planner.inputs import KIND, Inputs
+from clusterman.planner.pool import inference
+from clusterman.planner.pool.state import Survey
 from clusterman.readings import SignalReader
 from clusterman.signals import PendingPodsSignal, SignalSet, SignalSource
 from clusterman.simulator.store import MemoryStore

@@ -16,7 +16,6 @@ from clusterman.cli.reporting import Reporter
 from clusterman.cli.wiring import Adapters, build_autoscaler, served_pool
 from clusterman.config.settings import Settings
 from clusterman.config.watching import FileWatch
-from clusterman.core.demand import may_be_ours
 from clusterman.core.pods import Pod
 from clusterman.core.record import Record
 from clusterman.daemon.gauges import Gauges, NoticeCounts
@@ -31,6 +30,7 @@ from clusterman.kubernetes.migrations import Migrations
 from clusterman.kubernetes.names import object_name
 from clusterman.kubernetes.scheduler import KubernetesScheduler
 from clusterman.kubernetes.watching import WatchingScheduler
+from clusterman.planner.pool.demand import may_be_ours
 from clusterman.pool_manager import PoolManager
 
 logger = logging.getLogger(__name__)

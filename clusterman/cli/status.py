@@ -23,8 +23,8 @@ def status(
     from clusterman.cli.layout import print_json
     from clusterman.cli.looking import onlooker, warn_if_unheard
     from clusterman.cli.status_view import print_status
-    from clusterman.core.status import status_of
     from clusterman.errors import StorageError
+    from clusterman.planner.reports.status import status_of
 
     pool = named.adapters()
     with onlooker(pool) as looking:

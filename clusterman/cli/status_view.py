@@ -7,11 +7,11 @@ from rich.text import Text
 
 from clusterman.cli.layout import Section, columns, show, table
 from clusterman.cli.rendering import amount, pending_lines
-from clusterman.core.members import State
 from clusterman.core.nodes import Levels
 from clusterman.core.resources import CPU, DISK, MB, MEMORY
-from clusterman.core.status import Agent, GroupStatus, Status
 from clusterman.core.wording import count, duration, figure, hourly, moment
+from clusterman.planner.pool.members import State
+from clusterman.planner.reports.status import Agent, GroupStatus, Status
 
 _MOST_NODES = 20
 _BAR = 20

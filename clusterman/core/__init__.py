@@ -1,1 +1,1 @@
-"""The decision: pure functions of immutable values. No clock, randomness, logging or I/O."""
+"""Frozen values, and pure functions of them. Whoever implements a port imports these."""

@@ -1,14 +1,13 @@
 """A pool's history, under Clusterman's metric names."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import StrEnum
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from clusterman.core.record import PoolId
 from clusterman.core.resources import RESOURCES
-from clusterman.core.survey import Survey
 
 Value = float | Mapping[str, float]
 Point = tuple[int, Value]
@@ -42,16 +41,3 @@ def series_of(pool: PoolId) -> tuple[tuple[MetricType, str], ...]:
     metadata += ["target_capacity", "non_orphan_fulfilled_capacity", "fulfilled_capacity"]
     kinds = ((MetricType.SYSTEM, system), (MetricType.METADATA, metadata))
     return tuple((kind, pool_key(name, pool)) for kind, names in kinds for name in names)
-
-
-def samples_of(survey: Survey, pool: PoolId) -> Iterator[Sample]:
-    values: list[Value] = [
-        *(max(round(amount, 6), 0) for amount in structs.astuple(survey.allocated) + structs.astuple(survey.pending)),
-        survey.demand.pods,
-        *(round(amount, 6) for amount in structs.astuple(survey.total)),
-        survey.target,
-        survey.serving_weight,
-        survey.markets,
-    ]
-    for (kind, key), value in zip(series_of(pool), values, strict=True):
-        yield Sample(kind, key, int(survey.now), value)

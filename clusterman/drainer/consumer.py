@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from clusterman.actions.runners import Runner
-from clusterman.core.members import NodeFinder
+from clusterman.core.matching import NodeFinder
 from clusterman.core.notices import Message, Notice
 from clusterman.core.plan import Outcome
 from clusterman.drainer.dispatch import work_for

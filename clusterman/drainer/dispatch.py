@@ -8,11 +8,11 @@ from clusterman.actions.drain import Drain
 from clusterman.actions.evacuation import LAST_CALL_SECONDS, Evacuation
 from clusterman.actions.task import Means, Task
 from clusterman.core.groups import Instance
-from clusterman.core.members import NodeFinder
+from clusterman.core.matching import NodeFinder
 from clusterman.core.nodes import Node
 from clusterman.core.notices import Kind, Notice
 from clusterman.core.plan import Lowering, Reason, Removal
-from clusterman.core.safety import protection_of
+from clusterman.core.protection import protection_of
 from clusterman.drainer.register import Place, ServedPool
 from clusterman.errors import ActionError, ObservationError, StorageError
 

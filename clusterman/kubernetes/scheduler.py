@@ -9,7 +9,7 @@ from urllib.parse import quote
 from msgspec import structs
 
 from clusterman.core.groups import Instance
-from clusterman.core.members import NodeFinder
+from clusterman.core.matching import NodeFinder
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Node
 from clusterman.core.pods import Pod
 from clusterman.core.record import PoolId

@@ -9,7 +9,7 @@ from typing import Final
 
 from msgspec import Struct
 
-from clusterman.core.members import CLOCK_SLACK_SECONDS
+from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, Node
 from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.resources import Resources, as_requests

@@ -7,16 +7,16 @@ from typing import Any
 
 from msgspec import structs
 
-from clusterman.core.fit.bins import Bin
-from clusterman.core.fit.board import Board
 from clusterman.core.groups import Instance
-from clusterman.core.members import NodeFinder
+from clusterman.core.matching import NodeFinder
 from clusterman.core.migrations import Migration
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Node
 from clusterman.core.pods import DisruptionBudget, Needs, Pod, Rejection, Role
 from clusterman.core.resources import CPU, MEMORY, PODS, Resources, as_requests
 from clusterman.core.selectors import NodeAffinity, Selector, Taint, matches
 from clusterman.errors import ActionError
+from clusterman.planner.fit.bins import Bin
+from clusterman.planner.fit.packing import Board
 from clusterman.simulator.faults import Faults
 
 

@@ -1,10 +1,10 @@
 import pytest
 
 from clusterman import DrainMode, DrainPolicy
-from clusterman.core.explaining import explain_node, explain_pod, node_in_plan, pod_in_plan, spellings
 from clusterman.core.pods import Needs, Rejection, Role
 from clusterman.core.selectors import Taint, selector_of
 from clusterman.core.snapshot import Pause
+from clusterman.planner.reports.why import explain_node, explain_pod, node_in_plan, pod_in_plan, spellings
 from tests.builders import *
 from tests.looking import inputs_of
 

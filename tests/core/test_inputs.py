@@ -6,11 +6,11 @@ from msgspec import structs
 
 from clusterman import DrainMode, DrainPolicy
 from clusterman.config.loading import load_simulation
-from clusterman.core.inputs import Inputs
 from clusterman.core.pods import Needs, PodTerm, Port, Spread
 from clusterman.core.record import PoolId
 from clusterman.core.selectors import NodeTerm, Taint, Toleration, selector_of
 from clusterman.core.snapshot import Offset
+from clusterman.planner.inputs import Inputs
 from clusterman.simulator.cluster import Budget
 from tests.builders import *
 from tests.looking import inputs_of

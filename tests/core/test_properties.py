@@ -5,15 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import structs
 
-from clusterman.core.decide import decide
 from clusterman.core.memory import Memory
 from clusterman.core.nodes import Levels, Node
 from clusterman.core.plan import Lowering
 from clusterman.core.pods import Needs, PodTerm, Role, Spread
 from clusterman.core.selectors import matches, selector_of
 from clusterman.core.snapshot import Offset, Reading, Snapshot
-from clusterman.core.survey import Survey
-from clusterman.core.targets import split_by_share, split_evenly
+from clusterman.planner.decide import decide
+from clusterman.planner.pool.state import Survey
+from clusterman.planner.targets import split_by_share, split_evenly
 from clusterman.simulator.cluster import Budget
 from tests.builders import *
 

@@ -1,0 +1,35 @@
+"""Which node belongs to an instance."""
+
+from collections.abc import Iterable
+from typing import Final
+
+from clusterman.core.groups import Instance
+from clusterman.core.nodes import Node
+
+# Launch times come from the cloud's clock, and listings lag behind launches.
+CLOCK_SLACK_SECONDS: Final = 60
+
+
+class NodeFinder:
+    """Finds an instance's node by provider id; by address only among nodes that have no provider id."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._by_id: dict[str, Node] = {}
+        self._by_address: dict[str, Node] = {}
+        self.contested: set[str] = set()  # nodes that share an instance with another node
+        for node in nodes:
+            if node.instance_id is not None:
+                self._claim(self._by_id, node.instance_id, node)
+            else:
+                for address in set(node.addresses):
+                    self._claim(self._by_address, address, node)
+
+    def _claim(self, index: dict[str, Node], key: str, node: Node) -> None:
+        rival = index.setdefault(key, node)
+        if rival is not node:
+            index[key] = max(node, rival, key=lambda node: (node.ready, node.created, node.name))
+            if rival.ready and node.ready:
+                self.contested.add(index[key].name)
+
+    def find(self, instance: Instance) -> Node | None:
+        return self._by_id.get(instance.id) or self._by_address.get(instance.address or "")

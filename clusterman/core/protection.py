@@ -1,0 +1,13 @@
+"""What forbids draining a node. The planner asks, and a drain asks again before it acts."""
+
+from clusterman.core.nodes import Node
+from clusterman.core.policy import DrainMode
+
+
+def protection_of(node: Node, mode: DrainMode) -> str | None:
+    """What forbids draining this node. Waiting evicts nothing, so there a pod's protection only delays the end."""
+    if node.protection:
+        return node.protection
+    if node.cordoned:
+        return "somebody has cordoned it"
+    return None if mode is DrainMode.WAIT else node.load.protection

@@ -1,0 +1,1 @@
+"""What one snapshot says about the pool: its members, groups and pending pods."""

@@ -1,0 +1,284 @@
+"""Where the pool's pending pods would go: free room first, then nodes on their way, then new ones."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from msgspec import Struct, structs
+
+from clusterman.core.memory import Memory, Trial
+from clusterman.core.plan import PendingPods, Reason
+from clusterman.core.pods import Needs, Pod, Role
+from clusterman.core.policy import Policy
+from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_requests
+from clusterman.core.snapshot import Snapshot
+from clusterman.core.wording import count, duration
+from clusterman.planner.fit.bins import Bin
+from clusterman.planner.fit.packing import Board, Packing, Shelf
+from clusterman.planner.pool.group_choice import Market, Obstacle, Purchase
+from clusterman.planner.pool.group_state import Supply
+from clusterman.planner.pool.members import Member, State, is_lasting
+from clusterman.planner.pool.templates import promised_devices
+
+# The scheduler retries a pod within seconds of room appearing. After this long, it knows something that we do not.
+SCHEDULER_GRACE_SECONDS: Final = 180
+_SURELY_ALLOCATABLE: Final = 0.85
+# Long enough to cost next to nothing, while a cause that has passed does not starve the pod for ever.
+_FUTILE_SECONDS: Final = 6 * 3600
+_MOST_TRIALS: Final = 5000
+_MOST_NAMES: Final = 20
+_NO_TRIAL: Final = Trial()
+
+
+class Demand(Struct, frozen=True):
+    pods: int = 0  # unschedulable pods of the pool, whatever their fate
+    pending: Resources = Resources()  # of those that a node of the pool could hold
+    purchases: tuple[Purchase, ...] = ()
+    reserved: Mapping[str, tuple[Pod, ...]] = {}  # by instance id
+    # How growth on the pods' account should be shared out. None when any group would do.
+    shares: Mapping[str, float] | None = None
+    reports: tuple[PendingPods, ...] = ()
+    reported: tuple[Sequence[Pod], ...] = ()  # every pod of each report
+    trials: Mapping[str, Trial] = {}
+
+
+def assess_demand(groups: Mapping[str, Supply], snapshot: Snapshot, policy: Policy, memory: Memory) -> Demand:
+    pods = [
+        pod
+        for pod in snapshot.cluster.pending
+        if pod.role is not Role.DAEMON and (pod.nominated_node or may_be_ours(pod, policy))
+    ]
+    return _Assessment(groups, snapshot, policy, memory).of(pods) if pods or policy.spare_pods else Demand()
+
+
+def may_be_ours(pod: Pod, policy: Policy) -> bool:
+    pool = pod.labels.get(policy.pool_label_key)
+    return pool == policy.pool or (pool is None and policy.claim_unlabelled_pods)
+
+
+class _Assessment:
+    def __init__(self, groups: Mapping[str, Supply], snapshot: Snapshot, policy: Policy, memory: Memory) -> None:
+        self._groups, self._now, self._policy, self._memory = groups, snapshot.now, policy, memory
+        self._board = Board(snapshot.cluster)
+        self._members: dict[str, Member] = {}
+        bins = [bin for supply in groups.values() for member in supply.members if (bin := self._bin(supply, member))]
+        # Newest first, so that a pod lands on the node that was bought for it.
+        bins.sort(key=lambda bin: (-bin.created, bin.name))
+        self._bins = {bin.name: bin for bin in bins}
+
+        def shelf(*states: State) -> Shelf:
+            return Shelf(bin for bin in bins if self._members[bin.name].state in states)
+
+        self._shelves = shelf(State.SERVING), shelf(State.STARTING, State.BOOTING), shelf(State.DRAINING)
+        self._market = Market(groups, self._board, bins, snapshot.now)
+        self._pods = 0
+        self._pending: dict[str, int] = {}
+        self._shares: defaultdict[str, float] = defaultdict(float)
+        self._choosy = False
+        self._fates: dict[tuple[Reason, tuple[str, ...]], list[Pod]] = {}
+        self._trials: dict[str, Trial] = {}
+        self._earlier = {
+            uid: trial
+            for uid, trial in memory.trials.items()
+            if trial.futile_at is None or snapshot.now - trial.futile_at < _FUTILE_SECONDS
+        }
+
+    def of(self, pods: Sequence[Pod]) -> Demand:
+        for pod in sorted((pod for pod in pods if pod.nominated_node), key=lambda pod: pod.key):
+            if (bin := self._bins.get(pod.nominated_node or "")) is not None:
+                self._board.place(pod, pod.needs_with_companion, bin)
+        for equals in self._board.classes([pod for pod in pods if not pod.nominated_node], self._standing):
+            self._assess(equals)
+        for number, spare in enumerate(self._policy.spare_pods):
+            self._keep_room(number, *spare)
+        reports = (
+            PendingPods(len(pods), tuple(pod.key for pod in pods[:_MOST_NAMES]), groups, reason)
+            for (reason, groups), pods in self._fates.items()
+        )
+        return Demand(
+            pods=self._pods,
+            pending=Resources.of(self._pending),
+            purchases=tuple(self._market.purchases),
+            reserved={self._members[name].instance.id: tuple(b.placed) for name, b in self._bins.items() if b.placed},
+            shares=dict(self._shares) if self._choosy else None,
+            reports=tuple(reports),
+            reported=tuple(self._fates.values()),
+            trials=self._trials,
+        )
+
+    def _bin(self, supply: Supply, member: Member) -> Bin | None:
+        node, instance, state = member.node, member.instance, member.state
+        if self._memory.just_ended(instance.id, self._now):
+            return None
+        if node is None:
+            if state is not State.BOOTING or member.stale:
+                return None
+            template = next((t for t in supply.templates if t.instance_type == instance.type), supply.templates[0])
+            launched = self._now if instance.launched is None else instance.launched
+            bin = Bin.of_template(template, instance.id, supply.id, instance.zone, launched)
+            self._board.topology.add_site(bin)
+        elif state is State.STARTING:
+            bin = Bin.of_node(node, supply.id)
+            usual = {taint for template in supply.seen_templates for taint in template.taints}
+            lasting = (taint for taint in node.taints if is_lasting(taint, self._policy))
+            bin.taints = tuple(taint for taint in lasting if taint in usual or not supply.seen_templates)
+            promised = promised_devices(supply.group, instance.type, supply.remembered)
+            bin.free |= {name: amount for name, amount in promised.items() if not node.allocatable.get(name)}
+        elif state is State.SERVING or (state is State.DRAINING and node.ready and not member.stale):
+            bin = Bin.of_node(node, supply.id)
+        else:
+            return None
+        self._members[bin.name] = member
+        return bin
+
+    def _standing(self, pod: Pod) -> tuple[Reason | None, bool, float | None]:
+        """What sets a pod apart from its equals: an exclusion, its pool label, or nodes that it has been refused."""
+        trial = self._earlier.get(pod.uid, _NO_TRIAL)
+        return self._exclusion(pod, trial), self._policy.pool_label_key in pod.labels, trial.refused_through
+
+    def _exclusion(self, pod: Pod, trial: Trial) -> Reason | None:
+        policy = self._policy
+        if pod.ignored:
+            return Reason("pod_ignored", "annotated as no reason to grow")
+        if policy.pod_priority_cutoff is not None and pod.priority < policy.pod_priority_cutoff:
+            return Reason("pod_ignored", f"priority is below pod_priority_cutoff ({policy.pod_priority_cutoff})")
+        if self._now - pod.created > policy.pending_pods_max_scheduling_seconds:
+            limit = duration(policy.pending_pods_max_scheduling_seconds)
+            return Reason("pod_ignored", f"older than pending_pods_max_scheduling_seconds ({limit})")
+        return _FUTILE if trial.futile_at is not None else None
+
+    def _assess(self, pods: list[Pod]) -> None:
+        exclusion, labelled, refused_through = self._standing(pods[0])
+        packing = Packing(self._board, pods, refused_through)
+        if not labelled and not self._market.admits(packing.rules):
+            return
+        self._pods += len(pods)
+        if exclusion:
+            for pod in pods:
+                self._remember(pod, self._earlier.get(pod.uid, _NO_TRIAL))
+            self._report(exclusion, (), pods)
+            return
+
+        for shelf in (*self._shelves, self._market.shelf):
+            packing.fill(shelf)
+        obstacles = self._market.buy_for(packing) if packing.left else {}
+        counted = self._note_placements(packing)
+        if packing.left:
+            counted += self._note_leftovers(list(packing.left), obstacles)
+        if counted:
+            add_to(self._pending, packing.rules.needs.requests, counted)
+            growable = {group for group, supply in self._groups.items() if not supply.group.stale}
+            self._choosy = self._choosy or not growable <= self._market.holders(packing.rules)
+
+    def _keep_room(self, number: int, pods: int, size: Resources) -> None:
+        """Imagined pods take room after the real ones, and buy nodes as they do. They are no demand."""
+        needs = Needs(as_requests({**size.amounts(), PODS: 1}))
+        spare = [Pod("headroom", f"spare-{number}-{n}", "", needs, created=self._now) for n in range(pods)]
+        packing = Packing(self._board, spare)
+        for shelf in (*self._shelves, self._market.shelf):
+            packing.fill(shelf)
+        if packing.left and (obstacles := self._market.buy_for(packing)):
+            detail = "; ".join(f"{obstacle.message} ({group})" for group, obstacle in obstacles.items())
+            self._report(Reason("headroom_short", f"no room can be kept: {detail}"), (), list(packing.left))
+
+    def _note_placements(self, packing: Packing) -> int:
+        """Report the placed pods, and say how many of them count as demand."""
+        counted = 0
+        by_bin: dict[Bin, list[Pod]] = {}
+        for pod, bin in packing.placed:
+            by_bin.setdefault(bin, []).append(pod)
+        for bin, pods in by_bin.items():
+            member = self._members.get(bin.name)
+            state = member.state if member else None
+            hopeful = []
+            for pod in pods:
+                trial = self._earlier.get(pod.uid, _NO_TRIAL)
+                trial = self._on_ready_node(pod, bin, trial) if state is State.SERVING else _not_on_ready_node(trial)
+                self._remember(pod, trial)
+                if trial.futile_at is not None:
+                    self._report(_FUTILE, (), [pod])
+                else:
+                    hopeful.append(pod)
+            self._report(_PLACED[state], (bin.group,), hopeful)
+            if not self._is_long_shot(packing, bin, member):
+                counted += len(hopeful)
+            self._shares[bin.group] += len(hopeful) * _share_of_node(packing, bin)
+        return counted
+
+    def _is_long_shot(self, packing: Packing, bin: Bin, member: Member | None) -> bool:
+        """Whether the pod fits only by the catalogue, which reserves nothing. It gets its node, but no headroom."""
+        if self._groups[bin.group].seen_templates or (member and member.state is State.SERVING):
+            return False
+        requests = dict(packing.rules.needs.requests)
+        return any(requests.get(name, 0) > _SURELY_ALLOCATABLE * bin.allocatable.get(name, 0) for name in (CPU, MEMORY))
+
+    def _on_ready_node(self, pod: Pod, bin: Bin, trial: Trial) -> Trial:
+        if trial.fits_since is None:
+            return structs.replace(trial, fits_since=self._now)
+        if self._now - trial.fits_since < SCHEDULER_GRACE_SECONDS:
+            return trial
+        helped_its_kind = bool(pod.owner) and any(
+            other.owner == pod.owner and other.namespace == pod.namespace for other in bin.pods
+        )
+        if bin.created > pod.created and not helped_its_kind:
+            return Trial(futile_at=self._now)
+        return Trial(refused_through=bin.created)
+
+    def _note_leftovers(self, pods: list[Pod], obstacles: dict[str, Obstacle]) -> int:
+        """Report the pods with no place, and say how many of them count as demand."""
+        by_message: dict[str, list[str]] = {}
+        for group, obstacle in obstacles.items():
+            by_message.setdefault(obstacle.message, []).append(group)
+        detail = "; ".join(f"{message} ({', '.join(groups)})" for message, groups in by_message.items())
+        holders = tuple(group for group, obstacle in obstacles.items() if obstacle.could_hold)
+        disproved = [group for group, obstacle in obstacles.items() if obstacle.disproved]
+        futile = bool(disproved) and not holders and not any(self._has_nodes_coming(group) for group in disproved)
+        for pod in pods:
+            trial = _not_on_ready_node(self._earlier.get(pod.uid, _NO_TRIAL))
+            self._remember(pod, Trial(futile_at=self._now) if futile else trial)
+        if holders:
+            self._report(Reason("pod_blocked", f"waiting for a group that can grow: {detail}"), holders, pods)
+            return len(pods)
+        self._report(Reason("pod_unfit", f"no new node could help: {detail or 'the pool has no group'}"), (), pods)
+        return 0
+
+    def _has_nodes_coming(self, group: str) -> bool:
+        return any(bin.group == group for bin in self._shelves[1].bins)
+
+    def _remember(self, pod: Pod, trial: Trial) -> None:
+        if trial != _NO_TRIAL and len(self._trials) < _MOST_TRIALS:
+            self._trials[pod.uid] = trial
+
+    def _report(self, reason: Reason, groups: tuple[str, ...], pods: list[Pod]) -> None:
+        if pods:
+            self._fates.setdefault((reason, groups), []).extend(pods)
+
+
+def _not_on_ready_node(trial: Trial) -> Trial:
+    return trial if trial.fits_since is None else Trial(refused_through=trial.refused_through)
+
+
+def _share_of_node(packing: Packing, bin: Bin) -> float:
+    requests = packing.rules.needs.requests
+    return max((amount / max(bin.allocatable.get(name, 0), amount) for name, amount in requests), default=1.0)
+
+
+def describe(report: PendingPods) -> Reason:
+    """A report as one of the plan's reasons."""
+    more = f" and {count(report.count - 1, 'more pod')}" if report.count > 1 else ""
+    return Reason(report.reason.code, f"pod {report.pods[0]}{more}: {report.reason.message}")
+
+
+_FUTILE: Final = Reason(
+    "pod_not_helped",
+    "a node bought for it has joined and the scheduler still cannot place it, so none is bought for six hours; "
+    "`kubectl describe pod` gives the scheduler's reason, and a re-created pod gets a new try",
+)
+_ON_ITS_WAY: Final = Reason("pod_awaits_node", "fits on a node that is on its way")
+_PLACED: Final[dict[State | None, Reason]] = {
+    State.SERVING: Reason("pod_has_room", "fits on a running node"),
+    State.STARTING: _ON_ITS_WAY,
+    State.BOOTING: _ON_ITS_WAY,
+    State.DRAINING: Reason("pod_has_room", "fits on a node whose drain is called off"),
+    None: Reason("pod_needs_node", "needs a new node"),
+}

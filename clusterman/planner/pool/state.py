@@ -1,0 +1,191 @@
+"""The pool as one snapshot shows it. Signals and the decision both read this, so nothing is worked out twice."""
+
+import copy
+import math
+import operator
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+
+from msgspec import structs
+
+from clusterman.core.matching import NodeFinder
+from clusterman.core.memory import GroupMemory, Memory
+from clusterman.core.pods import Rejection
+from clusterman.core.policy import Policy
+from clusterman.core.resources import RESOURCES, Resources, add_to, is_extended
+from clusterman.core.snapshot import Snapshot
+from clusterman.planner.pool.demand import Demand, assess_demand
+from clusterman.planner.pool.group_state import Supply
+from clusterman.planner.pool.members import Member, State, enrol
+
+_REJECTIONS_REPORTED_SECONDS = 900
+_MOST_REJECTIONS = 200
+
+
+class Survey:
+    def __init__(self, snapshot: Snapshot, policy: Policy, memory: Memory) -> None:
+        self.snapshot, self.policy, self.memory, self.now = snapshot, policy, memory, snapshot.now
+        self.finder = NodeFinder(snapshot.cluster.nodes)
+        pending_needs = {pod.needs for pod in snapshot.cluster.pending}
+        awaited = {name for needs in pending_needs for name, _ in needs.requests if is_extended(name)}
+        self.groups = {
+            group.id: Supply(
+                group,
+                enrol(group, self.finder, self.now, policy, memory),
+                self.now,
+                policy,
+                memory.groups.get(group.id, GroupMemory()),
+                awaited,
+            )
+            for group in sorted(snapshot.groups, key=lambda group: group.id)
+        }
+        supplies = self.groups.values()
+        self.target = sum(supply.target for supply in supplies)
+        self.serving_weight = sum(supply.serving_weight for supply in supplies)
+        self.total = Resources.total(supply.serving_size for supply in supplies)
+        self.unsettled = sorted((member for s in supplies for member in s.unsettled), key=lambda m: m.instance.id)
+
+    def renewed(self, snapshot: Snapshot, memory: Memory) -> "Survey":
+        """The survey of a later snapshot. If no machine has changed and none is awaited, that costs nothing."""
+        before = self.snapshot
+        unchanged = (
+            snapshot.cluster.nodes is before.cluster.nodes
+            and len(snapshot.groups) == len(before.groups)
+            and all(map(operator.is_, snapshot.groups, before.groups))
+            and snapshot.history == before.history
+            and not (memory.recycling.marks or any(supply.stale for supply in self.groups.values()))
+            and not (snapshot.cluster.pending or before.cluster.pending or self.unsettled)
+            and not any(supply.unfilled or supply.backoff for supply in self.groups.values())
+            and not any(group.backoff for group in memory.groups.values())
+        )
+        if not unchanged:
+            return Survey(snapshot, self.policy, memory)
+        survey = object.__new__(Survey)
+        vars(survey).update(vars(self), snapshot=snapshot, memory=memory, now=snapshot.now)
+        for name in ("allocated", "pending", "rejections", "rejected"):
+            vars(survey).pop(name, None)
+        return survey
+
+    def within(self, least: int | None, most: int | None) -> "Survey":
+        """The same pool under narrower limits. Where a floor and a ceiling cross, the floor wins."""
+        if least is None and most is None:
+            return self
+        policy, survey = self.policy, copy.copy(self)
+        floor = int(min(max(policy.min_capacity, least or 0), policy.ceiling))
+        ceiling = policy.max_capacity if most is None else int(max(min(most, policy.ceiling), floor))
+        survey.policy = structs.replace(policy, min_capacity=floor, max_capacity=ceiling)
+        return survey
+
+    @property
+    def most_capacity(self) -> int:
+        return int(min(self.policy.ceiling, sum(supply.group.max_size for supply in self.groups.values())))
+
+    def members(self) -> Iterator[Member]:
+        for supply in self.groups.values():
+            yield from supply.members
+
+    def in_state(self, *states: State) -> list[Member]:
+        """Members in any state but serving."""
+        return [member for member in self.unsettled if member.state in states]
+
+    @cached_property
+    def joined(self) -> frozenset[str]:
+        return frozenset(member.instance.id for member in self.members() if member.node)
+
+    @cached_property
+    def demand(self) -> Demand:
+        return assess_demand(self.groups, self.snapshot, self.policy, self.memory)
+
+    @cached_property
+    def allocated(self) -> Resources:
+        bulk = self.snapshot.cluster.bulk
+        return self._bound + bulk.capped(self.total) if bulk else self._bound
+
+    @cached_property
+    def pending(self) -> Resources:
+        bulk = self.snapshot.cluster.bulk
+        return self.demand.pending + bulk - bulk.capped(self.total) if bulk else self.demand.pending
+
+    @cached_property
+    def markets(self) -> dict[str, float]:
+        """Weight by instance type and zone."""
+        weights: Counter[tuple[str, str]] = Counter()
+        for member in self.members():
+            weights[member.instance.type, member.instance.zone] += member.instance.weight
+        return {f"<{kind}, {zone}>": weight for (kind, zone), weight in sorted(weights.items())}
+
+    @cached_property
+    def running_cost(self) -> tuple[float | None, int]:
+        """By the hour, of the instances that have a price, if any has; and how many have none."""
+        prices = [member.instance.price for member in self.members()]
+        known = [price for price in prices if price is not None]
+        return round(math.fsum(known), 6) if known else None, len(prices) - len(known)
+
+    @cached_property
+    def supply_at_target(self) -> Resources:
+        return self.supply_at({group: supply.target for group, supply in self.groups.items()})
+
+    @cached_property
+    def _bound(self) -> Resources:
+        loads = [member.node.load for member in self.members() if member.node]
+        allocated = Resources.total(load.allocated for load in loads)
+        if self.policy.exclude_daemonset_pods:
+            allocated -= Resources.total(Resources.of(load.daemons) for load in loads)
+        # An evicted pod's replacement counts already; counting both would call off the very drain that evicted it.
+        emptying = self.in_state(State.DRAINING, State.INTERRUPTED)
+        return allocated - Resources.total(member.node.load.terminating for member in emptying if member.node)
+
+    @cached_property
+    def rejections(self) -> tuple[Rejection, ...]:
+        """Recent rejections on the pool's nodes, newest first. They are remembered because runners delete them."""
+        if not self.memory.rejections and not self.snapshot.cluster.rejections:
+            return ()
+        recent = {rejection.uid: rejection for rejection in self.memory.rejections}
+        if self.snapshot.cluster.rejections:
+            ours = {member.name for member in self.members()}
+            recent |= {found.uid: found for found in self.snapshot.cluster.rejections if found.node in ours}
+        earliest = self.now - max(_REJECTIONS_REPORTED_SECONDS, self.policy.rejected_pods_demand_seconds)
+        kept = (rejection for rejection in recent.values() if rejection.time > earliest)
+        return tuple(sorted(kept, key=lambda rejection: (-rejection.time, rejection.uid))[:_MOST_REJECTIONS])
+
+    @cached_property
+    def rejected(self) -> Resources:
+        """The rejections that count as demand."""
+        if not self.policy.rejected_pods_demand_seconds:
+            return Resources()
+        earliest = self.now - self.policy.rejected_pods_demand_seconds
+        total: dict[str, int] = {}
+        for rejection in self.rejections[: self.policy.rejected_pods_demand_limit]:
+            if rejection.time > earliest:
+                add_to(total, rejection.requests)
+        return Resources.of(total)
+
+    @cached_property
+    def sizes(self) -> dict[str, Resources]:
+        """Each group's resources per weight; zero where it has none or nothing tells."""
+        average = self.total * (1 / self.serving_weight) if self.serving_weight else self.snapshot.history
+        sizes = {}
+        for supply in self.groups.values():
+            size = supply.measured_size()
+            if size is None:
+                size = supply.expected_size()
+                if average and not supply.seen_templates:
+                    # Only devices are known to be absent when the catalogue does not list them.
+                    known = supply.group.types and self.serving_weight
+                    guess = Resources(average.cpus, average.mem, average.disk, 0 if known else average.gpus)
+                    size = size.or_else(guess) if self.serving_weight else guess.or_else(size)
+            sizes[supply.id] = size
+        return sizes
+
+    def supply_at(self, targets: dict[str, int]) -> Resources:
+        return Resources.total(size * targets[group] for group, size in self.sizes.items())
+
+    @cached_property
+    def typical_size(self) -> Resources:
+        """The mean size of the groups that have each resource. It does not move as the groups do."""
+        means = []
+        for name in RESOURCES:
+            amounts = [size[name] for size in self.sizes.values() if size[name] > 0]
+            means.append(sum(amounts) / len(amounts) if amounts else 0.0)
+        return Resources(*means)

@@ -1,0 +1,112 @@
+"""What a group's next node will look like: its live nodes, else the last ones seen, else the catalogue."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from msgspec import structs
+
+from clusterman.core.groups import Group, InstanceType
+from clusterman.core.memory import DaemonPod, GroupMemory, Template
+from clusterman.core.nodes import Levels, Node, NumaZone
+from clusterman.core.pods import Role
+from clusterman.core.policy import Policy
+from clusterman.core.resources import CPU, DISK, MEMORY, PODS, is_extended
+from clusterman.core.selectors import HOSTNAME, ZONE_LABELS
+from clusterman.planner.pool.members import Member, State, is_lasting
+
+_KUBELET_DEFAULT_PODS: Final = 110
+_USABLE: Final = (State.SERVING, State.DRAINING, State.CORDONED, State.INTERRUPTED)
+
+
+def remembered_templates(group: Group, memory: GroupMemory, policy: Policy) -> tuple[Template, ...]:
+    if memory.recipe != group.recipe:
+        return ()
+    launchable = {kind.name for kind in group.types}
+    return tuple(
+        structs.replace(template, taints=tuple(taint for taint in template.taints if is_lasting(taint, policy)))
+        for template in memory.templates
+        if not launchable or template.instance_type in launchable
+    )
+
+
+def promised_devices(group: Group, instance_type: str, remembered: Sequence[Template]) -> dict[str, int]:
+    """The extended resources that a node of this type should come to advertise."""
+    sources = [kind.resources for kind in group.types if kind.name == instance_type]
+    sources += [template.allocatable for template in remembered if template.instance_type == instance_type]
+    sources.append(group.resources)
+    return {name: amount for source in sources for name, amount in source.items() if amount and is_extended(name)}
+
+
+def live_templates(
+    group: Group, members: Sequence[Member], remembered: Sequence[Template], policy: Policy
+) -> tuple[Template, ...]:
+    """One for each instance type that has a working node."""
+    usable = [member for member in members if member.state in _USABLE and member.node and member.node.allocatable]
+    by_type: dict[str, list[Member]] = {}
+    for member in [member for member in usable if not member.stale] or usable:
+        by_type.setdefault(member.instance.type, []).append(member)
+    templates = []
+    for instance_type, peers in by_type.items():
+        nodes = [member.node for member in peers if member.node]
+        # The newest shows the current launch settings, unless its DaemonSet pods have yet to arrive.
+        model = max(nodes, key=lambda node: (node.created, node.name))
+        daemons = model if model.load.daemons else max(nodes, key=lambda node: (bool(node.load.daemons), node.name))
+        # A taint that only some nodes carry was put there by somebody, not by the launch.
+        taints = {taint for taint in model.taints if is_lasting(taint, policy)}
+        if taints:
+            taints = taints.intersection(*(node.taints for node in nodes))
+        # So was one that the group's nodes did not have before.
+        for earlier in remembered:
+            if earlier.instance_type == instance_type:
+                taints &= {*earlier.taints, *group.taints}
+        advertised = {name: amount for name, amount in model.allocatable.items() if amount}
+        templates.append(
+            Template(
+                instance_type=instance_type,
+                weight=next(member.instance.weight for member in peers if member.node is model),
+                labels={key: value for key, value in model.labels.items() if key != HOSTNAME},
+                taints=tuple(sorted(taints)),
+                allocatable=promised_devices(group, instance_type, remembered) | advertised,
+                overhead=daemons.load.daemons,
+                ports=tuple(port for pod in daemons.pods if pod.role is Role.DAEMON for port in pod.needs.ports),
+                daemons=tuple(DaemonPod(pod.namespace, pod.labels) for pod in daemons.pods if pod.role is Role.DAEMON),
+                numa_zones=_emptied_zones(model),
+            )
+        )
+    return _smallest_first(templates)
+
+
+def catalogue_templates(group: Group, policy: Policy) -> tuple[Template, ...]:
+    """Optimistic: nothing is reserved and what is unknown suffices, so a first node is bought and then measured."""
+    templates = []
+    for kind in group.types or (InstanceType(""),):
+        allocatable = {PODS: _KUBELET_DEFAULT_PODS, **kind.resources, **group.resources}
+        labels = {"kubernetes.io/os": "linux", **kind.labels, policy.node_label_key: policy.pool}
+        if group.zones:
+            labels |= dict.fromkeys(ZONE_LABELS, group.zones[0])
+        templates.append(
+            Template(
+                instance_type=kind.name,
+                weight=kind.weight,
+                labels={**labels, **group.labels},
+                taints=group.taints,
+                allocatable=allocatable,
+                unknown=tuple(name for name in (CPU, MEMORY, DISK) if name not in allocatable),
+            )
+        )
+    return _smallest_first(templates)
+
+
+def _smallest_first(templates: list[Template]) -> tuple[Template, ...]:
+    def size(template: Template) -> tuple[int, int, str]:
+        return template.allocatable.get(CPU, 0), template.allocatable.get(MEMORY, 0), template.instance_type
+
+    return tuple(sorted(templates, key=size))
+
+
+def _emptied_zones(node: Node) -> tuple[NumaZone, ...]:
+    def emptied(levels: Levels) -> Levels:
+        return structs.replace(levels, available=levels.allocatable)
+
+    zones = node.numa_zones if node.single_numa_node else ()
+    return tuple(NumaZone(zone.name, {name: emptied(levels) for name, levels in zone.levels.items()}) for zone in zones)

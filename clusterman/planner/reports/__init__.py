@@ -1,0 +1,1 @@
+"""What `why`, `status` and the metrics say about a pool."""

@@ -1,0 +1,225 @@
+"""What a decision means for one node or one pod."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from clusterman.core.plan import PendingPods, Plan, Reason
+from clusterman.core.pods import Pod
+from clusterman.core.policy import DrainMode
+from clusterman.core.resources import Resources, spell
+from clusterman.core.wording import count, duration, figure
+from clusterman.planner.fit.bins import Bin
+from clusterman.planner.fit.packing import Board
+from clusterman.planner.pool.group_choice import Market
+from clusterman.planner.pool.members import Member, State
+from clusterman.planner.pool.state import Survey
+from clusterman.planner.scale_down.safety import Safety
+
+_LIMITS = ("paused", "max_capacity", "step_limit", "no_group_can_grow", "stuck_pool")
+_STATES = {State.ORPHAN: "an orphan"}
+
+
+class GroupFit(Struct, frozen=True):
+    group: str
+    can_hold: bool
+    growing: bool
+    message: str
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    subject: str
+    timestamp: float
+    fate: str
+    summary: str
+    reasons: tuple[Reason, ...] = ()
+    # For a node: what would happen if it went, and where each task would fit.
+    if_removed: tuple[Reason, ...] = ()
+    moves: dict[str, str] = {}
+    groups: tuple[GroupFit, ...] = ()  # for a pod
+
+
+def spellings(node: str | None, instance_id: str) -> set[str]:
+    """What an operator may call a node. `status` leaves the domain off EC2's names."""
+    if node is None:
+        return {instance_id}
+    return {instance_id, node, node.partition(".")[0] if node.endswith(".internal") else node}
+
+
+def node_in_plan(plan: Plan, name: str) -> Explanation | None:
+    """None if the plan does not mention it. `name` is a node's or an instance's."""
+    lists = (
+        (plan.removals, "removed", "is chosen for removal"),
+        (plan.withdrawals, "drain_called_off", "stays: its drain is called off"),
+        (plan.kept, "kept", "could go, but is kept"),
+    )
+    for entries, fate, summary in lists:
+        for entry in entries:
+            if name in spellings(entry.node, entry.instance_id):
+                summary = f"({entry.instance_id} of {entry.group}) {summary}"
+                return Explanation(
+                    subject=f"node/{name}",
+                    timestamp=plan.timestamp,
+                    fate=fate,
+                    summary=summary,
+                    reasons=(entry.reason,),
+                )
+    return None
+
+
+def pod_in_plan(plan: Plan, key: str) -> Explanation | None:
+    """None if the plan does not name it, which it does for only the first few of a fate."""
+    report = next((report for report in plan.pending if key in report.pods), None)
+    return _pending(plan, key, report, ()) if report else None
+
+
+def explain_node(survey: Survey, plan: Plan, name: str) -> Explanation | None:
+    """None if there is no such node or instance."""
+    subject = f"node/{name}"
+    member = next((m for m in survey.members() if name in spellings(m.name, m.instance.id)), None)
+    if member is None:
+        if all(name not in spellings(node.name, node.instance_id or "") for node in survey.snapshot.cluster.nodes):
+            return None
+        summary = f"is not this pool's to remove: no running instance of {' or '.join(survey.groups)} matches it"
+        return Explanation(subject=subject, timestamp=plan.timestamp, fate="not_in_pool", summary=summary)
+
+    mention = node_in_plan(plan, member.instance.id)
+    if member.state is State.INTERRUPTED and not (mention and mention.fate == "removed"):
+        summary = f"({member.instance.id} of {member.group}) is going: the cloud has given notice for it"
+        mention = Explanation(subject=subject, timestamp=plan.timestamp, fate="interrupted", summary=summary)
+    reasons = mention.reasons if mention else tuple(_not_surplus(survey, plan, member))
+    consequences, moves = _if_removed(survey, plan, member)
+    return Explanation(
+        subject=subject,
+        timestamp=plan.timestamp,
+        fate=mention.fate if mention else "stays",
+        summary=mention.summary
+        if mention
+        else f"({member.instance.id} of {member.group}) is {_STATES.get(member.state, member.state)}, and stays",
+        reasons=reasons,
+        if_removed=tuple(reason for reason in consequences if reason not in reasons),
+        moves=moves,
+    )
+
+
+def _not_surplus(survey: Survey, plan: Plan, member: Member) -> Iterator[Reason]:
+    if protection := Safety(survey).forbids(member):
+        yield protection
+    if plan.paused:
+        yield from (reason for reason in plan.reasons if reason.code == "paused")
+    elif member.state is State.BOOTING:
+        yield Reason("booting", f"it launched {duration(member.age(survey.now))} ago, and has not joined yet")
+    elif plan.removals:
+        yield Reason("not_chosen", f"the pool shrinks to {plan.applied_target}, and other nodes go first")
+    elif any(change.target > change.current_target for change in plan.groups):
+        yield Reason("not_surplus", f"the pool is growing to {plan.applied_target}")
+    elif plan.kept:
+        yield Reason("not_chosen", "other nodes stand for the surplus, and are kept; `clusterman why` lists them")
+    else:
+        yield Reason("not_surplus", f"the pool's target is {plan.applied_target}, which leaves it no surplus")
+    sizing = ("setpoint", "from_zero", "offset", "scale_down_delay", "within_margin", "min_capacity", "no_request")
+    yield from (reason for reason in plan.reasons if reason.code in sizing)
+
+
+def _if_removed(survey: Survey, plan: Plan, member: Member) -> tuple[list[Reason], dict[str, str]]:
+    node, safety, policy = member.node, Safety(survey), survey.policy
+    reasons = [reason for reason in (safety.forbids(member), safety.clear(member)) if reason]
+    if node is None:
+        return reasons or [Reason("no_node", "it has no node, so no pod would be lost")], {}
+    resource = plan.most_constrained_resource
+    going = {removal.node for removal in plan.removals} - {node.name}
+    others = [other for other in survey.members() if other.name in going]
+    lost = Resources.total(m.node.size for m in (member, *others) if m.node and m.state is State.SERVING)
+    if resource and (left := survey.total[resource] - lost[resource]) > 0:
+        asked = getattr(plan.request, resource)
+        message = f"{figure(asked)} of {figure(left)} {resource} would be requested: {asked / left:.0%}"
+        along = f"with the {count(len(others), 'chosen node')} gone too, " if others else ""
+        reasons.append(Reason("usage", f"{along}{message}, against a setpoint of {policy.setpoint:.0%}"))
+    tasks = count(len(node.load.tasks), "task")
+    if not node.load.tasks:
+        return [*reasons, Reason("idle", "it runs no task, so nothing would be evicted")], {}
+    if policy.draining.mode is DrainMode.WAIT:
+        return [*reasons, Reason("tasks_finish", f"it would be tainted until its {tasks} had finished")], {}
+    found = Safety(survey).destinations(node, (other.node for other in others if other.node))
+    if isinstance(found, str):
+        return [*(reason for reason in reasons if reason.code != "no_room"), Reason("no_room", found)], {}
+    return [*reasons, Reason("tasks_fit", f"its {tasks} would fit on other nodes")], found
+
+
+def explain_pod(survey: Survey, plan: Plan, key: str) -> Explanation | None:
+    """None if no such pod is running, unschedulable or rejected."""
+    cluster, policy = survey.snapshot.cluster, survey.policy
+
+    def settled(fate: str, summary: str, *reasons: Reason, groups: tuple[GroupFit, ...] = ()) -> Explanation:
+        return Explanation(
+            subject=f"pod/{key}", timestamp=plan.timestamp, fate=fate, summary=summary, reasons=reasons, groups=groups
+        )
+
+    for node in cluster.nodes:
+        for pod in node.pods:
+            if pod.key == key:
+                holds = [Reason("protected", f"it keeps its node: it {pod.protection}")] if pod.protection else []
+                return settled("bound", f"is bound to {node.name}, so it waits for no node", *holds)
+    pod_or_none = next((pod for pod in cluster.pending if pod.key == key), None)
+    if pod_or_none is None:
+        for rejection in (*cluster.rejections, *survey.rejections):
+            if rejection.pod == key:
+                return settled("pod_rejected", rejection.story)
+        return None
+
+    pod = pod_or_none
+    asks = ", ".join(spell(name, amount) for name, amount in pod.needs.requests if name != "pods") or "nothing"
+    requests = Reason("requests", f"it requests {asks}, and was created {duration(survey.now - pod.created)} ago")
+    if pod.nominated_node:
+        return settled("nominated", f"is nominated for {pod.nominated_node}, where room is being made", requests)
+    for report, pods in zip(survey.demand.reports, survey.demand.reported, strict=True):
+        if any(other.uid == pod.uid for other in pods):
+            return _pending(plan, key, report, _fits(survey, plan, pod, report), requests)
+    owner = pod.labels.get(policy.pool_label_key)
+    if owner not in (None, policy.pool):
+        cause = f"its label {policy.pool_label_key} names pool {owner}"
+    elif owner is None and not policy.claim_unlabelled_pods:
+        cause = f"it has no label {policy.pool_label_key}, and claim_unlabelled_pods is false"
+    elif pod.role == "daemon":
+        cause = "a DaemonSet's pod waits for room on its own node"
+    else:
+        cause = "it names no pool, and admits none of this pool's nodes"
+    return settled("not_in_pool", f"is not this pool's: {cause}", requests, groups=_fits(survey, plan, pod, None))
+
+
+def _pending(plan: Plan, key: str, report: PendingPods, groups: tuple[GroupFit, ...], *more: Reason) -> Explanation:
+    code, summary = report.reason.code, report.reason.message
+    if code == "pod_unfit" and groups and not any(group.can_hold for group in groups):
+        summary = "no group's new node could hold it"
+    elif code in ("pod_needs_node", "pod_awaits_node", "pod_has_room"):
+        summary += f" in {report.groups[0]}"
+    limits = (reason for reason in plan.reasons if reason.code in _LIMITS and code in ("pod_needs_node", "pod_blocked"))
+    return Explanation(
+        subject=f"pod/{key}",
+        timestamp=plan.timestamp,
+        fate=code,
+        summary=f"is pending: {summary}",
+        reasons=(*more, *limits),
+        groups=groups,
+    )
+
+
+def _fits(survey: Survey, plan: Plan, pod: Pod, report: PendingPods | None) -> tuple[GroupFit, ...]:
+    board = Board(survey.snapshot.cluster)
+    obstacles = Market(survey.groups, board, list[Bin](), survey.now).obstacles(board.rules(pod))
+    fits = []
+    for change in plan.groups:
+        code = report.reason.code if report and change.id in report.groups else None
+        supply, obstacle = survey.groups[change.id], obstacles[change.id]
+        grows = code == "pod_needs_node" and change.desired > change.current_desired
+        coming = code == "pod_awaits_node" or (code == "pod_needs_node" and supply.unfilled > 0)
+        if grows:
+            message = f"grows from {change.current_desired} to {change.desired} for it"
+        elif coming:
+            message = "has a node on its way for it" + (
+                f", but {supply.launch_trouble}" if supply.launch_trouble else ""
+            )
+        else:
+            message = obstacle.message if obstacle else "a new node could hold it"
+        fits.append(GroupFit(change.id, obstacle is None or obstacle.could_hold, grows or coming, message))
+    return tuple(fits)

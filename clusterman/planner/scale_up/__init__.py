@@ -1,0 +1,1 @@
+"""Raising the targets."""

@@ -1,0 +1,52 @@
+"""How much growth `max_hourly_cost` leaves."""
+
+import math
+from collections.abc import Mapping
+
+from clusterman.core.resources import TOLERANCE
+from clusterman.planner.pool.group_state import Supply, weight_of
+from clusterman.planner.pool.members import State
+from clusterman.planner.pool.state import Survey
+
+
+class Purse:
+    """Prices the targets, which leave out stale and draining instances."""
+
+    def __init__(self, survey: Survey, limit: float) -> None:
+        self.limit = limit
+        rates = {group: _rate(supply) for group, supply in survey.groups.items()}
+        self.unpriced = [group for group, rate in rates.items() if rate is None]
+        self._rates = {group: rate or 0.0 for group, rate in rates.items()}
+        self._staying: dict[str, tuple[int, float]] = {}
+        for group, supply in survey.groups.items():
+            members = [m for m in supply.members if not m.stale and m.state is not State.DRAINING]
+            prices = (
+                m.instance.weight * self._rates[group] if m.instance.price is None else m.instance.price
+                for m in members
+            )
+            self._staying[group] = weight_of(members), math.fsum(prices)
+
+    def cost(self, targets: Mapping[str, int]) -> float:
+        return sum(paid + max(targets[g] - weight, 0) * self._rates[g] for g, (weight, paid) in self._staying.items())
+
+    def covers(self, targets: Mapping[str, int]) -> bool:
+        return self.cost(targets) <= self.limit * (1 + TOLERANCE)
+
+    def affords(self, targets: Mapping[str, int], added: Mapping[str, int]) -> bool:
+        after = self.cost({group: target + added.get(group, 0) for group, target in targets.items()})
+        return after <= max(self.limit, self.cost(targets)) * (1 + TOLERANCE)
+
+    def room(self, targets: Mapping[str, int], group: str) -> float:
+        """The weight that the group could add, if no other did."""
+        left = max(self.limit * (1 + TOLERANCE) - self.cost(targets), 0)
+        running = max(self._staying[group][0] - targets[group], 0)
+        return running + left // self._rates[group] if self._rates[group] else math.inf
+
+
+def _rate(supply: Supply) -> float | None:
+    """The most that a new unit of weight may cost."""
+    group = supply.group
+    for priced in (group.types, group.alive):
+        if rates := [each.price / each.weight for each in priced if each.price is not None]:
+            return max(rates)
+    return None

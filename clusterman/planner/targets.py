@@ -1,0 +1,115 @@
+"""The groups' targets while a plan is being made, and how added weight is split among them."""
+
+import heapq
+from collections.abc import Mapping
+
+from clusterman.core.resources import Resources
+from clusterman.planner.pool.members import Member
+from clusterman.planner.pool.state import Survey
+
+
+class Targets:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        groups = survey.groups
+        self.of = {group: supply.target for group, supply in groups.items()}
+        # The part of the desired capacity that is not target: stale instances and drains under way.
+        self._carried = {group: supply.stale + supply.leaving for group, supply in groups.items()}
+        self._leaving = {group: supply.leaving for group, supply in groups.items()}
+        self._unchanged = dict(self.of)
+
+    @property
+    def total(self) -> int:
+        return sum(self.of.values())
+
+    @property
+    def supply(self) -> Resources:
+        return self._survey.supply_at(self.of)
+
+    def desired(self, group: str) -> int:
+        if self.of[group] == self._unchanged[group]:
+            return self._survey.groups[group].group.desired
+        return self.of[group] + self._carried[group]
+
+    def room(self, group: str) -> int:
+        supply = self._survey.groups[group]
+        limit = supply.group.desired if supply.cannot_grow else supply.group.max_size
+        return 0 if supply.group.stale else max(limit - self._carried[group] - self.of[group], 0)
+
+    def short_of_desired(self, group: str, desired: int) -> int:
+        return max(desired - self._carried[group] - self.of[group], 0)
+
+    def regained_by(self, member: Member) -> int:
+        return 0 if member.stale else min(member.instance.weight, self._leaving[member.group])
+
+    def drain_withdrawn(self, member: Member) -> None:
+        self._shift(member.group, self.regained_by(member))
+
+    def drain_begun(self, member: Member) -> None:
+        """The target falls now, and the desired capacity when the instance ends."""
+        self._shift(member.group, -member.instance.weight)
+
+    def _shift(self, group: str, weight: int) -> None:
+        self.of[group] += weight
+        self._unchanged[group] += weight
+        self._carried[group] -= weight
+        self._leaving[group] -= weight
+
+
+def split_evenly(sizes: Mapping[str, int], rooms: Mapping[str, int], weight: int) -> dict[str, int]:
+    """How much of `weight` each group gets if every unit goes to the smallest that has room, or the first of those."""
+    weight = min(weight, sum(rooms.values()))
+
+    def filled_to(level: int) -> dict[str, int]:
+        return {group: min(max(level - sizes[group], 0), room) for group, room in rooms.items()}
+
+    if len(rooms) <= 1:
+        return dict.fromkeys(rooms, weight)
+    low = min(sizes[group] for group in rooms)
+    high = max(sizes[group] for group in rooms) + weight + 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if sum(filled_to(middle).values()) <= weight else (low, middle)
+    added, next_level = filled_to(low), filled_to(low + 1)
+    rising = sorted(group for group in rooms if next_level[group] > added[group])
+    for group in rising[: weight - sum(added.values())]:
+        added[group] += 1
+    return added
+
+
+def split_owed_first(
+    sizes: Mapping[str, int], rooms: Mapping[str, int], owed: Mapping[str, int], weight: int
+) -> dict[str, int]:
+    """As `split_evenly`, once each group has had what it is owed."""
+    if not owed:
+        return split_evenly(sizes, rooms, weight)
+    first = split_evenly(sizes, {group: min(room, owed.get(group, 0)) for group, room in rooms.items()}, weight)
+    rest = split_evenly(
+        {group: sizes[group] + first[group] for group in rooms},
+        {group: room - first[group] for group, room in rooms.items()},
+        weight - sum(first.values()),
+    )
+    return {group: first[group] + rest[group] for group in rooms}
+
+
+def split_by_share(shares: Mapping[str, float], rooms: Mapping[str, int], weight: int) -> dict[str, int]:
+    """`weight` in proportion to the shares, by highest averages so that more never gives any group less."""
+    rooms = {group: room for group, room in rooms.items() if room and shares.get(group, 0) > 0}
+    added = dict.fromkeys(rooms, 0)
+    while weight and rooms:
+        total = sum(shares[group] for group in rooms)
+        full = [group for group, room in rooms.items() if weight * shares[group] / total >= room]
+        if not full:
+            added |= {group: int(weight * shares[group] / total) for group in rooms}
+            averages = [((added[group] + 1) / shares[group], group) for group in rooms]
+            heapq.heapify(averages)
+            for _ in range(weight - sum(added[group] for group in rooms)):
+                _, group = heapq.heappop(averages)
+                added[group] += 1
+                if added[group] < rooms[group]:
+                    heapq.heappush(averages, ((added[group] + 1) / shares[group], group))
+            break
+        for group in full:
+            added[group] = rooms.pop(group)
+            weight -= added[group]
+    return added
