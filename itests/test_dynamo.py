@@ -13,7 +13,7 @@ from acceptance.lab.aws import REGION
 from clusterman import Autoscaler, PoolId, PoolManager
 from clusterman.aws.dynamo import layout
 from clusterman.aws.dynamo.requests import IN_A_CYCLE, Tables
-from clusterman.aws.dynamo.setting_up import create_tables
+from clusterman.aws.dynamo.setup import create_tables
 from clusterman.aws.dynamo.store import DynamoStore
 from clusterman.aws.session import Session
 from clusterman.cli.app import app

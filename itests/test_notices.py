@@ -11,8 +11,8 @@ from clusterman.core.notices import Hook, Kind, Message, Notice
 from clusterman.core.policy import DrainMode, DrainPolicy
 from clusterman.core.selectors import selector_of
 from clusterman.core.snapshot import Pause
-from clusterman.drainer.consumer import Consumer
-from clusterman.drainer.register import ServedPool
+from clusterman.interruptions.consumer import Consumer
+from clusterman.interruptions.instance_index import ServedPool
 from clusterman.mesos.master import Masters
 from clusterman.mesos.nodes import Conventions
 from clusterman.mesos.scheduler import MesosScheduler

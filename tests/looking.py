@@ -1,6 +1,6 @@
 """What the operator's commands see of a simulated world."""
 
-from clusterman.operating import Onlooker
+from clusterman.operations.manual_scaling import Onlooker
 from clusterman.pool_manager import PoolManager
 from tests.builders import generous
 

@@ -1,7 +1,7 @@
 from clusterman import Policy, PoolManager
-from clusterman.collecting import collect_pool, instance_types, price_samples
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, pool_key
+from clusterman.operations.collect import collect_pool, instance_types, price_samples
 from tests.builders import *
 
 

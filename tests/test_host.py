@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from clusterman.host import Host, read_host
+from clusterman.operations.node_info import Host, read_host
 
 GIB = 2**30
 V2 = "30 25 0:26 {top} /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"

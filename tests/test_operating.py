@@ -2,10 +2,10 @@ import threading
 
 import pytest
 
-from clusterman import operating
 from clusterman.core.snapshot import Pause
 from clusterman.errors import ActionError
-from clusterman.operating import Override
+from clusterman.operations import manual_scaling as operating
+from clusterman.operations.manual_scaling import Override
 from tests.builders import *
 from tests.looking import inputs_of, manager_of
 

@@ -1,1 +1,1 @@
-"""Commands, what they print, and the one place that builds adapters from settings."""
+"""The command line. Nothing else imports it."""

@@ -7,18 +7,18 @@ from typing import Annotated
 import typer
 
 from clusterman import __version__
-from clusterman.cli import (
+from clusterman.cli import options
+from clusterman.cli.commands import (
     autoscale,
     demo,
-    listing,
+    lookup,
     manage,
     metrics,
     migrate,
-    options,
-    pausing,
-    planning,
+    pause,
+    plan,
     services,
-    setting_up,
+    setup,
     signals,
     simulate,
     status,
@@ -35,24 +35,24 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Get started": [demo.demo, planning.plan, setting_up.init, setting_up.doctor, setting_up.schema],
+    "Get started": [demo.demo, plan.plan, setup.init, setup.doctor, setup.schema],
     "Run": [autoscale.autoscale, services.drainer, services.collect],
-    "See": [status.status, why.why, why.history, planning.snapshot],
+    "See": [status.status, why.why, why.history, plan.snapshot],
     "Take control": [
-        pausing.disable,
-        pausing.enable,
-        pausing.offset,
+        pause.disable,
+        pause.enable,
+        pause.offset,
         manage.manage,
         migrate.migrate,
         migrate.migrate_stop,
     ],
     "Simulate": [simulate.simulate, simulate.tune, metrics.generate_data],
-    "Look up": [listing.list_clusters, listing.list_pools, listing.node_info],
+    "Look up": [lookup.list_clusters, lookup.list_pools, lookup.node_info],
 }
 for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
         # So that -5 is a number.
-        _settings = {"ignore_unknown_options": _command is pausing.offset}
+        _settings = {"ignore_unknown_options": _command is pause.offset}
         app.command(rich_help_panel=_panel, context_settings=_settings)(_command)
 app.add_typer(metrics.app, name="metrics", rich_help_panel="Simulate")
 app.add_typer(storage.app, name="storage", rich_help_panel="Run")

@@ -15,8 +15,8 @@ import typer
 from clusterman.cli import completion
 
 if TYPE_CHECKING:
-    from clusterman.cli.wiring import Adapters
     from clusterman.config.settings import Settings
+    from clusterman.wiring.adapters import Adapters
 
 
 class LogLevel(StrEnum):
@@ -86,7 +86,7 @@ class PoolOptions:
         return load_settings(self.service_file, self.cluster, self.pool, self.scheduler, self.directory, overrides)
 
     def adapters(self, overrides: Sequence[str] = ()) -> "Adapters":
-        from clusterman.cli.wiring import Adapters
+        from clusterman.wiring.adapters import Adapters
 
         return Adapters(self.load(overrides))
 

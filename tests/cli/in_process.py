@@ -7,10 +7,10 @@ from unittest import mock
 from typer.testing import CliRunner
 
 from clusterman.cli.app import app
-from clusterman.cli.wiring import Adapters
 from clusterman.core.record import PoolId
 from clusterman.errors import ClustermanError
 from clusterman.simulator.world import World
+from clusterman.wiring.adapters import Adapters
 from tests.builders import size
 
 
@@ -45,7 +45,7 @@ class Site:
         world, named = self.world, ("--cluster", "prod", "--pool", "web", "--env-config-path", self.service_file)
         with (
             mock.patch.multiple(Adapters, cloud=world.cloud, scheduler=world.cluster, store=world.store),
-            mock.patch("clusterman.cli.managing.set_up_logging"),
+            mock.patch("clusterman.operations.manage.set_up_logging"),
             mock.patch("signal.signal"),
         ):
             return run(*arguments, *named, **keywords)

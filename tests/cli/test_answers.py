@@ -88,7 +88,7 @@ def test_a_yes_covers_only_what_was_previewed(site, monkeypatch):
         site.world.cloud.set_desired("a", 9)
         return True
 
-    monkeypatch.setattr("clusterman.cli.managing.Manager._confirmed", slow_yes)
+    monkeypatch.setattr("clusterman.operations.manage.Manager._confirmed", slow_yes)
     result = site("manage", "--target-capacity", "6")
     assert ("has changed since the preview" in result.error, desired(site.world)) == (True, [9])
 

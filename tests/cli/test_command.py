@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from clusterman.cli.rendering import print_record
+from clusterman.cli.views.record import print_record
 from tests.builders import *
 
 ROOT = Path(__file__).parents[2]

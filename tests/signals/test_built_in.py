@@ -12,10 +12,10 @@ import pytest
 import yaml
 
 from clusterman import ConfigError
-from clusterman.cli.wiring_signals import build_signals, live_signal
 from clusterman.config.loading import load_simulation
 from clusterman.core.metrics import MetricType, Sample
 from clusterman.signals import ExternalSignal, RequiredMetric, SignalSet, SignalSource
+from clusterman.wiring.signals import build_signals, live_signal
 from tests.builders import *
 from tests.kubernetes.stand_in import StandIn
 

@@ -1,0 +1,39 @@
+import functools
+from typing import Annotated
+
+import typer
+
+from clusterman.cli import options
+
+
+@options.with_options(options.PoolOptions)
+def autoscale(
+    named: options.PoolOptions,
+    overrides: options.Overrides = None,
+    once: Annotated[bool, typer.Option("--once", help="Run one cycle, finish its removals and exit.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and change nothing.")] = False,
+    as_json: options.Json = False,
+    listen: Annotated[
+        str | None, typer.Option("--listen", metavar="HOST:PORT", help="Serve a status page, probes and /metrics.")
+    ] = None,
+    leader_elect: Annotated[
+        bool, typer.Option("--leader-elect", help="Act only while holding the pool's Lease. A dry run takes none.")
+    ] = False,
+    log_level: options.Verbosity = None,
+    log_format: options.LogStyle = options.LogFormat.TEXT,
+) -> None:
+    """Grow and shrink a pool, every period until stopped.
+
+    Example: clusterman autoscale --env-config-path clusterman.yaml --cluster prod --pool web --once --dry-run
+    """
+    level = log_level or (options.LogLevel.WARNING if once else options.LogLevel.INFO)
+    options.start_service(level, log_format, stoppable=not once)
+    load = functools.partial(named.load, overrides or ())
+    settings = load()
+
+    from clusterman.daemon.process import run
+    from clusterman.daemon.runtime import Mode
+
+    mode = Mode(once=once, dry_run=dry_run, as_json=as_json, leader_elect=leader_elect and not dry_run)
+    if not run(settings, load, mode, listen):
+        raise typer.Exit(1)

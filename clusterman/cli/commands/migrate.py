@@ -1,0 +1,37 @@
+from typing import Annotated
+
+import typer
+
+from clusterman.cli import options
+
+
+@options.with_options(options.PoolOptions)
+def migrate(
+    named: options.PoolOptions,
+    trait: Annotated[str, typer.Argument(help="kernel, lsbrelease, instance_type or uptime.")],
+    operator: Annotated[str, typer.Argument(help="eq, ne, gt, ge, lt, le, in or notin.")],
+    target: Annotated[str, typer.Argument(help="A version, a type, a duration, or a list with commas.")],
+    selectors: Annotated[
+        list[str] | None, typer.Option("--label-selector", help="Only nodes with this label, as key=value. Repeatable.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the nodes, and ask for nothing.")] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Have the daemon replace, a few at a time, the nodes that FAIL a condition.
+
+    Example: clusterman migrate --cluster prod --pool web kernel ge 6.1
+    """
+    from clusterman.operations.migrate import start
+
+    start(named, (trait, operator, target), tuple(selectors or ()), dry_run=dry_run, as_json=as_json)
+
+
+@options.with_options(options.PoolOptions)
+def migrate_stop(named: options.PoolOptions, as_json: options.Json = False) -> None:
+    """Stop a pool's migrations. Nodes that have not begun to drain stay.
+
+    Example: clusterman migrate-stop --cluster prod --pool web
+    """
+    from clusterman.operations.migrate import stop
+
+    stop(named, as_json=as_json)

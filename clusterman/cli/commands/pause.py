@@ -1,0 +1,114 @@
+import math
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from clusterman.cli import options
+from clusterman.core.snapshot import Offset, Pause
+from clusterman.core.wording import moment
+from clusterman.errors import ConfigError, StorageError
+
+if TYPE_CHECKING:
+    from clusterman.wiring.adapters import Adapters
+
+Until = Annotated[str, typer.Option(help="An interval, a time (UTC unless it has a zone), or `forever`.")]
+_LARGEST_OFFSET = 1e6
+
+
+@options.with_options(options.PoolOptions)
+def disable(
+    named: options.PoolOptions,
+    until: Until = "30m",
+    reason: Annotated[str, typer.Option(help="Shown in every decision while the pause lasts.")] = "",
+    as_json: options.Json = False,
+) -> None:
+    """Pause a pool: nothing is launched or removed, and drains wait.
+
+    Example: clusterman disable --cluster prod --pool web --until 2h --reason "database failover"
+    """
+    from clusterman.cli.views.output import printable
+    from clusterman.operations.inspection import author
+
+    now = time.time()
+    _set_pause(named, Pause(now, _end(until, now), author(), printable(reason[:500])), as_json)
+
+
+@options.with_options(options.PoolOptions)
+def enable(named: options.PoolOptions, as_json: options.Json = False) -> None:
+    """End a pool's pause.
+
+    Example: clusterman enable --cluster prod --pool web
+    """
+    _set_pause(named, None, as_json)
+
+
+@options.with_options(options.PoolOptions)
+def offset(
+    named: options.PoolOptions,
+    weight: Annotated[float, typer.Argument(help="Added to what the signal wants. May be negative; 0 ends it.")],
+    until: Until = "1h",
+    as_json: options.Json = False,
+) -> None:
+    """For a while, run more or less capacity than the signal wants.
+
+    Example: clusterman offset 5 --cluster prod --pool web --until 3h
+    """
+    from clusterman.cli.views.output import print_json, warn
+
+    if not math.isfinite(weight) or abs(weight) > _LARGEST_OFFSET:
+        raise ConfigError(f"an offset is a weight from {-_LARGEST_OFFSET:,.0f} to {_LARGEST_OFFSET:,.0f}, such as 5")
+    now = time.time()
+    end, pool = _end(until, now), _open(named)
+    pool.store.set_offset(Offset(weight, now, end) if weight else None)
+    ends = moment(end) if weight and end is not None else None
+    if as_json:
+        print_json({"cluster": named.cluster, "pool": named.pool, "offset": weight, "until": ends})
+    else:
+        state = f"an offset of {weight:+g} until {ends or 'it is set to 0'}" if weight else "no offset"
+        print(f"{named.cluster}/{named.pool} has {state}")
+    if weight and (pause := pool.store.pause(now)):
+        warn(f"it has no effect while the pool is {pause}")
+    _warn_if_unheard(pool)
+
+
+def _open(named: options.PoolOptions) -> "Adapters":
+    pool = named.adapters()
+    if pool.uses_dynamodb:
+        pool.check_account()
+    return pool
+
+
+def _warn_if_unheard(pool: "Adapters") -> None:
+    """The change has been made by now, and an operator may have rights to the state table alone."""
+    from clusterman.cli.views.output import warn
+    from clusterman.operations.inspection import warn_if_unheard
+
+    try:
+        warn_if_unheard(pool)
+    except StorageError as error:
+        warn(f"could not tell whether a daemon will see this: {error}")
+
+
+def _end(until: str, now: float) -> float | None:
+    from clusterman.times import parse_time
+
+    end = None if until.strip().lower() == "forever" else parse_time(until, now, "--until")
+    if end is not None and end <= now:
+        raise ConfigError(f"--until: {moment(end)} is in the past; write an interval such as 2h, or a later time")
+    return end
+
+
+def _set_pause(named: options.PoolOptions, pause: Pause | None, as_json: bool) -> None:
+    from clusterman.cli.views.output import print_json
+
+    pool = _open(named)
+    pool.store.set_pause(pause)
+    until = moment(pause.until) if pause and pause.until is not None else None
+    if as_json:
+        print_json({"cluster": named.cluster, "pool": named.pool, "disabled": pause is not None, "until": until})
+    else:
+        print(
+            f"{named.cluster}/{named.pool} is " + (f"paused until {until or 'it is enabled'}" if pause else "enabled")
+        )
+    _warn_if_unheard(pool)

@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clusterman.cli import completion, options
+
+
+@options.with_options(options.ServiceOptions)
+def plan(
+    files: options.ServiceOptions,
+    sources: Annotated[
+        list[Path], typer.Option("--from", metavar="FILE...", help="kubectl's JSON or YAML, or a snapshot; - is stdin.")
+    ],
+    more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="FILE")] = None,
+    cluster: Annotated[
+        str | None, typer.Option(autocompletion=completion.clusters, help="Use this cluster's config.")
+    ] = None,
+    pool: Annotated[
+        str | None, typer.Option("--pool", "--role", autocompletion=completion.pools, help="By default, every one.")
+    ] = None,
+    scheduler: options.Scheduler = None,
+    pool_config: Annotated[Path | None, typer.Option(help="Use this pool file.")] = None,
+    overrides: options.Overrides = None,
+    as_json: options.Json = False,
+) -> None:
+    """A real decision from saved kubectl output or a snapshot. Needs no credentials and no config.
+
+    Example: kubectl get nodes,pods,pdb -A -o json | clusterman plan --from -
+    """
+    from clusterman.operations.plan_files import Config, print_plans
+
+    config = Config(files.service_file, files.directory, cluster, pool, scheduler, pool_config, overrides or [])
+    print_plans([*sources, *(more or ())], config, as_json=as_json)
+
+
+@options.with_options(options.PoolOptions)
+def snapshot(
+    named: options.PoolOptions,
+    output: Annotated[Path, typer.Option("--output", "-o", help="Compressed if it ends in .gz; - is stdout.")] = Path(
+        "snapshot.json.gz"
+    ),
+    overrides: options.Overrides = None,
+) -> None:
+    """Save a cycle's inputs for `plan --from`. They hold names and labels, but no environment values or secrets.
+
+    Example: clusterman snapshot --cluster prod --pool web -o incident.json.gz
+    """
+    from clusterman.operations.inspection import onlooker
+    from clusterman.traces.files import write_file
+
+    with onlooker(named.adapters(overrides or ())) as looking:
+        inputs = looking.inputs()
+    if str(output) == "-":
+        print(inputs.encode().decode())
+        return
+    write_file(output, inputs.encode())
+    print(f"wrote {output}; its decision is: {inputs.decision().headline}")

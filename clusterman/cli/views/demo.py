@@ -1,0 +1,101 @@
+"""The demo's day, drawn as it happens."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Final
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+from clusterman.cli.views.record import print_record
+from clusterman.core.wording import count
+from clusterman.simulator.demo import NODE_CPUS, POLICY, Day, Minute
+from clusterman.simulator.report import render
+from clusterman.simulator.scoring import summarise
+from clusterman.traces.files import write_file
+
+_ROW_MINUTES: Final = 30
+_WATCH_SECONDS: Final = 11
+_COLUMNS_PER_NODE: Final = 1.5
+_BAR_COLUMNS: Final = 54
+_QUIET_MINUTES: Final = 360
+_TOLD: Final = ("stuck_pool", "protected", "pod_unfit", "max_capacity", "drains_withdrawn")
+
+
+def show_day(report: Path | None, *, fast: bool) -> None:
+    console, day = Console(highlight=False), Day()
+    paced, began = console.is_terminal and not fast, time.monotonic()
+    used, free, booting = ("█", "·", "░") if console.encoding.startswith("utf") else ("#", ".", "+")
+    console.print(Text("One day in a simulated pool, run by the real autoscaler", "bold"))
+    console.print(
+        f"Two groups of {NODE_CPUS}-cpu nodes that take 150 s to join, at a setpoint of {POLICY.setpoint:.0%}.\n"
+    )
+    legend = Text.assemble(
+        (used, "cyan"), " requested  ", (free, "green"), " headroom  ", (booting, "yellow"), " not joined"
+    )
+    console.print(Text("time  nodes  cpus  ", "dim") + legend)
+
+    minutes: list[Minute] = []
+    told: dict[str, int] = {}
+    for now in day.minutes():
+        minutes.append(now)
+        clock = f"{now.minute // 60:02}:{now.minute % 60:02}"
+        previous = minutes[max(now.minute - 1, 0)]
+        if now.minute % _ROW_MINUTES == 0 or abs(now.paid - previous.paid) > 4 or now.ready - previous.ready > 4:
+            asked, ready, paid = (round(n * _COLUMNS_PER_NODE) for n in (now.demand / NODE_CPUS, now.ready, now.paid))
+            asked = min(asked, ready)
+            bar = Text.assemble(
+                (used * asked, "cyan"), (free * (ready - asked), "green"), (booting * (paid - ready), "yellow")
+            )
+            bar.truncate(_BAR_COLUMNS)
+            waiting = Text(f" {now.waiting} pods wait" if now.waiting else "", "red")
+            console.print(Text(f"{clock}  {now.paid:4}  {now.demand:4.0f}  ") + bar + waiting, soft_wrap=True)
+        for line in _news(now, told):
+            console.print(Padding.indent(Text(f"{clock} ", "dim") + line, 7))
+        if paced:
+            time.sleep(max(began + _WATCH_SECONDS * now.minute / 1440 - time.monotonic(), 0))
+    _sum_up(console, day, minutes)
+    run = day.as_run(minutes)
+    report = report or Path(tempfile.mkdtemp(prefix="clusterman-")) / "demo.html"
+    write_file(report, render("A day in the demo's pool", [run], [summarise(run)], ()))
+    console.print(Text(f"\nThe day in charts: {report.resolve().as_uri()}"), soft_wrap=True)
+    console.print("On your own pool: clusterman autoscale --cluster C --pool P --once --dry-run")
+
+
+def _news(now: Minute, told: dict[str, int]) -> Iterator[Text]:
+    record = now.record
+    if now.news:
+        yield Text(now.news, "bold")
+    change = (record.applied_target or 0) - (record.current_target or 0)
+    if change > 4 or (change < -3 and now.minute - told.get("shrink", -_QUIET_MINUTES) >= _QUIET_MINUTES):
+        told["shrink" if change < 0 else "grow"] = now.minute
+        step = f"{record.current_target} to {record.applied_target}"
+        yield Text(f"{'grows' if change > 0 else 'drains'} {step}: {record.reasons[0].message}", "green")
+    for removal in record.removals:
+        if removal.node is None:
+            yield Text(f"ends {removal.instance_id}: {removal.reason.message}", "magenta")
+    for reason in record.reasons:
+        if reason.code in _TOLD and now.minute - told.get(reason.code, -_QUIET_MINUTES) >= _QUIET_MINUTES:
+            told[reason.code] = now.minute
+            yield Text(reason.message, "yellow")
+
+
+def _sum_up(console: Console, day: Day, minutes: list[Minute]) -> None:
+    busiest = max(minutes, key=lambda minute: len(minute.record.removals) + min(len(minute.record.kept), 2))
+    console.print(Text("\nEvery cycle explains itself. Here is one, as `autoscale --once` prints it:\n", "bold"))
+    print_record(busiest.record)
+
+    hours = sum(minute.paid for minute in minutes) / 60
+    fixed = 24 * max(minute.demand for minute in minutes) / NODE_CPUS / POLICY.setpoint
+    world = day.world
+    console.print(Text("The day", "bold"))
+    for line in (
+        f"{hours:.0f} node-hours, {1 - hours / fixed:.0%} fewer than a pool sized for the rush ({fixed:.0f})",
+        f"{count(sum(bool(minute.waiting) for minute in minutes), 'minute')} with pods waiting for a node",
+        f"{world.cloud.launches} launches and {world.cluster.evictions} evictions",
+        f"{count(len(world.harm), 'node')} ended with work still running",
+    ):
+        console.print(Text(f"  {line}"))

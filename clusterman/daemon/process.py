@@ -1,0 +1,71 @@
+"""The process around the cycles of `clusterman autoscale`, and around simpler services."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from clusterman.config.settings import Settings
+from clusterman.daemon.host_lock import sole_writer
+from clusterman.daemon.loop import Loop, Routine
+from clusterman.daemon.runtime import Mode, Runtime
+from clusterman.daemon.server import Server, parse_address
+from clusterman.errors import ClustermanError
+from clusterman.kubernetes.lease import LEASE_SECONDS, LeaseElector
+
+_STOP_SECONDS = 8
+
+
+def run(settings: Settings, load: Callable[[], Settings], mode: Mode, listen: str | None) -> bool:
+    """Says whether all went well."""
+    address = parse_address(listen) if listen else None
+    loop = Loop()
+    with contextlib.ExitStack() as stack:
+        if not mode.dry_run:
+            stack.enter_context(sole_writer(settings.storage.path.parent, settings.pool, elected=mode.leader_elect))
+        runtime = Runtime(settings, load, mode, loop)
+        if address:
+            checks = {"/healthz": runtime.unhealthy, "/readyz": runtime.unready}
+            stack.callback(Server(address, checks, runtime.gauges.registry, runtime.page.render).close)
+        if runtime.elector:
+            runtime.elector.start(loop.wake)
+        stack.callback(runtime.close)
+        if mode.once:
+            if runtime.elector:
+                _await_lease(runtime.elector)
+            return runtime.run_cycle().ok
+        _handle_signals(loop)
+        runtime.read_notices()
+        loop.run(runtime)
+        return True
+
+
+def serve(chore: Callable[[], object], period_seconds: float) -> None:
+    """Until stopped, keeping systemd informed."""
+    loop = Loop()
+    _handle_signals(loop)
+    loop.run(Routine(chore, period_seconds))
+
+
+def _await_lease(elector: LeaseElector) -> None:
+    deadline = time.monotonic() + LEASE_SECONDS + 3
+    while not elector.leading:
+        if time.monotonic() > deadline:
+            raise ClustermanError(
+                elector.trouble or f"{elector.holder} holds the pool's Lease; stop it, or use --dry-run"
+            )
+        time.sleep(0.05)
+
+
+def _handle_signals(loop: Loop) -> None:
+    def stop(*_: object) -> None:
+        if not loop.stopping:
+            signal.alarm(_STOP_SECONDS)
+        loop.stop()
+
+    # A cycle may be deep in a slow call. Nothing is lost by leaving: a drain's whole state is its taint.
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGHUP, lambda *_: loop.reload())

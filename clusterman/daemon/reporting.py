@@ -1,0 +1,115 @@
+"""Everyone who hears of a cycle: the log, standard output, gauges, Events, NodeMigrations and alerts."""
+
+import contextlib
+import functools
+import logging
+import time
+
+import msgspec
+
+from clusterman.cli.views.record import print_record
+from clusterman.config.settings import AlertSettings, Settings
+from clusterman.core.plan import ALERTS
+from clusterman.core.record import FAILURES, Record
+from clusterman.daemon.alerts import BAD_CONFIG, Sensu, Webhook, alerts_in
+from clusterman.daemon.gauges import Gauges
+from clusterman.daemon.sender import Courier
+from clusterman.errors import StorageError
+from clusterman.kubernetes.events import Events
+from clusterman.kubernetes.migrations import Migrations
+from clusterman.ports import Store
+
+logger = logging.getLogger(__name__)
+
+
+class Reporter:
+    def __init__(
+        self,
+        gauges: Gauges,
+        events: Events | None,
+        migrations: Migrations | None,
+        *,
+        dry_run: bool,
+        as_json: bool,
+        in_full: bool,
+    ) -> None:
+        self._gauges, self._events, self._migrations = gauges, events, migrations
+        self._dry_run, self._as_json, self._in_full = dry_run, as_json, in_full
+        self._couriers = {
+            what: Courier(what) for what in ("events", "migration statuses", "webhook alerts", "Sensu checks")
+        }
+        self._alerts = AlertSettings()
+        self._webhook: Webhook | None = None
+        self._sensu: Sensu | None = None
+        self._firing: dict[str, str] = {}
+        self._bad_config: dict[str, str] = {}
+        self._failure: str | None = None
+
+    def configure(self, settings: Settings) -> None:
+        for warning in settings.warnings:
+            logger.warning("%s", warning)
+        alerts = self._alerts = settings.alerts
+        self._gauges.alert_on_max_capacity, self._gauges.period_seconds = (
+            alerts.on_max_capacity,
+            settings.period_seconds,
+        )
+        if not self._webhook or self._webhook.url != alerts.webhook_url:
+            self._webhook = Webhook(alerts.webhook_url, settings.pool) if alerts.webhook_url else None
+        address = alerts.sensu_address
+        self._sensu = Sensu(address, alerts.sensu_fields, settings.pool, settings.period_seconds) if address else None
+
+    def take_over(self, store: Store) -> None:
+        """Go on from the last run's alerts, so that cron or a new leader neither repeats one nor leaves it open."""
+        if self._webhook and not self._dry_run:
+            with contextlib.suppress(StorageError):
+                live = [r for r in store.records(0, time.time(), 10) if not r.dry_run and r.current_target is not None]
+                self._firing = alerts_in(live[-1], on_max_capacity=self._alerts.on_max_capacity) if live else {}
+                self._webhook.told = dict.fromkeys(self._firing, time.time())
+
+    def stand_by(self) -> None:
+        self._firing = {}
+        self._gauges.firing = self._bad_config
+        self._gauges.forget()
+
+    def config_is(self, error: str | None, *, leading: bool) -> None:
+        self._bad_config = {BAD_CONFIG: error} if error else {}
+        self._gauges.firing = self._firing | self._bad_config
+        if leading:
+            self._alert(to_sensu=True)
+
+    def report(self, record: Record, seconds: float) -> None:
+        observed = record.current_target is not None
+        for reason in record.reasons:
+            if reason.code in FAILURES or reason.code in ALERTS:
+                logger.log(logging.ERROR if reason.code in FAILURES else logging.WARNING, "%s", reason.message)
+        eventful = not record.growth_only or record.applied_target != record.current_target
+        if observed:
+            logger.log(logging.INFO if eventful else logging.DEBUG, "%s", record.summary)
+            self._firing = alerts_in(record, on_max_capacity=self._alerts.on_max_capacity)
+        self._failure = None if observed else record.reasons[0].message
+        self._gauges.firing = self._firing | self._bad_config
+        self._gauges.observe(record, seconds)
+        self._alert(to_sensu=not record.growth_only)
+        if self._events and not self._dry_run and not record.paused:
+            for event in self._events.due(record):
+                self._couriers["events"].send(functools.partial(self._events.post, event, record.timestamp))
+        if self._migrations and not self._dry_run and not record.growth_only:
+            for each in record.migrations:
+                errand = functools.partial(self._migrations.advance, each.name, each.phase, each.message)
+                self._couriers["migration statuses"].send(errand)
+        if self._as_json:
+            print(msgspec.json.encode(record).decode(), flush=True)
+        elif self._in_full and observed:
+            print_record(record)
+
+    def close(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for courier in self._couriers.values():
+            courier.close(max(deadline - time.monotonic(), 0))
+
+    def _alert(self, *, to_sensu: bool) -> None:
+        firing = self._firing | self._bad_config
+        if self._webhook and not self._dry_run:
+            self._couriers["webhook alerts"].send(functools.partial(self._webhook.update, firing, time.time()))
+        if self._sensu and to_sensu and not self._dry_run:
+            self._couriers["Sensu checks"].send(functools.partial(self._sensu.update, firing, self._failure))

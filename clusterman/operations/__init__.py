@@ -1,0 +1,1 @@
+"""One-shot use cases. They return values and print nothing."""

@@ -1,0 +1,257 @@
+"""The checks of `clusterman doctor`. None changes anything."""
+
+import functools
+import shlex
+import time
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+
+from msgspec import Struct
+
+from clusterman.cli.options import PoolOptions
+from clusterman.config.installation import Installation
+from clusterman.config.settings import Settings
+from clusterman.core.groups import Group
+from clusterman.core.metrics import MetricType
+from clusterman.core.wording import count, figure, some
+from clusterman.errors import ClustermanError, ConfigError
+from clusterman.kubernetes import rights
+from clusterman.kubernetes.names import object_name
+from clusterman.operations.inspection import is_fleet, onlooker, recent_cycles
+from clusterman.planner.inputs import Inputs
+from clusterman.planner.pool.members import State
+from clusterman.planner.pool.state import Survey
+from clusterman.wiring.adapters import Adapters
+
+_RIVALS = {"cluster-autoscaler": "Cluster Autoscaler", "karpenter": "Karpenter"}
+
+
+class Level(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+    SKIP = "skip"
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    level: Level
+    message: str
+    cure: str | None = None
+
+
+_Result = tuple[Level, str] | tuple[Level, str, str]
+_Results = Iterator[_Result]
+
+
+def examine(named: PoolOptions) -> Iterator[Finding]:
+    try:
+        pool = named.adapters()
+    except ConfigError as error:
+        lines = str(error).splitlines()
+        yield from (_failure("config", line.strip(), "correct it, and run this again") for line in lines[1:] or lines)
+        return
+    failed = set()
+
+    def run(
+        check: str, results: Callable[[], _Results], *needs: str, cure: str = "see docs/running.md"
+    ) -> Iterator[Finding]:
+        if unmet := [need for need in needs if need in failed]:
+            failed.add(check)
+            yield Finding(check, Level.SKIP, f"it needs the {unmet[0]} check to pass")
+            return
+        try:
+            yield from (Finding(check, *result) for result in results())
+        except ClustermanError as error:
+            failed.add(check)
+            yield _failure(check, str(error), cure)
+
+    seen: list[Inputs] = []
+    groups = functools.cache(lambda: pool.cloud.groups())
+
+    def auto_scaling_groups() -> tuple[Group, ...]:
+        return tuple(group for group in groups() if not is_fleet(group, pool.settings))
+
+    def signals() -> _Results:
+        # A daemon may be an external signal's only client, so its answers are taken where there is one.
+        with onlooker(pool) as looking:
+            seen.append(looking.inputs())
+            for answer in looking.answers:
+                if answer.error:
+                    cure = "`clusterman signal test` shows what it was given; until it answers, nothing is removed"
+                    yield Level.FAIL, f"{answer.source.name}: {answer.error}", cure
+                elif answer.doubts:
+                    yield Level.WARN, answer.doubts[0].message, "record that metric, or take it out of required_metrics"
+                elif answer.request:
+                    asked = ", ".join(f"{figure(n)} {name}" for name, n in answer.request.stated().items() if n)
+                    yield Level.OK, f"{answer.source.name} asks for {asked or 'nothing'}"
+
+    yield from run("config", lambda: _config(pool))
+    yield from run("store", lambda: _store(pool))
+    yield from run("cluster", lambda: _cluster(pool))
+    if not pool.settings.mesos:
+        yield from run("rbac", lambda: _rbac(pool))
+    yield from run("groups", lambda: _groups(groups(), pool))
+    yield from run("signals", signals, "cluster", "groups")
+    yield from run("nodes", lambda: _matching(seen[0].survey(), pool.settings), "signals")
+    if any(selector.kind == "asg" for selector in pool.settings.aws.groups):
+        yield from run("scale-in protection", lambda: _protection(auto_scaling_groups()), "groups")
+        yield from run("AZRebalance", lambda: _rebalancing(auto_scaling_groups()), "groups")
+    yield from run("claims", lambda: _claims(groups(), pool.settings, named), "groups")
+    if not pool.settings.mesos:
+        yield from run("other autoscalers", lambda: _rivals(seen[0]), "signals")
+
+
+def _failure(check: str, text: str, otherwise: str) -> Finding:
+    """An error's message ends with its cure, where it has one."""
+    cause, _, cure = text.rpartition("; ")
+    return Finding(check, Level.FAIL, cause, cure) if cause else Finding(check, Level.FAIL, text, otherwise)
+
+
+def _config(pool: Adapters) -> _Results:
+    settings = pool.settings
+    yield Level.OK, f"{settings.files[0]} and {settings.files[1]} are valid"
+    yield from ((Level.WARN, warning, "change or remove what it names") for warning in settings.warnings)
+    if not settings.policy.max_tasks_to_kill and settings.policy.draining.mode != "wait":
+        yield Level.WARN, "max_tasks_to_kill is 0, so only idle nodes ever go", "raise scaling_limits.max_tasks_to_kill"
+
+
+def _store(pool: Adapters) -> _Results:
+    now = time.time()
+    if pool.uses_dynamodb:
+        pool.check_account()
+        for kind in MetricType:  # each has a table
+            pool.store.series(kind, "doctor", now - 1, now)
+    pause, cycles = pool.store.pause(now), recent_cycles(pool)
+    pool.store.memory()
+    user = "a daemon" if any(not cycle.dry_run for cycle in cycles) else "a dry run" if cycles else "no daemon"
+    yield Level.OK, f"{pool.store_name} can be read, and {user} has used it lately"
+    if pause:
+        yield Level.WARN, f"the pool is {pause}", "`clusterman enable` ends that"
+
+
+def _cluster(pool: Adapters) -> _Results:
+    cluster = pool.scheduler.cluster()
+    access, noun = ("the master answers", "agent") if pool.settings.mesos else ("the credentials work", "node")
+    yield Level.OK, f"{access}, and it has {count(len(cluster.nodes), noun)}"
+    yield from ((Level.FAIL, doubt, "until this is mended, nothing is removed") for doubt in cluster.doubts)
+
+
+def _rbac(pool: Adapters) -> _Results:
+    settings = pool.settings
+    needs = {"a dry run": list(rights.to_observe()), "going live": list(rights.to_act())}
+    if settings.queues.pool:
+        needs["interruptions"] = [rights.Right("delete", "pods")]
+    if settings.migrating:
+        verbs = ("list", "watch", "get", "patch")
+        needs["migrations"] = [rights.Right(verb, "nodemigrations", "clusterman.yelp.com") for verb in verbs]
+    if settings.storage.backend == "kubernetes":
+        needs["replicas"] = list(rights.to_share_state(settings.kubernetes.namespace, object_name(settings.pool)))
+    for purpose, needed in needs.items():
+        if missing := rights.lacking(pool.api, needed):
+            cure = "grant them, as deploy/helm/clusterman/templates/rbac.yaml does"
+            yield Level.FAIL, f"for {purpose}, this user may not {', '.join(map(str, missing))}", cure
+        else:
+            yield Level.OK, f"this user has the rights for {purpose}"
+
+
+def _groups(groups: tuple[Group, ...], pool: Adapters) -> _Results:
+    found = some([f"{group.id} ({group.fulfilled} running)" for group in groups], 10)
+    yield Level.OK, f"the AWS credentials can read {found}; rights to write cannot be tried without writing"
+    most, policy = sum(group.max_size for group in groups), pool.settings.policy
+    if most < (policy.max_capacity or policy.min_capacity):
+        yield Level.WARN, f"the groups' maximum sizes add up to {most}, below the pool's limits", "raise their MaxSize"
+    if policy.max_capacity is None and any(is_fleet(group, pool.settings) for group in groups):
+        yield Level.WARN, "a fleet has no maximum size, and nor has the pool", "set scaling_limits.max_capacity"
+    for group in groups:
+        cure = "resume its processes, or wait for that to end"
+        if is_fleet(group, pool.settings):
+            cure = "give the pool an active fleet of type maintain, with whole weights, to grow in"
+        for trouble in dict.fromkeys(filter(None, (group.cannot_launch, group.cannot_shrink))):
+            yield Level.WARN, f"{group.id}: {trouble}", cure
+        if group.launch_failure:
+            yield Level.WARN, f"{group.id}: {group.launch_failure.message}", "mend its launch template or its quota"
+
+
+def _matching(survey: Survey, settings: Settings) -> _Results:
+    members, policy = list(survey.members()), survey.policy
+    orphans = [member.name for member in survey.in_state(State.ORPHAN)]
+    joined = [(member, member.node) for member in members if member.node]
+    cure = "check that the kubeconfig is this cluster's, and that the kubelets set a provider id"
+    if settings.mesos:
+        cure = "check that mesos_master_fqdn is this cluster's, and that the agents use their private addresses"
+    if orphans:
+        ending = "they will be ended as orphans" if joined else "none does"
+        yield Level.WARN if joined else Level.FAIL, f"{some(orphans)} match no node, and {ending}", cure
+    elif members and not joined:
+        yield Level.WARN, "no instance has joined yet", f"run this again once they have booted, or {cure}"
+    else:
+        yield Level.OK, f"{len(joined)} of {count(len(members), 'instance')} match a node"
+    by_address = [node.name for _, node in joined if node.instance_id is None]
+    if by_address and not settings.mesos:
+        yield Level.WARN, f"{some(by_address)} match only by address", "give the kubelets a --provider-id"
+    key = policy.node_label_key
+    if foreign := [node.name for _, node in joined if node.labels.get(key, policy.pool) != policy.pool]:
+        mend = f"give them the attribute pool:{policy.pool}" if settings.mesos else f"label them {key}={policy.pool}"
+        cure = f"{mend}, or name the pool as they do"
+        yield Level.WARN, f"{some(foreign)} are labelled as another pool's, so they are never removed", cure
+
+
+def _protection(groups: tuple[Group, ...]) -> _Results:
+    exposed = [group for group in groups if any(not instance.shielded for instance in group.alive)]
+    for group in exposed:
+        yield (
+            Level.WARN,
+            f"{group.id} has unprotected instances. clusterman does not need it, but if anything else lowers the "
+            "desired capacity, AWS ends busy nodes",
+            f"aws autoscaling update-auto-scaling-group --auto-scaling-group-name {shlex.quote(group.id)} "
+            "--new-instances-protected-from-scale-in, and set-instance-protection for those that run",
+        )
+    if not exposed:
+        yield Level.OK, "every instance has it"
+
+
+def _rebalancing(groups: tuple[Group, ...]) -> _Results:
+    active = [group for group in groups if group.rebalances]
+    for group in active:
+        yield (
+            Level.WARN,
+            f"it is active in {group.id}, so AWS may end undrained nodes, and only the fullest zones shrink",
+            f"aws autoscaling suspend-processes --auto-scaling-group-name {shlex.quote(group.id)} "
+            "--scaling-processes AZRebalance",
+        )
+    if not active:
+        yield Level.OK, "no group has it active across zones"
+
+
+def _claims(groups: tuple[Group, ...], settings: Settings, named: PoolOptions) -> _Results:
+    installation = Installation(named.service_file, named.directory)
+    ours, others, clash = {group.id for group in groups}, 0, False
+    for other in (other for cluster in installation.clusters for other in installation.pools(cluster)):
+        if other == settings.pool:
+            continue
+        try:
+            theirs = installation.load(other)
+            claimed = Adapters(theirs).cloud.groups() if theirs.aws.region == settings.aws.region else ()
+        except ClustermanError as error:
+            yield Level.WARN, f"the groups of {other} are unknown: {str(error).splitlines()[0]}", "run doctor on it"
+            continue
+        others += 1
+        if shared := sorted(ours & {group.id for group in claimed}):
+            clash = True
+            yield Level.FAIL, f"{other} also claims {some(shared)}", "take the group out of one pool's resource_groups"
+    if not clash:
+        yield Level.OK, f"no other pool claims these groups ({others} checked)"
+
+
+def _rivals(inputs: Inputs) -> _Results:
+    pods = (pod for node in inputs.snapshot.cluster.nodes for pod in node.pods)
+    running = {name for pod in pods for part, name in _RIVALS.items() if part in pod.name}
+    for name in sorted(running):
+        yield (
+            Level.WARN,
+            f"{name} runs in this cluster",
+            "a dry run is safe beside it; stop it for these nodes before going live",
+        )
+    if not running:
+        yield Level.OK, "no pod of Cluster Autoscaler or Karpenter runs in the cluster"
