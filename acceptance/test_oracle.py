@@ -17,7 +17,7 @@ from clusterman.kubernetes.credentials import Credentials
 from clusterman.kubernetes.objects import to_pod
 from clusterman.kubernetes.scheduler import KubernetesScheduler
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.packing import Board
+from clusterman.planner.fit.packing import PackingState
 from clusterman.planner.fit.rules import Refusal
 
 SETS = int(os.environ.get("ORACLE_SETS", 400))
@@ -63,7 +63,7 @@ def verdicts(lab, scheduler, manifest):
     uid = created["metadata"]["uid"]
     nodes = tuple(msgspec.structs.replace(n, pods=tuple(p for p in n.pods if p.uid != uid)) for n in cluster.nodes)
     pod = to_pod(msgspec.convert(theirs, wire.Pod)).pod
-    rules = Board(msgspec.structs.replace(cluster, nodes=nodes)).rules(pod)
+    rules = PackingState(msgspec.structs.replace(cluster, nodes=nodes)).rules(pod)
     return {node.name: rules.refusal(Bin.of_node(node)) for node in nodes}, theirs
 
 

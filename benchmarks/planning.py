@@ -17,7 +17,7 @@ from clusterman.core.resources import Request
 from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, selector_of
 from clusterman.core.snapshot import Reading, Snapshot
 from clusterman.planner.decide import decide
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 
 ZONE, NOW, PODS_PER_NODE = ZONE_LABELS[0], 1e9, 30
 SIZE = {"cpu": 32_000, "memory": 128 * 2**30, "pods": 110}
@@ -70,7 +70,7 @@ def timed(snapshot, policy, request):
         cold = structs.replace(snapshot.cluster, nodes=tuple(structs.replace(node) for node in snapshot.cluster.nodes))
         gc.collect()
         began = time.process_time()
-        survey = Survey(structs.replace(snapshot, cluster=cold), policy, Memory())
+        survey = PoolState(structs.replace(snapshot, cluster=cold), policy, Memory())
         asked = request or Request.of(survey.allocated + survey.demand.pending)
         plan = decide(survey, Reading("benchmark", asked, follows_pods=True)).plan
         best = min(best, time.process_time() - began)

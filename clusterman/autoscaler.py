@@ -13,7 +13,7 @@ from clusterman.core.snapshot import Pause, Reading, Snapshot
 from clusterman.errors import ObservationError, StorageError
 from clusterman.history import resources_per_weight
 from clusterman.planner.decide import Decision, decide
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.planner.reports.samples import samples_of
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
@@ -42,7 +42,7 @@ class Autoscaler:
         self._policy = structs.replace(policy, pool=pool.pool, spare_pods=policy.spare_pods + self._signals.spare_pods)
         self._unsaved: Memory | None = None  # newer than the store's, which could not be written
         self._rehearsed: Memory | None = None  # what dry runs remember, apart from the live pool's memory
-        self._survey: Survey | None = None
+        self._survey: PoolState | None = None
         self._troubles: list[Reason] = []
         manager.add_veto(self._veto)
 
@@ -105,19 +105,19 @@ class Autoscaler:
             self._remember(self._recall(outcomes))
         self._signals.close()
 
-    def _look(self, memory: Memory) -> Survey:
+    def _look(self, memory: Memory) -> PoolState:
         groups, cluster = self.manager.observe()
         store, now = self._store, self.manager.clock.now()
         pause = self._stored(self._pause)
         offset = self._stored(lambda: store.offset(now))
         snapshot = Snapshot(now, groups, cluster, pause, offset.weight if offset else 0.0)
-        survey = self._survey.renewed(snapshot, memory) if self._survey else Survey(snapshot, self._policy, memory)
+        survey = self._survey.renewed(snapshot, memory) if self._survey else PoolState(snapshot, self._policy, memory)
         self._survey = survey
         if not survey.serving_weight and (history := self._stored(lambda: resources_per_weight(store, self.pool, now))):
-            survey = Survey(structs.replace(snapshot, history=history), self._policy, memory)
+            survey = PoolState(structs.replace(snapshot, history=history), self._policy, memory)
         return survey
 
-    def _observe(self, memory: Memory, growth_only: bool = False) -> tuple[Survey, Reading]:
+    def _observe(self, memory: Memory, growth_only: bool = False) -> tuple[PoolState, Reading]:
         survey = self._look(memory)
         if not growth_only:
             # Before the signals, which may require these very metrics.
@@ -127,13 +127,13 @@ class Autoscaler:
             self._stored(lambda: self._store.add_samples(answers))
         return survey, reading
 
-    def _read(self, survey: Survey, growth_only: bool = False) -> Reading:
+    def _read(self, survey: PoolState, growth_only: bool = False) -> Reading:
         return self._signals.read(survey, growth_only=growth_only)
 
     def _pause(self) -> Pause | None:
         return self._store.pause(self.manager.clock.now())
 
-    def _decide(self, survey: Survey, reading: Reading, growth_only: bool = False) -> Decision:
+    def _decide(self, survey: PoolState, reading: Reading, growth_only: bool = False) -> Decision:
         reading = structs.replace(reading, doubts=(*reading.doubts, *self._troubles))
         return decide(survey, reading, growth_only=growth_only)
 

@@ -8,7 +8,7 @@ from typing import Final
 from clusterman.actions.drain import Drain, Withdrawal
 from clusterman.actions.resize import Resize, Unshield
 from clusterman.actions.runners import InlineRunner, Runner
-from clusterman.actions.task import Means, Task
+from clusterman.actions.task import ActionContext, Task
 from clusterman.clock import SystemClock
 from clusterman.core.groups import Group
 from clusterman.core.nodes import Cluster
@@ -30,36 +30,36 @@ class PoolManager:
     ) -> None:
         """Without a `runner`, actions take their steps on the calling thread."""
         self.clock = clock or SystemClock()
-        self._means = Means(cloud, scheduler, self.clock)
+        self._context = ActionContext(cloud, scheduler, self.clock)
         self._runner = runner or InlineRunner(self.clock)
         self._tasks: dict[str, Task] = {}  # by group or instance, each of which has one action at a time
         self._running: dict[str, Task] = {}
         self._outcomes: list[Outcome] = []
-        self._means.removing = lambda instance_id: isinstance(self._tasks.get(instance_id), Drain)
+        self._context.removing = lambda instance_id: isinstance(self._tasks.get(instance_id), Drain)
 
     def add_veto(self, veto: Callable[[], str | None]) -> None:
         """`veto` is asked just before each write, perhaps on a worker thread; an answer stops the action.
 
         The first to be added is asked last, so that a slow veto cannot outdate its answer.
         """
-        self._means.vetoes.insert(0, veto)
+        self._context.vetoes.insert(0, veto)
 
     def observe(self) -> tuple[tuple[Group, ...], Cluster]:
         # Instances first: a node that joins between the two reads is then seen with its instance.
-        groups = self._means.observe_groups()
+        groups = self._context.observe_groups()
         if not groups:
             raise ObservationError("no resource group was found; check resource_groups and the region")
-        return groups, self._means.scheduler.cluster()
+        return groups, self._context.scheduler.cluster()
 
     def apply(self, plan: Plan, draining: DrainPolicy) -> None:
         """Make the plan's actions the only ones under way."""
-        means = self._means
-        tasks: list[Task] = [Withdrawal(means, verdict) for verdict in plan.withdrawals]
+        context = self._context
+        tasks: list[Task] = [Withdrawal(context, verdict) for verdict in plan.withdrawals]
         for change in sorted(plan.groups, key=lambda change: change.current_desired - change.desired):
             if change.desired != change.current_desired:
-                tasks.append(Resize(means, change))
+                tasks.append(Resize(context, change))
             elif change.unshield:
-                tasks.append(Unshield(means, change))
+                tasks.append(Unshield(context, change))
         for removal in plan.removals:
             drain, policy = (
                 self._tasks.get(removal.instance_id),
@@ -69,7 +69,7 @@ class PoolManager:
                 drain.removal, drain.policy = removal, policy
                 del self._tasks[removal.instance_id]
             else:
-                drain = Drain(means, removal, policy)
+                drain = Drain(context, removal, policy)
             tasks.append(drain)
         self.halt()
         self._tasks = {task.subject: task for task in tasks}

@@ -11,7 +11,7 @@ from clusterman.core.resources import LARGEST_REQUEST, Request
 from clusterman.core.snapshot import Reading
 from clusterman.errors import SignalError
 from clusterman.history import required_series
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.ports import Store
 from clusterman.signals import PoolView, Signal, SignalContext, SignalSet, SignalSource
 from clusterman.signals.recorded import recording_name
@@ -40,7 +40,7 @@ class SignalReader:
         self.spare_pods = tuple(spare for source in self._sets[0].sources for spare in source.signal.spare_pods)
         self.answers: list[Answer] = []
 
-    def read(self, survey: Survey, *, growth_only: bool) -> Reading:
+    def read(self, survey: PoolState, *, growth_only: bool) -> Reading:
         """Between periods only signals that follow the pods are asked again; the others keep their own pace."""
         earlier = (
             {id(a.source): a for a in self.answers if not a.source.signal.follows_pending_pods} if growth_only else {}
@@ -93,7 +93,7 @@ class SignalReader:
             for source in signals.sources:
                 source.signal.close()
 
-    def _ask(self, source: SignalSource, survey: Survey) -> Answer:
+    def _ask(self, source: SignalSource, survey: PoolState) -> Answer:
         context, doubts = None, list[Reason]()
         try:
             context = self._context(source, survey, doubts)
@@ -105,7 +105,7 @@ class SignalReader:
             return Answer(source, context, None, cause or "it gave no reason")
         return Answer(source, context, request, doubts=tuple(doubts))
 
-    def _context(self, source: SignalSource, survey: Survey, doubts: list[Reason]) -> SignalContext:
+    def _context(self, source: SignalSource, survey: PoolState, doubts: list[Reason]) -> SignalContext:
         metrics: dict[str, list[Point]] = {}
         for metric in (*source.required_metrics, *source.signal.own_metrics()):
             found = required_series(self._store, self._pool, source.app or self._pool.pool, metric, survey.now)

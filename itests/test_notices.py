@@ -5,7 +5,7 @@ from msgspec import structs
 
 from acceptance.lab.mesos import Master
 from clusterman.actions.runners import InlineRunner
-from clusterman.actions.task import Means
+from clusterman.actions.task import ActionContext
 from clusterman.core.groups import Lifecycle
 from clusterman.core.notices import Hook, Kind, Message, Notice
 from clusterman.core.policy import DrainMode, DrainPolicy
@@ -68,7 +68,7 @@ class Scene:
 
     def restart(self):
         world = self.world
-        served = ServedPool(world.pool, Means(world.cloud, world.cluster, world), world.store, **self._served)
+        served = ServedPool(world.pool, ActionContext(world.cloud, world.cluster, world), world.store, **self._served)
         self.consumer = Consumer([served], world, InlineRunner(world))
 
     def run(self, seconds):
@@ -247,7 +247,7 @@ def test_on_mesos_frameworks_get_the_notice_and_then_the_machine_goes_down():
     with Master(world.now) as master:
         task = master.add_task(master.add_agent(world.cloud.by_id["a"].alive[0].address))
         mesos = MesosScheduler(Masters(master.url), Conventions(), notice_seconds=90, window_seconds=600, now=world.now)
-        served = ServedPool(world.pool, Means(world.cloud, mesos, world), world.store, DrainPolicy())
+        served = ServedPool(world.pool, ActionContext(world.cloud, mesos, world), world.store, DrainPolicy())
         scene.consumer = Consumer([served], world, InlineRunner(world))
         scene.queue.put(Kind.SPOT, scene.instance)
         scene.run(70)

@@ -6,7 +6,7 @@ from acceptance.lab.aws import REGION, TAG
 from clusterman import PoolId
 from clusterman.aws.cloud import AwsCloud
 from clusterman.aws.descriptions import market_of
-from clusterman.aws.prices import Market, Prices, spot_price_history
+from clusterman.aws.prices import Prices, PurchaseOptions, spot_price_history
 from clusterman.aws.session import Session
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, InstanceType
@@ -66,7 +66,7 @@ def test_a_type_costs_the_most_of_the_markets_that_a_mixed_group_buys_in(ec2, sp
 
 def test_a_type_that_no_zone_of_the_group_offers_has_no_price(ec2):
     group = Group("g", 0, zones=("z",), types=(InstanceType(TYPE),))
-    market = Market(launches_spot=True, launches_on_demand=False)
+    market = PurchaseOptions(launches_spot=True, launches_on_demand=False)
     assert Prices(ec2, {TYPE: 1}).priced([(group, market)], refresh=True)[0].types[0].price is None
 
 

@@ -1,6 +1,6 @@
 """What the operator's commands see of a simulated world."""
 
-from clusterman.operations.manual_scaling import Onlooker
+from clusterman.operations.manual_scaling import PoolInspector
 from clusterman.pool_manager import PoolManager
 from tests.builders import generous
 
@@ -10,4 +10,4 @@ def manager_of(world):
 
 
 def inputs_of(world, signal=None, **settings):
-    return Onlooker(world.pool, generous(**settings), manager_of(world), world.store, signal=signal).inputs()
+    return PoolInspector(world.pool, generous(**settings), manager_of(world), world.store, signal=signal).inputs()

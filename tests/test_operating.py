@@ -5,13 +5,13 @@ import pytest
 from clusterman.core.snapshot import Pause
 from clusterman.errors import ActionError
 from clusterman.operations import manual_scaling as operating
-from clusterman.operations.manual_scaling import Override
+from clusterman.operations.manual_scaling import ManualScaler
 from tests.builders import *
 from tests.looking import inputs_of, manager_of
 
 
 def override(world, target, **settings):
-    return Override(world.pool, generous(**settings), manager_of(world), world.store, target)
+    return ManualScaler(world.pool, generous(**settings), manager_of(world), world.store, target)
 
 
 def pause(world):

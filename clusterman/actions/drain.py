@@ -4,8 +4,8 @@ import contextlib
 from collections import Counter
 from typing import Final
 
-from clusterman.actions.settling import Patience
-from clusterman.actions.task import Lane, Means, StoppedError, Task
+from clusterman.actions.settling import SettleWait
+from clusterman.actions.task import ActionContext, Lane, StoppedError, Task
 from clusterman.core.groups import Group, Instance
 from clusterman.core.nodes import Node
 from clusterman.core.plan import Action, Lowering, Outcome, Removal, Result, Verdict
@@ -26,16 +26,16 @@ _RECHECK_VALID_SECONDS: Final = 10.0
 class Drain(Task):
     action, lane = Action.REMOVE, Lane.DRAIN
 
-    def __init__(self, means: Means, removal: Removal, policy: DrainPolicy) -> None:
-        super().__init__(means, removal.instance_id, removal.group)
+    def __init__(self, context: ActionContext, removal: Removal, policy: DrainPolicy) -> None:
+        super().__init__(context, removal.instance_id, removal.group)
         self.removal, self.policy = removal, policy  # each cycle renews them
         self._name = removal.node or removal.instance_id
         self._tainted = removal.draining_since is not None
         self._evict_at = 0.0
-        self._patience = Patience(means.clock)
+        self._settle_wait = SettleWait(context.clock)
 
     def _step(self) -> Outcome | float:
-        scheduler, now = self.means.scheduler, self.means.clock.now()
+        scheduler, now = self.context.scheduler, self.context.clock.now()
         if self.removal.node is None:
             return self._terminate(now)
         self._check_mandate()
@@ -84,7 +84,7 @@ class Drain(Task):
 
     def _clouds_objection(self) -> str | None:
         """The plan that looked at the instance may be a period old by the time that an eviction is tried again."""
-        group = self.means.cloud.group(self.group)
+        group = self.context.cloud.group(self.group)
         instance = _find(group, self.subject)
         return (instance.protection or group.cannot_shrink) if instance else None
 
@@ -93,7 +93,7 @@ class Drain(Task):
         for pod in node.load.tasks:
             if not pod.terminating:
                 self._check_mandate()
-                if not self.means.scheduler.evict(pod):
+                if not self.context.scheduler.evict(pod):
                     self._evict_at = now + self.policy.retry_seconds
 
     def _terminate(self, checked_at: float) -> Outcome | float:
@@ -101,18 +101,18 @@ class Drain(Task):
             return self._try_to_terminate(checked_at)
         except SettlingError as error:
             # The next step checks the node anew.
-            return self._patience.pause() or self._undo(Result.DEFERRED, self._patience.exhausted(error))
+            return self._settle_wait.pause() or self._undo(Result.DEFERRED, self._settle_wait.exhausted(error))
 
     def _try_to_terminate(self, checked_at: float) -> Outcome | float:
-        cloud, scheduler = self.means.cloud, self.means.scheduler
+        cloud, scheduler = self.context.cloud, self.context.scheduler
         if self.removal.node is None:
             # Outside the group's lock, which a slow API server must not hold against growth.
             found = _find(cloud.group(self.group), self.subject)
             if found and scheduler.has_node(found):
                 return self._ended(Result.CALLED_OFF, f"{self.subject} has joined after all")
-            checked_at = self.means.clock.now()
-        with self.means.writing_to(self.group):
-            if self.means.clock.now() - checked_at > _RECHECK_VALID_SECONDS:
+            checked_at = self.context.clock.now()
+        with self.context.writing_to(self.group):
+            if self.context.clock.now() - checked_at > _RECHECK_VALID_SECONDS:
                 return 0.0
             group = cloud.group(self.group)
             instance = _find(group, self.subject)
@@ -127,7 +127,7 @@ class Drain(Task):
                 # It has to go, so the group replaces it: that launch evens the zones out, and AZRebalance ends nothing.
                 decrement = decrement and not (fuller and not group.cannot_launch)
             elif objection is None and fuller and self.removal.reason.code in _ORDERLY:
-                if any(map(self.means.removing, fuller)):
+                if any(map(self.context.removing, fuller)):
                     return _TURN_SECONDS
                 objection = f"AZRebalance would answer the loss in {instance.zone} by ending a node elsewhere"
             if objection is None:
@@ -148,14 +148,14 @@ class Drain(Task):
 
     def _confirm(self, error: UnconfirmedError) -> Outcome:
         with contextlib.suppress(ClustermanError):
-            if _find(self.means.cloud.group(self.group), self.subject) is None:
+            if _find(self.context.cloud.group(self.group), self.subject) is None:
                 return self._done()
         return self._ended(Result.UNCONFIRMED, f"{self._name} may or may not be ending: {error}")
 
     def _done(self) -> Outcome:
         if self.removal.node:
             with contextlib.suppress(ClustermanError):
-                self.means.scheduler.forget(self._name)
+                self.context.scheduler.forget(self._name)
         name = f"{self._name} ({self.subject})" if self.removal.node else self.subject
         return self._ended(Result.DONE, f"terminated {name}")
 
@@ -164,7 +164,7 @@ class Drain(Task):
         if self._tainted:
             with contextlib.suppress(ClustermanError, StoppedError):
                 self._check_mandate()
-                self.means.scheduler.untaint(self._name)
+                self.context.scheduler.untaint(self._name)
         return self._ended(result, f"{self._name} stays: {cause}")
 
     def _give_up(self, error: ClustermanError) -> Outcome:
@@ -174,14 +174,14 @@ class Drain(Task):
 class Withdrawal(Task):
     action, lane = Action.WITHDRAW, Lane.DRAIN
 
-    def __init__(self, means: Means, verdict: Verdict) -> None:
-        super().__init__(means, verdict.instance_id, verdict.group)
+    def __init__(self, context: ActionContext, verdict: Verdict) -> None:
+        super().__init__(context, verdict.instance_id, verdict.group)
         self._verdict = verdict
 
     def _step(self) -> Outcome:
         name = self._verdict.node or self.subject
         self._check_mandate()
-        self.means.scheduler.untaint(name)
+        self.context.scheduler.untaint(name)
         return self._ended(Result.DONE, f"called off the drain of {name}: {self._verdict.reason.message}")
 
 

@@ -4,7 +4,7 @@ import logging
 from typing import Final
 
 from clusterman.actions.drain import SETTLE_SECONDS
-from clusterman.actions.task import Lane, Means, Task
+from clusterman.actions.task import ActionContext, Lane, Task
 from clusterman.core.nodes import INTERRUPTED_TAINT, Node
 from clusterman.core.plan import Action, Outcome, Result
 from clusterman.core.pods import Pod
@@ -25,15 +25,15 @@ class Evacuation(Task):
     action, lane = Action.EVACUATE, Lane.DRAIN
 
     def __init__(
-        self, means: Means, instance_id: str, group: str, node: str, mode: DrainMode, deadline: float | None
+        self, context: ActionContext, instance_id: str, group: str, node: str, mode: DrainMode, deadline: float | None
     ) -> None:
         """With no `deadline` the node is only condemned, and the planner drains it once its pods fit elsewhere."""
-        super().__init__(means, instance_id, group)
+        super().__init__(context, instance_id, group)
         self._name, self._mode, self._deadline = node, mode, deadline
         self._condemned = False
 
     def _step(self) -> Outcome | float:
-        scheduler, now = self.means.scheduler, self.means.clock.now()
+        scheduler, now = self.context.scheduler, self.context.clock.now()
         self._check_mandate()
         if not self._condemned:
             scheduler.condemn(self._name, now)
@@ -59,7 +59,7 @@ class Evacuation(Task):
             if pod.terminating:
                 continue
             if last_call:
-                self.means.scheduler.kill(pod)
+                self.context.scheduler.kill(pod)
             elif (
                 self._mode is not DrainMode.WAIT and not pod.protection and untolerated(_TAINTS, pod.needs.tolerations)
             ):
@@ -67,7 +67,7 @@ class Evacuation(Task):
 
     def _evict(self, pod: Pod) -> None:
         try:
-            self.means.scheduler.evict(pod)
+            self.context.scheduler.evict(pod)
         except ActionError as error:
             # One pod under two budgets must not hold up its neighbours. The last call ends it.
             logger.warning("%s", error)

@@ -2,8 +2,8 @@
 
 import logging
 
-from clusterman.actions.settling import Patience
-from clusterman.actions.task import Lane, Means, Task
+from clusterman.actions.settling import SettleWait
+from clusterman.actions.task import ActionContext, Lane, Task
 from clusterman.core.groups import Group, Lifecycle
 from clusterman.core.plan import Action, GroupChange, Outcome, Result
 from clusterman.errors import ActionError, SettlingError
@@ -14,22 +14,22 @@ logger = logging.getLogger(__name__)
 class Resize(Task):
     action, lane = Action.RESIZE, Lane.RESIZE
 
-    def __init__(self, means: Means, change: GroupChange) -> None:
-        super().__init__(means, change.id, change.id)
+    def __init__(self, context: ActionContext, change: GroupChange) -> None:
+        super().__init__(context, change.id, change.id)
         self._change = change
         self._sent: int | None = None
-        self._patience = Patience(means.clock)
+        self._settle_wait = SettleWait(context.clock)
 
     def _step(self) -> Outcome | float:
         try:
             return self._resize()
         except SettlingError as error:
-            return self._patience.pause() or self._ended(Result.FAILED, self._patience.exhausted(error))
+            return self._settle_wait.pause() or self._ended(Result.FAILED, self._settle_wait.exhausted(error))
 
     def _resize(self) -> Outcome:
-        with self.means.writing_to(self.group):
+        with self.context.writing_to(self.group):
             growing = self._change.desired > self._change.current_desired
-            group = self.means.recent(self.group) if growing else self.means.cloud.group(self.group)
+            group = self.context.recent(self.group) if growing else self.context.cloud.group(self.group)
             if group.desired == self._sent:
                 return self._done(group.desired)
             if group.settling:
@@ -47,7 +47,7 @@ class Resize(Task):
                     return self._ended(Result.CALLED_OFF, f"instances have launched in {self.group} meanwhile")
             self._check_mandate()
             self._sent = desired
-            self.means.cloud.set_desired(self.group, desired)
+            self.context.cloud.set_desired(self.group, desired)
             return self._done(desired)
 
     def _shield_for_growth(self, group: Group) -> None:
@@ -55,7 +55,7 @@ class Resize(Task):
         if exposed := [i.id for i in group.alive if i.id in wanted and i.lifecycle is Lifecycle.RUNNING]:
             self._check_mandate()
             try:
-                self.means.cloud.shield(self.group, exposed, shielded=True)
+                self.context.cloud.shield(self.group, exposed, shielded=True)
             except ActionError as error:
                 logger.warning("%s; the group grows all the same", error)
 
@@ -68,7 +68,7 @@ class Resize(Task):
             return False
         if exposed:
             self._check_mandate()
-            self.means.cloud.shield(self.group, [instance.id for instance in exposed], shielded=True)
+            self.context.cloud.shield(self.group, [instance.id for instance in exposed], shielded=True)
         return True
 
     def _done(self, desired: int) -> Outcome:
@@ -78,18 +78,18 @@ class Resize(Task):
 class Unshield(Task):
     action, lane = Action.UNSHIELD, Lane.RESIZE
 
-    def __init__(self, means: Means, change: GroupChange) -> None:
-        super().__init__(means, change.id, change.id)
+    def __init__(self, context: ActionContext, change: GroupChange) -> None:
+        super().__init__(context, change.id, change.id)
         self._instances = set(change.unshield)
 
     def _step(self) -> Outcome:
-        with self.means.writing_to(self.group):
-            group = self.means.cloud.group(self.group)
+        with self.context.writing_to(self.group):
+            group = self.context.cloud.group(self.group)
             instances = [instance.id for instance in group.alive if instance.id in self._instances]
             if group.fulfilled > group.desired or not instances:
                 return self._ended(Result.CALLED_OFF, f"{self.group} has changed meanwhile")
             self._check_mandate()
-            self.means.cloud.shield(self.group, instances, shielded=False)
+            self.context.cloud.shield(self.group, instances, shielded=False)
             return self._ended(
                 Result.DONE, f"{self.group}: took our scale-in protection off {len(instances)} instances"
             )

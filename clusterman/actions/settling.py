@@ -10,7 +10,7 @@ _SHORTEST_POLL_SECONDS: Final = 2.0
 _LONGEST_POLL_SECONDS: Final = 15.0
 
 
-class Patience:
+class SettleWait:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._since: float | None = None

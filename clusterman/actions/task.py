@@ -25,7 +25,7 @@ class Lane(Enum):
     DRAIN = auto()
 
 
-class Means:
+class ActionContext:
     """What actions act with."""
 
     def __init__(self, cloud: Cloud, scheduler: Scheduler, clock: Clock) -> None:
@@ -72,9 +72,9 @@ class Task(ABC):
     action: ClassVar[Action]
     lane: ClassVar[Lane]
 
-    def __init__(self, means: Means, subject: str, group: str) -> None:
-        self.means, self.subject, self.group = means, subject, group
-        self.created = self.due = means.clock.now()
+    def __init__(self, context: ActionContext, subject: str, group: str) -> None:
+        self.context, self.subject, self.group = context, subject, group
+        self.created = self.due = context.clock.now()
         self.cancelled = False
         self.tried = False
         self._failures = 0
@@ -102,12 +102,12 @@ class Task(ABC):
     def _check_mandate(self) -> None:
         if self.cancelled:
             raise StoppedError
-        for veto in self.means.vetoes:
+        for veto in self.context.vetoes:
             if cause := veto():
                 raise StoppedError(cause)
 
     def _ended(self, result: Result, message: str) -> Outcome:
-        return Outcome(self.means.clock.now(), self.action, self.subject, result, message)
+        return Outcome(self.context.clock.now(), self.action, self.subject, result, message)
 
     def crashed(self, error: BaseException) -> Outcome:
         return Task._give_up(self, ActionError(f"unexpected {type(error).__name__}: {error}"))

@@ -9,7 +9,7 @@ from typing import Any, Final
 from msgspec import structs
 
 from clusterman.aws.ec2 import CORDONED_TAG, STALE_TAG, Ec2, Launch
-from clusterman.aws.prices import Market
+from clusterman.aws.prices import PurchaseOptions
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, Instance, InstanceType, Lifecycle
 from clusterman.core.quantities import amount_of, truth_of
@@ -97,19 +97,19 @@ def to_group(description: Description, ec2: Ec2, launches: Mapping[str, Launch],
     return declared_by_tags(group, tags_of(description), [template, configuration, mixed.get("Overrides")])
 
 
-def market_of(description: Description, group: Group, ec2: Ec2, launches: Mapping[str, Launch]) -> Market:
+def market_of(description: Description, group: Group, ec2: Ec2, launches: Mapping[str, Launch]) -> PurchaseOptions:
     described = [instance for instance in group.alive if instance.id in launches]
     spot = frozenset(instance.id for instance in described if launches[instance.id].spot)
     on_demand = sum(instance.weight for instance in described if instance.id not in spot)
     if policy := description.get("MixedInstancesPolicy"):
         split = policy.get("InstancesDistribution", {})
         percent = split.get("OnDemandPercentageAboveBaseCapacity", 100)
-        return Market(spot, percent < 100, percent > 0 or on_demand < split.get("OnDemandBaseCapacity", 0))
+        return PurchaseOptions(spot, percent < 100, percent > 0 or on_demand < split.get("OnDemandBaseCapacity", 0))
     if described:
         # Its instances tell, which spares a steady cycle the reading of templates.
-        return Market(spot, bool(spot), on_demand > 0)
+        return PurchaseOptions(spot, bool(spot), on_demand > 0)
     blueprint = ec2.launched_by(description.get("LaunchTemplate"), description.get("LaunchConfigurationName"))
-    return Market(spot, blueprint.spot, not blueprint.spot)
+    return PurchaseOptions(spot, blueprint.spot, not blueprint.spot)
 
 
 def declared_by_tags(group: Group, tags: Mapping[str, str], launch_settings: list[Any]) -> Group:

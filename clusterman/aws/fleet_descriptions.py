@@ -8,13 +8,13 @@ from msgspec import structs
 from clusterman.aws.descriptions import Markers, declared_by_tags, marked_instance, weight_in
 from clusterman.aws.ec2 import Ec2, Launch
 from clusterman.aws.fleet_apis import Fleet, Offer
-from clusterman.aws.prices import Market
+from clusterman.aws.prices import PurchaseOptions
 from clusterman.core.groups import Group, Instance, Lifecycle
 
 
 def fleet_to_group(
     fleet: Fleet, members: Mapping[str, str], ec2: Ec2, launches: Mapping[str, Launch], markers: Markers
-) -> tuple[Group, Market]:
+) -> tuple[Group, PurchaseOptions]:
     """`members` gives the type of each instance that has not ended."""
     offers = [_resolved(offer, ec2) for offer in fleet.offers]
 
@@ -61,7 +61,7 @@ def fleet_to_group(
         doubt=unusable,
     )
     tags = {key: value for tags in reversed(fleet.tag_sets) for key, value in tags.items()}
-    market = Market(
+    market = PurchaseOptions(
         spot,
         launches_spot=fleet.grows_by_spot or fleet.spot_target > 0,
         launches_on_demand=not fleet.grows_by_spot or sum(i.weight for i in on_demand) < fleet.on_demand_target,

@@ -19,7 +19,7 @@ _VALID_SECONDS: Final = 300
 _PRODUCTS: Final = ["Linux/UNIX", "Linux/UNIX (Amazon VPC)"]
 
 
-class Market(Struct, frozen=True):
+class PurchaseOptions(Struct, frozen=True):
     """How a group buys."""
 
     spot_instances: frozenset[str] = frozenset()
@@ -62,7 +62,7 @@ class Prices:
         self._spot: dict[str, dict[str, float]] = {}  # by type and zone
         self._asked_at: dict[str, float] = {}
 
-    def priced(self, groups: Sequence[tuple[Group, Market]], *, refresh: bool) -> tuple[Group, ...]:
+    def priced(self, groups: Sequence[tuple[Group, PurchaseOptions]], *, refresh: bool) -> tuple[Group, ...]:
         """Without `refresh` nothing is asked, so that no action waits for a price."""
         if refresh:
             wanted = {kind.name for group, market in groups if market.launches_spot for kind in group.types}
@@ -84,7 +84,7 @@ class Prices:
         self._spot |= found
         self._asked_at |= dict.fromkeys(types, now)
 
-    def _price(self, group: Group, market: Market) -> Group:
+    def _price(self, group: Group, market: PurchaseOptions) -> Group:
         def priced(instance: Instance) -> Instance:
             if instance.id in market.spot_instances:
                 price = self._spot.get(instance.type, {}).get(instance.zone)
@@ -100,7 +100,7 @@ class Prices:
             types=tuple(structs.replace(t, price=self._dearest(t.name, group.zones, market)) for t in group.types),
         )
 
-    def _dearest(self, name: str, zones: Sequence[str], market: Market) -> float | None:
+    def _dearest(self, name: str, zones: Sequence[str], market: PurchaseOptions) -> float | None:
         prices = [self._on_demand.get(name)] if market.launches_on_demand else []
         if market.launches_spot:
             offers = [price for zone, price in self._spot.get(name, {}).items() if not zones or zone in zones]

@@ -13,7 +13,7 @@ from clusterman.core.plan import ALERTS
 from clusterman.core.record import FAILURES, Record
 from clusterman.daemon.alerts import BAD_CONFIG, Sensu, Webhook, alerts_in
 from clusterman.daemon.gauges import Gauges
-from clusterman.daemon.sender import Courier
+from clusterman.daemon.sender import BackgroundSender
 from clusterman.errors import StorageError
 from clusterman.kubernetes.events import Events
 from clusterman.kubernetes.migrations import Migrations
@@ -36,7 +36,7 @@ class Reporter:
         self._gauges, self._events, self._migrations = gauges, events, migrations
         self._dry_run, self._as_json, self._in_full = dry_run, as_json, in_full
         self._couriers = {
-            what: Courier(what) for what in ("events", "migration statuses", "webhook alerts", "Sensu checks")
+            what: BackgroundSender(what) for what in ("events", "migration statuses", "webhook alerts", "Sensu checks")
         }
         self._alerts = AlertSettings()
         self._webhook: Webhook | None = None

@@ -14,7 +14,7 @@ _MOST_WAITING = 200
 _COMPLAIN_EVERY_SECONDS = 300
 
 
-class Courier:
+class BackgroundSender:
     def __init__(self, what: str) -> None:
         self._what = what
         self._errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()

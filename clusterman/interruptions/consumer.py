@@ -13,7 +13,7 @@ from clusterman.core.notices import Message, Notice
 from clusterman.core.plan import Outcome
 from clusterman.errors import ClustermanError
 from clusterman.interruptions.dispatch import work_for
-from clusterman.interruptions.instance_index import Register, ServedPool
+from clusterman.interruptions.instance_index import InstanceIndex, ServedPool
 from clusterman.interruptions.job import HOLD_SECONDS, Job, put_back, settle
 from clusterman.ports import Clock, Inbox, Scheduler
 
@@ -29,7 +29,7 @@ class Consumer:
     def __init__(
         self, pools: Sequence[ServedPool], clock: Clock, runner: Runner, on_job: Callable[[], None] = lambda: None
     ) -> None:
-        self.register, self._clock, self._runner, self._on_job = Register(pools), clock, runner, on_job
+        self.register, self._clock, self._runner, self._on_job = InstanceIndex(pools), clock, runner, on_job
         self._jobs: dict[tuple[object, ...], Job] = {}
         self._running: set[Job] = set()
         self._lock = threading.Lock()
@@ -81,7 +81,7 @@ class Consumer:
                 return self._decline(message, "foreign", logging.INFO, "its instance is in none of our pools")
             if notice.hook and place.pool.hooks and notice.hook.name not in place.pool.hooks:
                 return self._decline(message, "foreign", logging.INFO, "its hook is not in draining.lifecycle_hooks")
-            scheduler = place.pool.means.scheduler
+            scheduler = place.pool.context.scheduler
             if scheduler not in views:
                 cluster = scheduler.cluster()
                 views[scheduler] = NodeFinder(cluster.nodes), cluster.doubts

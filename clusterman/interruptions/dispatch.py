@@ -6,7 +6,7 @@ from typing import Final
 
 from clusterman.actions.drain import Drain
 from clusterman.actions.evacuation import LAST_CALL_SECONDS, Evacuation
-from clusterman.actions.task import Means, Task
+from clusterman.actions.task import ActionContext, Task
 from clusterman.core.groups import Instance
 from clusterman.core.matching import NodeFinder
 from clusterman.core.nodes import Node
@@ -33,7 +33,7 @@ def work_for(notice: Notice, place: Place, nodes: NodeFinder, doubts: tuple[str,
         return "the instance has gone"
     if notice.kind in (Kind.SPOT, Kind.REBALANCE) and not pool.spot_warnings:
         return "the pool's process_spot_warnings is off"
-    age = pool.means.clock.now() - notice.time
+    age = pool.context.clock.now() - notice.time
     if instance.alive and age > _lifetime(notice, pool):
         return "the instance has outlived the notice"
     node = nodes.find(instance)
@@ -52,9 +52,9 @@ def work_for(notice: Notice, place: Place, nodes: NodeFinder, doubts: tuple[str,
     deadline = {
         Kind.SPOT: notice.time + _SPOT_NOTICE_SECONDS,
         # A hook waits for us, so a message that was delayed takes no time from the pods.
-        Kind.HOOK: pool.means.clock.now() + pool.draining.timeout_seconds + LAST_CALL_SECONDS,
+        Kind.HOOK: pool.context.clock.now() + pool.draining.timeout_seconds + LAST_CALL_SECONDS,
     }.get(notice.kind)
-    return Evacuation(pool.means, instance.id, place.group, node.name, pool.draining.mode, deadline)
+    return Evacuation(pool.context, instance.id, place.group, node.name, pool.draining.mode, deadline)
 
 
 def _lifetime(notice: Notice, pool: ServedPool) -> float:
@@ -68,15 +68,15 @@ def _drain(place: Place, instance: Instance, node: Node | None) -> Drain:
     pool = place.pool
     if cause := _paused(pool):
         raise ObservationError(cause)
-    group = pool.means.cloud.group(place.group)
+    group = pool.context.cloud.group(place.group)
     if node and group.fulfilled - instance.weight < group.desired:
         # Its sender wants it replaced. A daemon that saw only the taint would call the drain off.
         try:
-            pool.means.cloud.mark_stale([instance.id], stale=True)
+            pool.context.cloud.mark_stale([instance.id], stale=True)
         except ActionError as error:
             logger.warning("%s", error)
-    means = Means(pool.means.cloud, pool.means.scheduler, pool.means.clock)
-    means.vetoes = [lambda: _paused(pool), *pool.means.vetoes]
+    context = ActionContext(pool.context.cloud, pool.context.scheduler, pool.context.clock)
+    context.vetoes = [lambda: _paused(pool), *pool.context.vetoes]
     removal = Removal(
         instance.id,
         node.name if node else None,
@@ -86,12 +86,12 @@ def _drain(place: Place, instance: Instance, node: Node | None) -> Drain:
         Reason("queued", "a queue asks for it"),
         tuple(pod.uid for pod in node.load.tasks) if node else (),
     )
-    return Drain(means, removal, pool.draining.turned_on())
+    return Drain(context, removal, pool.draining.turned_on())
 
 
 def _paused(pool: ServedPool) -> str | None:
     try:
-        pause = pool.store.pause(pool.means.clock.now())
+        pause = pool.store.pause(pool.context.clock.now())
     except StorageError as error:
         return f"it is unknown whether {pool.id.pool} is paused: {error}"
     return f"{pool.id.pool} is {pause}" if pause else None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from clusterman.actions.task import Means
+from clusterman.actions.task import ActionContext
 from clusterman.core.groups import Instance
 from clusterman.core.notices import Notice
 from clusterman.core.policy import DrainPolicy
@@ -23,7 +23,7 @@ _REMEMBER_SECONDS: Final = 3600
 @dataclass(frozen=True, eq=False)
 class ServedPool:
     id: PoolId
-    means: Means
+    context: ActionContext
     store: Store
     draining: DrainPolicy
     spot_warnings: bool = True
@@ -45,11 +45,11 @@ class _Listing:
         self._groups: set[str] = set()
 
     def renew(self) -> None:
-        now = self.pool.means.clock.now()
+        now = self.pool.context.clock.now()
         try:
-            groups = self.pool.means.cloud.groups()
+            groups = self.pool.context.cloud.groups()
         except ClustermanError as error:
-            self.time, self.error = self.pool.means.clock.now(), error
+            self.time, self.error = self.pool.context.clock.now(), error
             return
         # A duplicate may arrive after its instance has gone, and is still ours to delete.
         self._places = {
@@ -71,12 +71,12 @@ class _Listing:
         return "it is newer than the list of instances" if self.time < sent else None
 
     def needs_renewing(self, notice: Notice, sent: float) -> bool:
-        place, age = self.find(notice), self.pool.means.clock.now() - self.time
+        place, age = self.find(notice), self.pool.context.clock.now() - self.time
         unsure = not (place and place.instance) and self.doubt(sent)
         return age >= (_RELIST_SECONDS if unsure else _OUTDATED_SECONDS)
 
 
-class Register:
+class InstanceIndex:
     def __init__(self, pools: Sequence[ServedPool]) -> None:
         self._listings = [_Listing(pool) for pool in pools]
         self._lock = threading.Lock()

@@ -36,7 +36,7 @@ class Job(Task):
     action, lane = Action.EVACUATE, Lane.DRAIN
 
     def __init__(self, notice: Notice, work: Task, backoff_seconds: float) -> None:
-        super().__init__(work.means, work.subject, work.group)
+        super().__init__(work.context, work.subject, work.group)
         self.notice, self._work, self._backoff_seconds = notice, work, backoff_seconds
         self._letters: dict[str, tuple[Inbox, Message]] | None = {}
         self._lock = threading.Lock()
@@ -50,7 +50,7 @@ class Job(Task):
             return self._letters is not None
 
     def _step(self) -> Outcome | float:
-        now = self.means.clock.now()
+        now = self.context.clock.now()
         if now - self._renewed_at >= _RENEW_SECONDS:
             self._renewed_at = now
             self._renew()
@@ -60,7 +60,7 @@ class Job(Task):
         if isinstance(progress, Outcome):
             self._conclude(progress)
             return progress
-        self._work.due = self.means.clock.now() + progress
+        self._work.due = self.context.clock.now() + progress
         return min(progress, _RENEW_SECONDS)
 
     def stop(self) -> None:

@@ -10,7 +10,7 @@ from clusterman.actions.runners import ThreadedRunner
 from clusterman.clock import SystemClock
 from clusterman.errors import ClustermanError
 from clusterman.interruptions.consumer import Consumer
-from clusterman.interruptions.instance_index import Register, ServedPool
+from clusterman.interruptions.instance_index import InstanceIndex, ServedPool
 from clusterman.ports import Inbox
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Drainer:
 
     def serve(self, pools: Sequence[ServedPool]) -> None:
         """From now on. Jobs under way keep the settings that they began with."""
-        self.consumer.register = Register(pools)
+        self.consumer.register = InstanceIndex(pools)
 
     def start(self) -> None:
         self._mover.start()

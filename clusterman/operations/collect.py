@@ -8,21 +8,21 @@ from clusterman.core.metrics import MetricType, Sample, spot_price_key
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId
 from clusterman.core.snapshot import Snapshot
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.planner.reports.samples import samples_of
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
 
 
-def collect_pool(pool: PoolId, policy: Policy, manager: PoolManager, store: Store) -> Survey:
+def collect_pool(pool: PoolId, policy: Policy, manager: PoolManager, store: Store) -> PoolState:
     """Record what a cycle would, and nothing else. Raises ObservationError or StorageError."""
     groups, cluster = manager.observe()
-    survey = Survey(Snapshot(manager.clock.now(), groups, cluster), policy, Memory())
+    survey = PoolState(Snapshot(manager.clock.now(), groups, cluster), policy, Memory())
     store.add_samples(samples_of(survey, pool))
     return survey
 
 
-def instance_types(survey: Survey) -> set[str]:
+def instance_types(survey: PoolState) -> set[str]:
     launched = {member.instance.type for member in survey.members()}
     return (launched | {kind.name for group in survey.snapshot.groups for kind in group.types}) - {""}
 

@@ -20,7 +20,7 @@ from clusterman.kubernetes.names import object_name
 from clusterman.operations.inspection import is_fleet, onlooker, recent_cycles
 from clusterman.planner.inputs import Inputs
 from clusterman.planner.pool.members import State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.wiring.adapters import Adapters
 
 _RIVALS = {"cluster-autoscaler": "Cluster Autoscaler", "karpenter": "Karpenter"}
@@ -93,7 +93,7 @@ def examine(named: PoolOptions) -> Iterator[Finding]:
         yield from run("rbac", lambda: _rbac(pool))
     yield from run("groups", lambda: _groups(groups(), pool))
     yield from run("signals", signals, "cluster", "groups")
-    yield from run("nodes", lambda: _matching(seen[0].survey(), pool.settings), "signals")
+    yield from run("nodes", lambda: _matching(seen[0].pool_state(), pool.settings), "signals")
     if any(selector.kind == "asg" for selector in pool.settings.aws.groups):
         yield from run("scale-in protection", lambda: _protection(auto_scaling_groups()), "groups")
         yield from run("AZRebalance", lambda: _rebalancing(auto_scaling_groups()), "groups")
@@ -173,7 +173,7 @@ def _groups(groups: tuple[Group, ...], pool: Adapters) -> _Results:
             yield Level.WARN, f"{group.id}: {group.launch_failure.message}", "mend its launch template or its quota"
 
 
-def _matching(survey: Survey, settings: Settings) -> _Results:
+def _matching(survey: PoolState, settings: Settings) -> _Results:
     members, policy = list(survey.members()), survey.policy
     orphans = [member.name for member in survey.in_state(State.ORPHAN)]
     joined = [(member, member.node) for member in members if member.node]

@@ -12,7 +12,7 @@ from clusterman.core.record import MANUAL, Record
 from clusterman.core.resources import Request
 from clusterman.core.wording import duration
 from clusterman.errors import StorageError
-from clusterman.operations.manual_scaling import Onlooker
+from clusterman.operations.manual_scaling import PoolInspector
 from clusterman.wiring.adapters import Adapters, build_autoscaler
 
 
@@ -30,13 +30,14 @@ def warn_if_unheard(pool: Adapters, consequence: str = "none may see this") -> b
 
 
 @contextlib.contextmanager
-def onlooker(pool: Adapters) -> Iterator[Onlooker]:
+def onlooker(pool: Adapters) -> Iterator[PoolInspector]:
     """Takes the daemon's latest answers where there are any: an external signal may serve only one client."""
     saved: dict[str, Request | None] = {}
     with contextlib.suppress(StorageError):
         for record in recent_cycles(pool):
             saved |= {share.signal: share.request for share in record.shares}
-    with contextlib.closing(build_autoscaler(Onlooker, pool.settings, pool.manager(), pool.store, saved)) as looking:
+    looking = build_autoscaler(PoolInspector, pool.settings, pool.manager(), pool.store, saved)
+    with contextlib.closing(looking):
         yield looking
 
 

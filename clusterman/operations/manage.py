@@ -17,7 +17,7 @@ from clusterman.core.resources import round_up
 from clusterman.core.wording import count, figure
 from clusterman.errors import ActionError, ConfigError
 from clusterman.operations.inspection import author, is_fleet, onlooker, warn_if_unheard
-from clusterman.operations.manual_scaling import Override
+from clusterman.operations.manual_scaling import ManualScaler
 from clusterman.planner.inputs import Inputs
 from clusterman.planner.reports.why import spellings
 from clusterman.pool_manager import PoolManager
@@ -35,7 +35,7 @@ class Manager:
             self._inputs = looking.inputs()
 
     def set_target(self, word: str) -> bool:
-        pool, settings, survey = self._pool, self._pool.settings, self._inputs.survey()
+        pool, settings, survey = self._pool, self._pool.settings, self._inputs.pool_state()
         boundless = any(is_fleet(group, settings) for group in self._inputs.snapshot.groups)
         if word == "max" and boundless and settings.policy.max_capacity is None:
             raise ConfigError(
@@ -44,7 +44,7 @@ class Manager:
         limits = {"min": settings.policy.min_capacity, "max": survey.most_capacity}
         target = limits[word] if word in limits else int(word)
         manager = PoolManager(pool.cloud, pool.scheduler, runner=ThreadedRunner())
-        with contextlib.closing(Override(settings.pool, settings.policy, manager, pool.store, target)) as override:
+        with contextlib.closing(ManualScaler(settings.pool, settings.policy, manager, pool.store, target)) as override:
             preview = override.inputs().decision()
             self._preview(preview, preview)
             reached = preview.applied_target or 0
@@ -71,7 +71,7 @@ class Manager:
 
     def mark(self, only: list[str], *, stale: bool) -> bool:
         inputs = self._inputs
-        members, groups = list(inputs.survey().members()), [group.id for group in inputs.snapshot.groups]
+        members, groups = list(inputs.pool_state().members()), [group.id for group in inputs.snapshot.groups]
         called = {m.instance.id: {m.group, *spellings(m.name, m.instance.id)} for m in members}
         names = set(groups).union(*called.values())
         for name in only:

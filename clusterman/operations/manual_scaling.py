@@ -15,7 +15,7 @@ from clusterman.core.resources import Request
 from clusterman.core.snapshot import Pause, Reading
 from clusterman.errors import ActionError, StorageError
 from clusterman.planner.inputs import Inputs
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
 
@@ -23,15 +23,15 @@ _HOLD: Final = "clusterman manage is setting the target"
 _HOLD_SECONDS: Final = 120
 
 
-class Onlooker(Autoscaler):
+class PoolInspector(Autoscaler):
     """Sees what a cycle would, and stores nothing. Its methods raise ObservationError."""
 
-    def survey(self) -> Survey:
+    def pool_state(self) -> PoolState:
         self._troubles = []
         return self._look(self._recall(()))
 
     def inputs(self) -> Inputs:
-        survey = self.survey()
+        survey = self.pool_state()
         reading = self._read(survey)
         reading = structs.replace(reading, doubts=(*reading.doubts, *self._troubles))
         return Inputs(self.pool, survey.policy, survey.snapshot, survey.memory, reading)
@@ -42,7 +42,7 @@ class Onlooker(Autoscaler):
         return self._troubles
 
 
-class Override(Onlooker):
+class ManualScaler(PoolInspector):
     """One cycle towards an operator's target. It works under the pause that it found, and stops at any other."""
 
     def __init__(self, pool: PoolId, policy: Policy, manager: PoolManager, store: Store, target: int) -> None:
@@ -57,7 +57,7 @@ class Override(Onlooker):
         with self._daemons_paused(author):
             return self.run(finish_removals=True)
 
-    def _read(self, survey: Survey, growth_only: bool = False) -> Reading:
+    def _read(self, survey: PoolState, growth_only: bool = False) -> Reading:
         return Reading(MANUAL, Request(), target=self._target)
 
     def _pause(self) -> Pause | None:

@@ -14,7 +14,7 @@ from clusterman.errors import ConfigError
 from clusterman.kubernetes.migrations import Migrations, condition_of, parse_selectors
 from clusterman.operations.inspection import author, onlooker, warn_if_unheard
 from clusterman.planner.decide import decide
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.recycling import judge
 from clusterman.wiring.adapters import Adapters
 
@@ -37,7 +37,7 @@ def start(
         )
     twin = next((m for m in migrations.open() if (m.condition, m.selector) == (condition, selector)), None)
     with onlooker(pool) as looking:
-        survey = looking.survey()
+        survey = looking.pool_state()
     wanted = Migration(name="this", condition=condition, created=survey.now, selector=selector)
     verdicts = judge(wanted, survey.members())
     if not verdicts:
@@ -86,9 +86,9 @@ def _migrations(pool: Adapters) -> Migrations:
     return Migrations(pool.api, pool.settings.pool)
 
 
-def _warn_of_obstacles(survey: Survey, wanted: Migration) -> None:
+def _warn_of_obstacles(survey: PoolState, wanted: Migration) -> None:
     snapshot = structs.replace(survey.snapshot, cluster=structs.replace(survey.snapshot.cluster, migrations=(wanted,)))
-    plan = decide(Survey(snapshot, survey.policy, survey.memory), Reading("migrate", Request())).plan
+    plan = decide(PoolState(snapshot, survey.policy, survey.memory), Reading("migrate", Request())).plan
     for progress in plan.migrations:
         for news in progress.obstacles:
             warn(news)

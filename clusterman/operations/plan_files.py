@@ -26,7 +26,7 @@ from clusterman.core.wording import count, moment, some
 from clusterman.errors import ConfigError
 from clusterman.planner.inputs import KIND, Inputs
 from clusterman.planner.pool import inference
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.readings import SignalReader
 from clusterman.signals import PendingPodsSignal, SignalSet, SignalSource
 from clusterman.simulator.store import MemoryStore
@@ -129,7 +129,7 @@ def _with_signals(
         signals = build_signals(chosen, _never_asked, saved)
     reader = SignalReader(pool, MemoryStore(), signals, PendingPodsSignal())
     policy = structs.replace(policy, spare_pods=reader.spare_pods)
-    reading: Reading = reader.read(Survey(snapshot, policy, memory), growth_only=False)
+    reading: Reading = reader.read(PoolState(snapshot, policy, memory), growth_only=False)
     return Inputs(pool, policy, snapshot, memory, reading), assumptions
 
 

@@ -119,7 +119,7 @@ def _decision(pool: Adapters, when: float | None) -> tuple[Record, str]:
 def _explain_now(pool: Adapters, kind: str, name: str) -> Explanation:
     with onlooker(pool) as looking:
         inputs = looking.inputs()
-    survey = inputs.survey()
+    survey = inputs.pool_state()
     plan = inputs.decision(survey)
     if kind == "pod":
         if explanation := explain_pod(survey, plan, name):

@@ -12,9 +12,9 @@ from clusterman.core.snapshot import Reading
 from clusterman.core.wording import count, duration, some
 from clusterman.planner.next_memory import remember
 from clusterman.planner.pool.demand import describe
-from clusterman.planner.pool.group_state import Supply
+from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.orphans import review_orphans
 from clusterman.planner.scale_down.recycling import Recycler
 from clusterman.planner.scale_down.removal import Removals
@@ -33,7 +33,7 @@ class Decision(Struct, frozen=True):
     memory: Memory
 
 
-def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> Decision:
+def decide(survey: PoolState, reading: Reading, *, growth_only: bool = False) -> Decision:
     """The plan for a surveyed pool, and what the next cycle must remember.
 
     A `growth_only` cycle comes between two periodic ones. It shares its period's step limit, and removes only
@@ -114,7 +114,7 @@ def decide(survey: Survey, reading: Reading, *, growth_only: bool = False) -> De
     return Decision(plan, remember(survey, plan, goal.peaks, added, removals.given_up_on, recycling, afforded))
 
 
-def _doubts(survey: Survey) -> Iterator[Reason]:
+def _doubts(survey: PoolState) -> Iterator[Reason]:
     yield from (Reason("incomplete_data", doubt) for doubt in survey.snapshot.cluster.doubts)
     yield from (Reason("incomplete_data", group.doubt) for group in survey.snapshot.groups if group.doubt)
     policy, memory = survey.policy, survey.memory
@@ -142,7 +142,7 @@ def _shrink_summary(removals: Removals) -> Iterator[Reason]:
             yield Reason(code, f"{names[0]} is kept: {first[code]}{others}")
 
 
-def _group_notes(survey: Survey) -> Iterator[Reason]:
+def _group_notes(survey: PoolState) -> Iterator[Reason]:
     for group, supply in survey.groups.items():
         if supply.backed_off:
             left = duration(supply.backed_off.until - survey.now)
@@ -155,14 +155,14 @@ def _group_notes(survey: Survey) -> Iterator[Reason]:
             yield Reason("stuck_pool", f"no group is delivering capacity; in {group}, {stuck}")
 
 
-def _pod_notes(survey: Survey) -> Iterator[Reason]:
+def _pod_notes(survey: PoolState) -> Iterator[Reason]:
     troubles = [report for report in survey.demand.reports if report.reason.code in _POD_TROUBLES]
     yield from map(describe, troubles[:_MOST_POD_REASONS])
     for rejection in survey.rejections[:_MOST_POD_REASONS]:
         yield Reason("pod_rejected", f"pod {rejection.pod} {rejection.story}")
 
 
-def _change(survey: Survey, supply: Supply, targets: Targets) -> GroupChange:
+def _change(survey: PoolState, supply: GroupState, targets: Targets) -> GroupChange:
     group, desired = supply.group, targets.desired(supply.id)
     memory = survey.memory.groups.get(supply.id, GroupMemory())
     shield: tuple[str, ...] = ()

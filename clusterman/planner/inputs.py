@@ -11,7 +11,7 @@ from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId, Record
 from clusterman.core.snapshot import Reading, Snapshot
 from clusterman.planner.decide import decide
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 
 KIND: Final = "ClustermanSnapshot"
 VERSION: Final = 1
@@ -24,11 +24,11 @@ class Inputs(Struct, frozen=True):
     memory: Memory
     reading: Reading
 
-    def survey(self) -> Survey:
-        return Survey(self.snapshot, self.policy, self.memory)
+    def pool_state(self) -> PoolState:
+        return PoolState(self.snapshot, self.policy, self.memory)
 
-    def decision(self, survey: Survey | None = None) -> Record:
-        return Record.of(self.pool, decide(survey or self.survey(), self.reading).plan, (), dry_run=True)
+    def decision(self, survey: PoolState | None = None) -> Record:
+        return Record.of(self.pool, decide(survey or self.pool_state(), self.reading).plan, (), dry_run=True)
 
     def encode(self) -> bytes:
         policy = _spell_infinities(msgspec.to_builtins(self.policy))

@@ -5,11 +5,11 @@ from msgspec import structs
 from clusterman.core.memory import GroupMemory, Memory, Recycling, back_off
 from clusterman.core.plan import Plan
 from clusterman.planner.pool.members import State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 
 
 def remember(
-    survey: Survey,
+    survey: PoolState,
     plan: Plan,
     peaks: tuple[tuple[float, float], ...],
     added: int,

@@ -6,7 +6,7 @@ from clusterman.core.plan import Reason, Usage
 from clusterman.core.resources import TOLERANCE, Request, Resources, round_up
 from clusterman.core.wording import duration, figure
 from clusterman.planner.pool.members import State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 
 
 class Goal(Struct, frozen=True, kw_only=True):
@@ -24,7 +24,7 @@ class Goal(Struct, frozen=True, kw_only=True):
     doubts: tuple[Reason, ...] = ()
 
 
-def size(survey: Survey, request: Request) -> Goal:
+def size(survey: PoolState, request: Request) -> Goal:
     policy, current = survey.policy, survey.target
     asked = request.stated(policy.excluded_resources)
     if not asked:
@@ -74,7 +74,7 @@ def size(survey: Survey, request: Request) -> Goal:
     )
 
 
-def manual_goal(survey: Survey, target: int) -> Goal:
+def manual_goal(survey: PoolState, target: int) -> Goal:
     """`survey` has been narrowed to the target, as far as the pool's own limits allow."""
     allowed = survey.policy.min_capacity
     limit = "" if allowed == target else f", and {'min' if allowed > target else 'max'}_capacity is {allowed}"
@@ -82,7 +82,7 @@ def manual_goal(survey: Survey, target: int) -> Goal:
     return Goal(at_least=allowed, wanted=float(target), peaks=survey.memory.peaks, reasons=(reason,))
 
 
-def need_for(survey: Survey, asked: dict[str, float]) -> Resources:
+def need_for(survey: PoolState, asked: dict[str, float]) -> Resources:
     """The supply that puts these amounts at the setpoint, offset included."""
     setpoint, offset, typical = survey.policy.setpoint, survey.snapshot.offset, survey.typical_size
     return Resources(
@@ -90,7 +90,7 @@ def need_for(survey: Survey, asked: dict[str, float]) -> Resources:
     )
 
 
-def _hold(survey: Survey, reason: Reason, usage: tuple[Usage, ...] = ()) -> Goal:
+def _hold(survey: PoolState, reason: Reason, usage: tuple[Usage, ...] = ()) -> Goal:
     reasons = [reason]
     return Goal(
         at_least=_clamped(survey, survey.target, survey.target, reasons),
@@ -104,13 +104,13 @@ def _hold(survey: Survey, reason: Reason, usage: tuple[Usage, ...] = ()) -> Goal
     )
 
 
-def _anything_joined(survey: Survey) -> bool:
+def _anything_joined(survey: PoolState) -> bool:
     return bool(
         survey.serving_weight or survey.in_state(State.UNREADY, State.CORDONED, State.DRAINING, State.INTERRUPTED)
     )
 
 
-def _usage(survey: Survey, asked: dict[str, float]) -> tuple[Usage, ...]:
+def _usage(survey: PoolState, asked: dict[str, float]) -> tuple[Usage, ...]:
     supply, current, setpoint = survey.supply_at_target, survey.target, survey.policy.setpoint
     rows = []
     for name, amount in asked.items():
@@ -123,7 +123,7 @@ def _usage(survey: Survey, asked: dict[str, float]) -> tuple[Usage, ...]:
     return tuple(rows)
 
 
-def _arithmetic(survey: Survey, row: Usage) -> Reason:
+def _arithmetic(survey: PoolState, row: Usage) -> Reason:
     return Reason(
         "setpoint" if survey.target else "from_zero",
         f"{figure(row.requested)} {row.resource} requested / {figure(row.per_weight or 0)} per weight"
@@ -131,7 +131,7 @@ def _arithmetic(survey: Survey, row: Usage) -> Reason:
     )
 
 
-def _with_peak(survey: Survey, wanted: float) -> tuple[tuple[float, float], ...]:
+def _with_peak(survey: PoolState, wanted: float) -> tuple[tuple[float, float], ...]:
     delay = survey.policy.scale_down_delay_seconds
     if not delay:
         return ()
@@ -139,7 +139,7 @@ def _with_peak(survey: Survey, wanted: float) -> tuple[tuple[float, float], ...]
     return (*earlier, (survey.now, wanted))
 
 
-def _within_margin(survey: Survey, wanted: float, asked: dict[str, float], reasons: list[Reason]) -> bool:
+def _within_margin(survey: PoolState, wanted: float, asked: dict[str, float], reasons: list[Reason]) -> bool:
     policy, current = survey.policy, survey.target
     margin = policy.target_capacity_margin
     if (
@@ -164,14 +164,14 @@ def _within_margin(survey: Survey, wanted: float, asked: dict[str, float], reaso
     return True
 
 
-def _clamped(survey: Survey, at_least: int, wanted: float, reasons: list[Reason]) -> int:
+def _clamped(survey: PoolState, at_least: int, wanted: float, reasons: list[Reason]) -> int:
     policy = survey.policy
     if round_up(wanted) < policy.min_capacity:
         reasons.append(Reason("min_capacity", f"min_capacity is {policy.min_capacity}"))
     return int(min(max(at_least, policy.min_capacity), policy.ceiling))
 
 
-def _unadvertised(survey: Survey, asked: dict[str, float]) -> tuple[Reason, ...]:
+def _unadvertised(survey: PoolState, asked: dict[str, float]) -> tuple[Reason, ...]:
     names = [name for name, amount in asked.items() if amount and survey.total[name] <= 0]
     if not names or not survey.serving_weight:
         return ()

@@ -3,7 +3,7 @@
 from clusterman.core.resources import RESOURCES, TOLERANCE, Resources
 from clusterman.planner.pool.group_state import node_size
 from clusterman.planner.pool.members import Member, State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.planner.sizing import Goal
 from clusterman.planner.targets import Targets
 
@@ -11,7 +11,7 @@ from clusterman.planner.targets import Targets
 class Surplus:
     """Counted twice: in the targets, which include what is on its way, and in the nodes that take pods today."""
 
-    def __init__(self, survey: Survey, targets: Targets, goal: Goal) -> None:
+    def __init__(self, survey: PoolState, targets: Targets, goal: Goal) -> None:
         self._survey, self._targets, self.goal = survey, targets, goal
         self.excess = {group: supply.excess for group, supply in survey.groups.items()}
         self.weight, self._supply = 0, Resources()

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from clusterman.core.resources import Resources
 from clusterman.planner.pool.members import Member
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 
 
 class Targets:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: PoolState) -> None:
         self._survey = survey
         groups = survey.groups
         self.of = {group: supply.target for group, supply in groups.items()}

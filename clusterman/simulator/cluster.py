@@ -16,7 +16,7 @@ from clusterman.core.resources import CPU, MEMORY, PODS, Resources, as_requests
 from clusterman.core.selectors import NodeAffinity, Selector, Taint, matches
 from clusterman.errors import ActionError
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.packing import Board
+from clusterman.planner.fit.packing import PackingState
 from clusterman.simulator.faults import Faults
 
 
@@ -208,7 +208,7 @@ class SimulatedCluster:
         return structs.replace(model, name=name, uid=name, created=self._now())
 
     def _schedule(self) -> None:
-        board = Board(Cluster(tuple(self.nodes.values()), volumes=self.volumes))
+        board = PackingState(Cluster(tuple(self.nodes.values()), volumes=self.volumes))
         bins = []
         for node in self.nodes.values():
             bin = Bin.of_node(node)

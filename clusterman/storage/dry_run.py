@@ -14,7 +14,7 @@ from clusterman.ports import Store
 from clusterman.storage.sqlite import SqliteStore
 
 
-class WithRehearsals:
+class DryRunStore:
     """Reads both. With `dry_run`, it writes only to the local one."""
 
     def __init__(self, shared: Store, local: SqliteStore, *, dry_run: bool) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TypeVar
 
-from clusterman.actions.task import Means
+from clusterman.actions.task import ActionContext
 from clusterman.autoscaler import Autoscaler
 from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
@@ -41,8 +41,8 @@ class Adapters(Stores):
 
 
 def served_pool(settings: Settings, cloud: Cloud, scheduler: Scheduler, store: Store) -> ServedPool:
-    means, queues = Means(cloud, scheduler, SystemClock()), settings.queues
-    return ServedPool(settings.pool, means, store, settings.policy.draining, queues.spot_warnings, queues.hooks)
+    context, queues = ActionContext(cloud, scheduler, SystemClock()), settings.queues
+    return ServedPool(settings.pool, context, store, settings.policy.draining, queues.spot_warnings, queues.hooks)
 
 
 def build_autoscaler(

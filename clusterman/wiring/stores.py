@@ -9,7 +9,7 @@ from clusterman.core.metrics import MetricType, pool_key
 from clusterman.errors import ConfigError
 from clusterman.history import keys_of_pool
 from clusterman.ports import Store
-from clusterman.storage.dry_run import WithRehearsals
+from clusterman.storage.dry_run import DryRunStore
 from clusterman.storage.sqlite import SqliteStore
 from clusterman.wiring.clients import Clients
 
@@ -22,14 +22,14 @@ class Stores(Clients):
     def store(self) -> Store:
         """For an operator's commands, which also show this host's dry runs."""
         store = self.store_for(lambda: True)
-        return WithRehearsals(store, self._local, dry_run=False) if self.uses_dynamodb else store
+        return DryRunStore(store, self._local, dry_run=False) if self.uses_dynamodb else store
 
     @cached_property
     def history(self) -> Store:
         """For its metrics alone, which never need the cluster."""
         if not self.uses_dynamodb:
             return self._local
-        return WithRehearsals(self.store_in("dynamodb", in_bulk=True), self._local, dry_run=False)
+        return DryRunStore(self.store_in("dynamodb", in_bulk=True), self._local, dry_run=False)
 
     @property
     def uses_dynamodb(self) -> bool:
@@ -52,7 +52,7 @@ class Stores(Clients):
 
     def store_for(self, leading: Callable[[], bool], *, dry_run: bool = False) -> Store:
         store = self.store_in(self.settings.storage.backend, leading)
-        return WithRehearsals(store, self._local, dry_run=True) if dry_run and self.uses_dynamodb else store
+        return DryRunStore(store, self._local, dry_run=True) if dry_run and self.uses_dynamodb else store
 
     def store_in(self, backend: str, leading: Callable[[], bool] = lambda: True, *, in_bulk: bool = False) -> Store:
         settings = self.settings

@@ -12,7 +12,7 @@ from tests.looking import inputs_of
 def why(world, subject, signal=None, **settings):
     inputs = inputs_of(world, signal, **settings)
     explain = explain_pod if "/" in subject else explain_node
-    return explain(inputs.survey(), inputs.decision(), subject)
+    return explain(inputs.pool_state(), inputs.decision(), subject)
 
 
 def said(reasons):

@@ -12,7 +12,7 @@ from clusterman.core.pods import Needs, PodTerm, Role, Spread
 from clusterman.core.selectors import matches, selector_of
 from clusterman.core.snapshot import Offset, Reading, Snapshot
 from clusterman.planner.decide import decide
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.planner.targets import split_by_share, split_evenly
 from clusterman.simulator.cluster import Budget
 from tests.builders import *
@@ -107,7 +107,7 @@ def test_steady_demand_reaches_a_fixed_point(seed, offset):
 @given(seeds)
 def test_no_limit_or_budget_is_exceeded_and_protected_nodes_stay(seed):
     snapshot, policy, reading = random_case(seed)
-    plan = decide(Survey(snapshot, policy, Memory()), reading).plan
+    plan = decide(PoolState(snapshot, policy, Memory()), reading).plan
     by_name = {node.name: node for node in snapshot.cluster.nodes}
     instances = {instance.id: instance for group in snapshot.groups for instance in group.instances}
 
@@ -152,7 +152,7 @@ def test_input_order_does_not_matter(seed):
             pending=shuffled(cluster.pending),
         ),
     )
-    first, second = (decide(Survey(s, policy, Memory()), reading) for s in (snapshot, other))
+    first, second = (decide(PoolState(s, policy, Memory()), reading) for s in (snapshot, other))
     assert first.plan == second.plan
     assert msgspec.json.decode(msgspec.json.encode(first.memory), type=Memory) == first.memory
 

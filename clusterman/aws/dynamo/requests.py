@@ -18,21 +18,21 @@ _FIRST_DELAY_SECONDS: Final = 0.05
 _THROTTLED: Final = ("ProvisionedThroughputExceeded", "Throttling", "RequestLimitExceeded")
 
 
-class Patience(Struct, frozen=True):
+class RetryPolicy(Struct, frozen=True):
     seconds: float  # for one request
     attempts: int
     rest_seconds: float  # for which a table that failed is not asked again
 
 
-IN_A_CYCLE: Final = Patience(seconds=3, attempts=4, rest_seconds=10)
-IN_BULK: Final = Patience(seconds=20, attempts=8, rest_seconds=0)
+IN_A_CYCLE: Final = RetryPolicy(seconds=3, attempts=4, rest_seconds=10)
+IN_BULK: Final = RetryPolicy(seconds=20, attempts=8, rest_seconds=0)
 
 
 class Tables:
     """The state table and the metrics tables, which may have credentials of their own."""
 
     def __init__(
-        self, state_table: str, session: Session, metrics_session: Session, clock: Clock, patience: Patience
+        self, state_table: str, session: Session, metrics_session: Session, clock: Clock, patience: RetryPolicy
     ) -> None:
         self.state_table, self._session, self._metrics_session = state_table, session, metrics_session
         self._clock, self._patience = clock, patience

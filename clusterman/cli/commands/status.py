@@ -28,7 +28,7 @@ def status(
 
     pool = named.adapters()
     with onlooker(pool) as looking:
-        survey = looking.survey()
+        survey = looking.pool_state()
         troubles = [trouble.message for trouble in looking.troubles]
         found = status_of(survey, pool.settings.pool, troubles, migrations=show_migrations)
     if as_json:

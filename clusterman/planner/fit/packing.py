@@ -12,7 +12,7 @@ from clusterman.planner.fit.rules import Refusal, Rules, volumes_of
 from clusterman.planner.fit.topology import Topology
 
 
-class Shelf:
+class BinList:
     """Bins in order of preference. Remembers which are no use to each kind of pod, so each is passed once."""
 
     def __init__(self, bins: Iterable[Bin] = ()) -> None:
@@ -55,7 +55,7 @@ def _past(skips: dict[int, int], start: int) -> int:
     return position
 
 
-class Board:
+class PackingState:
     """A cluster on which placements are tried out."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -83,7 +83,7 @@ class Board:
             bin.tentative = True
             self._journal.append((bin, needs, zone))
 
-    def vacate(self, bin: Bin, pods: Sequence[Pod], shelf: Shelf) -> str | None:
+    def vacate(self, bin: Bin, pods: Sequence[Pod], shelf: BinList) -> str | None:
         """Remove a bin and move `pods` to the shelf. If one has no place, change nothing and say which."""
         site, placed = self.topology.drop_site(bin.name)
         # Evicted pods are placed while the node still exists, and to a spread constraint it is an empty domain.
@@ -113,7 +113,7 @@ class Board:
 class Packing:
     """One class of pods on its way into bins."""
 
-    def __init__(self, board: Board, pods: Sequence[Pod], newer_than: float | None = None) -> None:
+    def __init__(self, board: PackingState, pods: Sequence[Pod], newer_than: float | None = None) -> None:
         self._board = board
         self._newer_than = newer_than
         self.rules = board.rules(pods[0])
@@ -123,7 +123,7 @@ class Packing:
         self._parked: dict[tuple[int, str], deque[Bin]] = {}
         self._floors = self.rules.spread_floors()
 
-    def fill(self, shelf: Shelf) -> None:
+    def fill(self, shelf: BinList) -> None:
         if self.left:
             for bin in shelf.candidates(self.rules):
                 if self._newer_than is None or bin.created > self._newer_than:
@@ -162,7 +162,7 @@ def _packing_order(pod: Pod) -> tuple[int, bool, int, int, int]:
     return -pod.priority, bool(pod.needs.affinity), -devices, -requests.get(CPU, 0), -requests.get(MEMORY, 0)
 
 
-def _nearest_miss(rules: Rules, shelf: Shelf) -> str:
+def _nearest_miss(rules: Rules, shelf: BinList) -> str:
     """What the roomiest few bins hold against the pod."""
     misses = [(refusal, bin) for bin in shelf.bins[-8:] if not bin.gone and (refusal := rules.refusal(bin))]
     if not misses:

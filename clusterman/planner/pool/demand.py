@@ -14,9 +14,9 @@ from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_r
 from clusterman.core.snapshot import Snapshot
 from clusterman.core.wording import count, duration
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.packing import Board, Packing, Shelf
-from clusterman.planner.pool.group_choice import Market, Obstacle, Purchase
-from clusterman.planner.pool.group_state import Supply
+from clusterman.planner.fit.packing import BinList, Packing, PackingState
+from clusterman.planner.pool.group_choice import GroupChooser, Obstacle, Purchase
+from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State, is_lasting
 from clusterman.planner.pool.templates import promised_devices
 
@@ -42,7 +42,7 @@ class Demand(Struct, frozen=True):
     trials: Mapping[str, Trial] = {}
 
 
-def assess_demand(groups: Mapping[str, Supply], snapshot: Snapshot, policy: Policy, memory: Memory) -> Demand:
+def assess_demand(groups: Mapping[str, GroupState], snapshot: Snapshot, policy: Policy, memory: Memory) -> Demand:
     pods = [
         pod
         for pod in snapshot.cluster.pending
@@ -57,20 +57,20 @@ def may_be_ours(pod: Pod, policy: Policy) -> bool:
 
 
 class _Assessment:
-    def __init__(self, groups: Mapping[str, Supply], snapshot: Snapshot, policy: Policy, memory: Memory) -> None:
+    def __init__(self, groups: Mapping[str, GroupState], snapshot: Snapshot, policy: Policy, memory: Memory) -> None:
         self._groups, self._now, self._policy, self._memory = groups, snapshot.now, policy, memory
-        self._board = Board(snapshot.cluster)
+        self._board = PackingState(snapshot.cluster)
         self._members: dict[str, Member] = {}
         bins = [bin for supply in groups.values() for member in supply.members if (bin := self._bin(supply, member))]
         # Newest first, so that a pod lands on the node that was bought for it.
         bins.sort(key=lambda bin: (-bin.created, bin.name))
         self._bins = {bin.name: bin for bin in bins}
 
-        def shelf(*states: State) -> Shelf:
-            return Shelf(bin for bin in bins if self._members[bin.name].state in states)
+        def shelf(*states: State) -> BinList:
+            return BinList(bin for bin in bins if self._members[bin.name].state in states)
 
         self._shelves = shelf(State.SERVING), shelf(State.STARTING, State.BOOTING), shelf(State.DRAINING)
-        self._market = Market(groups, self._board, bins, snapshot.now)
+        self._market = GroupChooser(groups, self._board, bins, snapshot.now)
         self._pods = 0
         self._pending: dict[str, int] = {}
         self._shares: defaultdict[str, float] = defaultdict(float)
@@ -106,7 +106,7 @@ class _Assessment:
             trials=self._trials,
         )
 
-    def _bin(self, supply: Supply, member: Member) -> Bin | None:
+    def _bin(self, supply: GroupState, member: Member) -> Bin | None:
         node, instance, state = member.node, member.instance, member.state
         if self._memory.just_ended(instance.id, self._now):
             return None

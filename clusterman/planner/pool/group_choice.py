@@ -9,9 +9,9 @@ from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.memory import Template
 from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.packing import Board, Packing, Shelf
+from clusterman.planner.fit.packing import BinList, Packing, PackingState
 from clusterman.planner.fit.rules import Refusal, Rules
-from clusterman.planner.pool.group_state import Supply
+from clusterman.planner.pool.group_state import GroupState
 
 
 class Purchase(Struct, frozen=True):
@@ -31,24 +31,24 @@ class Obstacle(Struct, frozen=True):
 
 
 class _Offer(Struct, frozen=True):
-    supply: Supply
+    supply: GroupState
     template: Template
     zone: str
     bin: Bin
     certain: bool  # in whichever zone the cloud launches it
 
 
-class Market:
+class GroupChooser:
     """The nodes that the groups could launch, and those bought so far."""
 
-    def __init__(self, groups: Mapping[str, Supply], board: Board, newcomers: list[Bin], now: float) -> None:
+    def __init__(self, groups: Mapping[str, GroupState], board: PackingState, newcomers: list[Bin], now: float) -> None:
         """`newcomers` are the nodes that exist or are booting, newest first."""
         self._groups, self._board, self._now = groups, board, now
         self._newcomers: dict[str, list[Bin]] = {group: [] for group in groups}
         for bin in newcomers:
             self._newcomers[bin.group].append(bin)
         self.purchases: list[Purchase] = []
-        self.shelf = Shelf()
+        self.shelf = BinList()
         self._bought: Counter[str] = Counter()
         self._zones = {group: Counter(supply.zone_counts or {"": 0}) for group, supply in groups.items()}
         self._samples = {
@@ -106,7 +106,7 @@ class Market:
                 disproved.add(best.supply.id)
         return {}
 
-    def _offer(self, supply: Supply, rules: Rules, disproved: set[str]) -> _Offer | Obstacle:
+    def _offer(self, supply: GroupState, rules: Rules, disproved: set[str]) -> _Offer | Obstacle:
         zones = self._zones[supply.id]
         refusals = [
             (self._refusal(rules, bin), template, zone, bin) for template, zone, bin in self._samples[supply.id]

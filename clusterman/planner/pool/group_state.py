@@ -31,7 +31,7 @@ def node_size(node: Node, policy: Policy) -> Resources:
     return node.size - Resources.of(node.load.daemons) if policy.exclude_daemonset_pods else node.size
 
 
-class Supply:
+class GroupState:
     def __init__(
         self, group: Group, members: list[Member], now: float, policy: Policy, memory: GroupMemory, awaited: Set[str]
     ) -> None:

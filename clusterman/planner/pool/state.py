@@ -16,21 +16,21 @@ from clusterman.core.policy import Policy
 from clusterman.core.resources import RESOURCES, Resources, add_to, is_extended
 from clusterman.core.snapshot import Snapshot
 from clusterman.planner.pool.demand import Demand, assess_demand
-from clusterman.planner.pool.group_state import Supply
+from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State, enrol
 
 _REJECTIONS_REPORTED_SECONDS = 900
 _MOST_REJECTIONS = 200
 
 
-class Survey:
+class PoolState:
     def __init__(self, snapshot: Snapshot, policy: Policy, memory: Memory) -> None:
         self.snapshot, self.policy, self.memory, self.now = snapshot, policy, memory, snapshot.now
         self.finder = NodeFinder(snapshot.cluster.nodes)
         pending_needs = {pod.needs for pod in snapshot.cluster.pending}
         awaited = {name for needs in pending_needs for name, _ in needs.requests if is_extended(name)}
         self.groups = {
-            group.id: Supply(
+            group.id: GroupState(
                 group,
                 enrol(group, self.finder, self.now, policy, memory),
                 self.now,
@@ -46,7 +46,7 @@ class Survey:
         self.total = Resources.total(supply.serving_size for supply in supplies)
         self.unsettled = sorted((member for s in supplies for member in s.unsettled), key=lambda m: m.instance.id)
 
-    def renewed(self, snapshot: Snapshot, memory: Memory) -> "Survey":
+    def renewed(self, snapshot: Snapshot, memory: Memory) -> "PoolState":
         """The survey of a later snapshot. If no machine has changed and none is awaited, that costs nothing."""
         before = self.snapshot
         unchanged = (
@@ -60,14 +60,14 @@ class Survey:
             and not any(group.backoff for group in memory.groups.values())
         )
         if not unchanged:
-            return Survey(snapshot, self.policy, memory)
-        survey = object.__new__(Survey)
+            return PoolState(snapshot, self.policy, memory)
+        survey = object.__new__(PoolState)
         vars(survey).update(vars(self), snapshot=snapshot, memory=memory, now=snapshot.now)
         for name in ("allocated", "pending", "rejections", "rejected"):
             vars(survey).pop(name, None)
         return survey
 
-    def within(self, least: int | None, most: int | None) -> "Survey":
+    def within(self, least: int | None, most: int | None) -> "PoolState":
         """The same pool under narrower limits. Where a floor and a ceiling cross, the floor wins."""
         if least is None and most is None:
             return self

@@ -6,10 +6,10 @@ from msgspec import structs
 
 from clusterman.core.metrics import Sample, Value, series_of
 from clusterman.core.record import PoolId
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 
 
-def samples_of(survey: Survey, pool: PoolId) -> Iterator[Sample]:
+def samples_of(survey: PoolState, pool: PoolId) -> Iterator[Sample]:
     values: list[Value] = [
         *(max(round(amount, 6), 0) for amount in structs.astuple(survey.allocated) + structs.astuple(survey.pending)),
         survey.demand.pods,

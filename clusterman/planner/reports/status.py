@@ -13,9 +13,9 @@ from clusterman.core.record import PoolId
 from clusterman.core.resources import RESOURCES, Resources
 from clusterman.core.snapshot import Pause
 from clusterman.core.wording import moment
-from clusterman.planner.pool.group_state import Supply
+from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 
 
 class Use(Struct, frozen=True):
@@ -23,7 +23,7 @@ class Use(Struct, frozen=True):
     total: float
 
 
-class Market(Struct, frozen=True):
+class InstanceMarket(Struct, frozen=True):
     instance: str
     az: str
 
@@ -33,7 +33,7 @@ class Agent(Struct, frozen=True, kw_only=True):
     aws_state: str
     instance_id: str
     ip_address: str | None
-    market: Market
+    market: InstanceMarket
     task_count: int
     uptime: float
     weight: int
@@ -105,7 +105,7 @@ class Status(Struct, frozen=True, kw_only=True):
     doubts: tuple[str, ...]
 
 
-def status_of(survey: Survey, pool: PoolId, doubts: Iterable[str] = (), *, migrations: bool = False) -> Status:
+def status_of(survey: PoolState, pool: PoolId, doubts: Iterable[str] = (), *, migrations: bool = False) -> Status:
     groups = tuple(_group(survey, supply) for supply in survey.groups.values())
     agents = [agent for group in groups for agent in group.agents]
     snapshot, policy = survey.snapshot, survey.policy
@@ -160,7 +160,7 @@ def _migrations(migrations: Iterable[Migration], pool: PoolId) -> tuple[Migratio
     )
 
 
-def _group(survey: Survey, supply: Supply) -> GroupStatus:
+def _group(survey: PoolState, supply: GroupState) -> GroupStatus:
     group = supply.group
     troubles = (group.cannot_launch, group.cannot_shrink, supply.launch_trouble, supply.failing_to_join)
     return GroupStatus(
@@ -177,7 +177,7 @@ def _group(survey: Survey, supply: Supply) -> GroupStatus:
     )
 
 
-def _agent(survey: Survey, member: Member) -> Agent:
+def _agent(survey: PoolState, member: Member) -> Agent:
     instance, node = member.instance, member.node
     tasks = len(node.load.tasks) if node else 0
     backoff = survey.memory.drain_backoffs.get(instance.id, 0)
@@ -186,7 +186,7 @@ def _agent(survey: Survey, member: Member) -> Agent:
         aws_state=instance.lifecycle,
         instance_id=instance.id,
         ip_address=instance.address,
-        market=Market(instance.type, instance.zone),
+        market=InstanceMarket(instance.type, instance.zone),
         task_count=tasks,
         uptime=round(member.age(survey.now), 3),
         weight=instance.weight,

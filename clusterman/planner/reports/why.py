@@ -10,10 +10,10 @@ from clusterman.core.policy import DrainMode
 from clusterman.core.resources import Resources, spell
 from clusterman.core.wording import count, duration, figure
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.packing import Board
-from clusterman.planner.pool.group_choice import Market
+from clusterman.planner.fit.packing import PackingState
+from clusterman.planner.pool.group_choice import GroupChooser
 from clusterman.planner.pool.members import Member, State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.safety import Safety
 
 _LIMITS = ("paused", "max_capacity", "step_limit", "no_group_can_grow", "stuck_pool")
@@ -73,7 +73,7 @@ def pod_in_plan(plan: Plan, key: str) -> Explanation | None:
     return _pending(plan, key, report, ()) if report else None
 
 
-def explain_node(survey: Survey, plan: Plan, name: str) -> Explanation | None:
+def explain_node(survey: PoolState, plan: Plan, name: str) -> Explanation | None:
     """None if there is no such node or instance."""
     subject = f"node/{name}"
     member = next((m for m in survey.members() if name in spellings(m.name, m.instance.id)), None)
@@ -102,7 +102,7 @@ def explain_node(survey: Survey, plan: Plan, name: str) -> Explanation | None:
     )
 
 
-def _not_surplus(survey: Survey, plan: Plan, member: Member) -> Iterator[Reason]:
+def _not_surplus(survey: PoolState, plan: Plan, member: Member) -> Iterator[Reason]:
     if protection := Safety(survey).forbids(member):
         yield protection
     if plan.paused:
@@ -121,7 +121,7 @@ def _not_surplus(survey: Survey, plan: Plan, member: Member) -> Iterator[Reason]
     yield from (reason for reason in plan.reasons if reason.code in sizing)
 
 
-def _if_removed(survey: Survey, plan: Plan, member: Member) -> tuple[list[Reason], dict[str, str]]:
+def _if_removed(survey: PoolState, plan: Plan, member: Member) -> tuple[list[Reason], dict[str, str]]:
     node, safety, policy = member.node, Safety(survey), survey.policy
     reasons = [reason for reason in (safety.forbids(member), safety.clear(member)) if reason]
     if node is None:
@@ -146,7 +146,7 @@ def _if_removed(survey: Survey, plan: Plan, member: Member) -> tuple[list[Reason
     return [*reasons, Reason("tasks_fit", f"its {tasks} would fit on other nodes")], found
 
 
-def explain_pod(survey: Survey, plan: Plan, key: str) -> Explanation | None:
+def explain_pod(survey: PoolState, plan: Plan, key: str) -> Explanation | None:
     """None if no such pod is running, unschedulable or rejected."""
     cluster, policy = survey.snapshot.cluster, survey.policy
 
@@ -204,9 +204,9 @@ def _pending(plan: Plan, key: str, report: PendingPods, groups: tuple[GroupFit, 
     )
 
 
-def _fits(survey: Survey, plan: Plan, pod: Pod, report: PendingPods | None) -> tuple[GroupFit, ...]:
-    board = Board(survey.snapshot.cluster)
-    obstacles = Market(survey.groups, board, list[Bin](), survey.now).obstacles(board.rules(pod))
+def _fits(survey: PoolState, plan: Plan, pod: Pod, report: PendingPods | None) -> tuple[GroupFit, ...]:
+    board = PackingState(survey.snapshot.cluster)
+    obstacles = GroupChooser(survey.groups, board, list[Bin](), survey.now).obstacles(board.rules(pod))
     fits = []
     for change in plan.groups:
         code = report.reason.code if report and change.id in report.groups else None

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from clusterman.core.resources import Resources
 from clusterman.planner.pool.members import Member, State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.planner.targets import Targets
 
 _UPTIME_CAP_SECONDS = 900
@@ -15,7 +15,9 @@ _Key = tuple[float, ...]
 class Candidates:
     """Yields the best candidate each time, given the removals reported to it so far."""
 
-    def __init__(self, survey: Survey, targets: Targets, members: Iterable[Member], ending: Iterable[Member]) -> None:
+    def __init__(
+        self, survey: PoolState, targets: Targets, members: Iterable[Member], ending: Iterable[Member]
+    ) -> None:
         self._survey, self._targets = survey, targets
         self._zones = {group: Counter(supply.zone_counts) for group, supply in survey.groups.items()}
         for member in ending:

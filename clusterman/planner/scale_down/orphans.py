@@ -5,7 +5,7 @@ from msgspec import Struct
 from clusterman.core.plan import Reason
 from clusterman.core.wording import count, duration
 from clusterman.planner.pool.members import Member, State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 
 _FEW_ORPHANS = 3
 
@@ -16,7 +16,7 @@ class Orphans(Struct, frozen=True):
     alerts: tuple[Reason, ...] = ()
 
 
-def review_orphans(survey: Survey) -> Orphans:
+def review_orphans(survey: PoolState) -> Orphans:
     members = survey.in_state(State.BOOTING, State.ORPHAN, State.STALLED)
     if not members:
         return Orphans()

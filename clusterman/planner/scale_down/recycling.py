@@ -11,7 +11,7 @@ from clusterman.core.plan import Reason, Verdict
 from clusterman.core.selectors import matches
 from clusterman.core.wording import count, duration, some
 from clusterman.planner.pool.members import Member, State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.safety import Safety
 
 MAX_UPTIME: Final = "max_uptime"  # stands where a migration's name would
@@ -34,7 +34,7 @@ class _Cause(Struct, frozen=True):
 
 
 class Recycler:
-    def __init__(self, survey: Survey, *, may_mark: bool, doubted: bool) -> None:
+    def __init__(self, survey: PoolState, *, may_mark: bool, doubted: bool) -> None:
         """`survey` becomes that of the pool with this cycle's marks. In doubt, they stay as they were."""
         self.survey, self._now, self._policy = survey, survey.now, survey.policy.recycling
         self._state = survey.memory.recycling
@@ -52,7 +52,9 @@ class Recycler:
         before = self._state.marks.keys()
         self._mark(sum(member.instance.id not in before for member in members), may_mark=may_mark)
         if self._state.marks.keys() != before:
-            self.survey = Survey(survey.snapshot, survey.policy, structs.replace(survey.memory, recycling=self._state))
+            self.survey = PoolState(
+                survey.snapshot, survey.policy, structs.replace(survey.memory, recycling=self._state)
+            )
 
     def review(self, kept: Iterable[Verdict]) -> Recycling:
         """Report, given what the planner made of the marks, and give what the next cycle must remember."""

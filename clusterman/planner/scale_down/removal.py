@@ -9,7 +9,7 @@ from clusterman.core.plan import Lowering, Reason, Removal, Verdict
 from clusterman.core.resources import Resources
 from clusterman.core.wording import count, duration
 from clusterman.planner.pool.members import Member, State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.candidates import Candidates
 from clusterman.planner.scale_down.orphans import Orphans
 from clusterman.planner.scale_down.safety import Safety
@@ -19,7 +19,7 @@ from clusterman.planner.targets import Targets, split_evenly
 
 
 class Removals:
-    def __init__(self, survey: Survey, targets: Targets, goal: Goal, doubt: Reason | None) -> None:
+    def __init__(self, survey: PoolState, targets: Targets, goal: Goal, doubt: Reason | None) -> None:
         self._survey, self._targets, self._doubt = survey, targets, doubt
         self._safety, self._surplus = Safety(survey), Surplus(survey, targets, goal)
         self._going: dict[str, tuple[Member, Removal]] = {}

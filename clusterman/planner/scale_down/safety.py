@@ -13,9 +13,9 @@ from clusterman.core.protection import protection_of
 from clusterman.core.selectors import SelectorIndex, Taint, matches, untolerated
 from clusterman.core.wording import count, duration
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.packing import Board, Shelf
+from clusterman.planner.fit.packing import BinList, PackingState
 from clusterman.planner.pool.members import Member, State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 
 _DRAINING = (Taint(DRAIN_TAINT),)
 
@@ -27,13 +27,13 @@ def _movers(node: Node) -> list[Pod]:
 class Safety:
     """Clears removals one after another, each against what those before it have used up."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: PoolState) -> None:
         self._survey, self._policy = survey, survey.policy
         self.weight_left = survey.policy.max_weight_to_remove
         self._tasks_left = survey.policy.max_tasks_to_kill
         self._disruptions: Counter[str] = Counter()
         self._emptied: list[Node] = []
-        self._destinations: tuple[Board, dict[str, Bin], Shelf] | None = None
+        self._destinations: tuple[PackingState, dict[str, Bin], BinList] | None = None
 
     def forbids(self, member: Member) -> Reason | None:
         """What keeps this instance whatever else is removed."""
@@ -166,9 +166,9 @@ class Safety:
         bin = bins.get(node.name) or Bin.of_node(node)
         return board.vacate(bin, pods + bin.placed, shelf)
 
-    def _lay_out(self) -> tuple[Board, dict[str, Bin], Shelf]:
+    def _lay_out(self) -> tuple[PackingState, dict[str, Bin], BinList]:
         survey = self._survey
-        board = Board(survey.snapshot.cluster)
+        board = PackingState(survey.snapshot.cluster)
         ranked = []
         for supply in survey.groups.values():
             for member in supply.serving:
@@ -178,7 +178,7 @@ class Safety:
                         board.place(pod, pod.needs_with_companion, bin)
                     ranked.append((member.stale, -len(node.load.tasks), node.name, bin))
         # The nodes least likely to go come first, so that pods are seldom moved twice.
-        shelf = Shelf(entry[3] for entry in sorted(ranked, key=lambda entry: entry[:3]))
+        shelf = BinList(entry[3] for entry in sorted(ranked, key=lambda entry: entry[:3]))
         bins = {bin.name: bin for bin in shelf.bins}
         for node in self._emptied:
             board.vacate(bins.get(node.name) or Bin.of_node(node), [], shelf)

@@ -4,15 +4,15 @@ import math
 from collections.abc import Mapping
 
 from clusterman.core.resources import TOLERANCE
-from clusterman.planner.pool.group_state import Supply, weight_of
+from clusterman.planner.pool.group_state import GroupState, weight_of
 from clusterman.planner.pool.members import State
-from clusterman.planner.pool.state import Survey
+from clusterman.planner.pool.state import PoolState
 
 
-class Purse:
+class CostLimit:
     """Prices the targets, which leave out stale and draining instances."""
 
-    def __init__(self, survey: Survey, limit: float) -> None:
+    def __init__(self, survey: PoolState, limit: float) -> None:
         self.limit = limit
         rates = {group: _rate(supply) for group, supply in survey.groups.items()}
         self.unpriced = [group for group, rate in rates.items() if rate is None]
@@ -43,7 +43,7 @@ class Purse:
         return running + left // self._rates[group] if self._rates[group] else math.inf
 
 
-def _rate(supply: Supply) -> float | None:
+def _rate(supply: GroupState) -> float | None:
     """The most that a new unit of weight may cost."""
     group = supply.group
     for priced in (group.types, group.alive):

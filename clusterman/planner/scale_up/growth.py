@@ -9,8 +9,8 @@ from clusterman.core.resources import TOLERANCE, Resources
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import count, money, some
 from clusterman.planner.pool.group_state import weight_of
-from clusterman.planner.pool.state import Survey
-from clusterman.planner.scale_up.cost_limit import Purse
+from clusterman.planner.pool.state import PoolState
+from clusterman.planner.scale_up.cost_limit import CostLimit
 from clusterman.planner.sizing import Goal, need_for
 from clusterman.planner.targets import Targets, split_by_share, split_owed_first
 
@@ -18,14 +18,14 @@ _Split = Callable[[int], dict[str, int]]
 
 
 class Growth:
-    def __init__(self, survey: Survey, targets: Targets, step: float) -> None:
+    def __init__(self, survey: PoolState, targets: Targets, step: float) -> None:
         """`step` is the most weight that may be added."""
         self._survey, self._targets = survey, targets
         self._start = dict(targets.of)
         self._limit = min(survey.policy.ceiling, targets.total + step)
         self._step = step
         limit = survey.policy.max_hourly_cost
-        self._purse = None if limit is None else Purse(survey, limit)
+        self._purse = None if limit is None else CostLimit(survey, limit)
         # The floor holds at any price, and so does a swap.
         swapped, afforded = survey.target + sum(s.displaced for s in survey.groups.values()), survey.memory.afforded
         self._unpriced_to = max(survey.policy.min_capacity, swapped if afforded is None else min(swapped, afforded))
