@@ -20,7 +20,7 @@ acceptance: .venv/installed-dev .tools/installed
 	$(BIN)/pytest -q -n 3 --dist loadfile acceptance
 
 lab: .venv/installed-dev .tools/installed
-	$(BIN)/python -m acceptance.lab .lab
+	$(BIN)/python -m tests.support.lab .lab
 
 bench: .venv/installed-dev .tools/installed
 	@status=0; for name in loaded_lab interruptions memory planning simulating; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status

@@ -1,6 +1,6 @@
 import pytest
 
-from acceptance.lab import Lab
+from tests.support.lab import Lab
 
 
 @pytest.fixture(scope="session")

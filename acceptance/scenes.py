@@ -1,6 +1,6 @@
 """Random clusters, and pods to try on them, that exercise every filter that we model."""
 
-from acceptance.lab import kube
+from tests.support.lab import kube
 
 ZONE, HOST = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
 GPU, FPGA = "nvidia.com/gpu", "example.com/fpga"

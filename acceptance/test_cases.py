@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from acceptance.lab import kube
-from acceptance.lab.kube import pod
-from acceptance.lab.processes import wait_for
+from tests.support.lab import kube
+from tests.support.lab.kube import pod
+from tests.support.lab.processes import wait_for
 
 
 def busy(lab, count, cpu, shape=None, **fields):

@@ -4,10 +4,10 @@ import json
 import signal
 import socket
 
-from acceptance.lab import kube
-from acceptance.lab.kube import pod
-from tests import receivers
-from tests.signal_server import SignalServer
+from tests.support import receivers
+from tests.support.lab import kube
+from tests.support.lab.kube import pod
+from tests.support.signal_server import SignalServer
 
 HOURLY = {"period_minutes": 60}
 FAST = {"period_minutes": 1 / 60}

@@ -11,11 +11,11 @@ import pytest
 import urllib3
 import yaml
 
-from acceptance.lab import aws, kube
-from acceptance.lab.lab import CLUSTERMAN
-from acceptance.lab.processes import TOOLS, free_port, wait_for
 from clusterman import PoolId
 from clusterman.kubernetes.names import object_name
+from tests.support.lab import aws, kube
+from tests.support.lab.lab import CLUSTERMAN
+from tests.support.lab.processes import TOOLS, free_port, wait_for
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
 

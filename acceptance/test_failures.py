@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from acceptance.lab import kube
-from acceptance.lab.aws import error_reply
-from acceptance.lab.processes import free_port
-from tests.signal_server import SignalServer
+from tests.support.lab import kube
+from tests.support.lab.aws import error_reply
+from tests.support.lab.processes import free_port
+from tests.support.signal_server import SignalServer
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """The installed command, on a Spot Fleet."""
 
-from acceptance.lab import aws, kube
-from acceptance.lab.kubelets import node_name
+from tests.support.lab import aws, kube
+from tests.support.lab.kubelets import node_name
 
 
 def test_a_spot_fleet_grows_and_then_loses_only_its_idle_nodes(lab):

@@ -5,8 +5,8 @@ import json
 import pytest
 import yaml
 
-from acceptance.lab import Lab, aws
-from acceptance.lab.mesos import DOWN, Master, window
+from tests.support.lab import Lab, aws
+from tests.support.lab.mesos import DOWN, Master, window
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime, timedelta
 
-from acceptance.lab import kube
-from acceptance.lab.kubelets import node_name
-from acceptance.lab.queues import Queue, answer_hooks, lifecycle_hook, spot_warning
+from tests.support.lab import kube
+from tests.support.lab.kubelets import node_name
+from tests.support.lab.queues import Queue, answer_hooks, lifecycle_hook, spot_warning
 
 
 def on(lab, instance):

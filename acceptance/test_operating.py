@@ -11,12 +11,12 @@ import urllib3
 import yaml
 from playwright.sync_api import sync_playwright
 
-from acceptance.lab import kube
-from acceptance.lab.kube import pod
-from acceptance.lab.kubelets import node_name
-from acceptance.lab.lab import CLUSTERMAN
-from acceptance.lab.processes import TOOLS
 from acceptance.test_simulation import QUIET
+from tests.support.lab import kube
+from tests.support.lab.kube import pod
+from tests.support.lab.kubelets import node_name
+from tests.support.lab.lab import CLUSTERMAN
+from tests.support.lab.processes import TOOLS
 
 OWNED = {"kubernetes.io/cluster/prod": "owned"}
 EXPORT = ("get", "nodes,pods,pdb,pvc,pv,namespaces", "--all-namespaces", "-o", "json")

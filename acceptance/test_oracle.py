@@ -9,8 +9,6 @@ import msgspec
 import pytest
 
 from acceptance import scenes
-from acceptance.lab import kube
-from acceptance.lab.processes import wait_for
 from clusterman.kubernetes import wire
 from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.credentials import Credentials
@@ -19,6 +17,8 @@ from clusterman.kubernetes.scheduler import KubernetesScheduler
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import PackingState
 from clusterman.planner.fit.rules import Refusal
+from tests.support.lab import kube
+from tests.support.lab.processes import wait_for
 
 SETS = int(os.environ.get("ORACLE_SETS", 400))
 PODS_PER_SET = 3

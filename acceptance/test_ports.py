@@ -8,7 +8,7 @@ from clusterman.kubernetes import config_map_store
 from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.credentials import Credentials
 from clusterman.storage.sqlite import SqliteStore
-from itests.store_contract import *  # noqa: F403
+from tests.support.store_contract import *  # noqa: F403
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from acceptance.lab import kube
-from acceptance.lab.processes import wait_for
+from tests.support.lab import kube
+from tests.support.lab.processes import wait_for
 
 DEFINITION = Path(__file__).parents[1] / "deploy/helm/clusterman/crds/nodemigration.yaml"
 DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from acceptance.lab import kube
-from tests.signal_server import SignalServer
+from tests.support.lab import kube
+from tests.support.signal_server import SignalServer
 
 EVERY_TWO_SECONDS = {"period_minutes": 2 / 60}
 

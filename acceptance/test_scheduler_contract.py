@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from acceptance.lab import kube
 from clusterman.core.groups import Instance
 from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.credentials import Credentials
 from clusterman.kubernetes.scheduler import KubernetesScheduler
-from itests.scheduler_contract import *  # noqa: F403
+from tests.support.lab import kube
+from tests.support.scheduler_contract import *  # noqa: F403
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import json
 import boto3
 import yaml
 
-from acceptance.lab import aws
-from acceptance.lab.processes import TOOLS, free_port, wait_for
+from tests.support.lab import aws
+from tests.support.lab.processes import TOOLS, free_port, wait_for
 
 
 def test_prometheus_missing_data_is_never_zero(lab, tmp_path):

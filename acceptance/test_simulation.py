@@ -10,9 +10,9 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from acceptance.lab import kube
-from acceptance.lab.lab import CLUSTERMAN
-from acceptance.lab.processes import TOOLS, free_port, wait_for
+from tests.support.lab import kube
+from tests.support.lab.lab import CLUSTERMAN
+from tests.support.lab.processes import TOOLS, free_port, wait_for
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from acceptance.lab import kube
-from acceptance.lab.kube import pod
+from tests.support.lab import kube
+from tests.support.lab.kube import pod
 
 SETTINGS = {"autoscale_signal": {"period_minutes": 2 / 60}, "storage": {"backend": "kubernetes"}}
 

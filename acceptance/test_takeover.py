@@ -9,9 +9,9 @@ from pathlib import Path
 import boto3
 import pytest
 
-from acceptance.lab import aws, kube
-from acceptance.lab.mesos import Master
-from tests.signal_server import SignalServer
+from tests.support.lab import aws, kube
+from tests.support.lab.mesos import Master
+from tests.support.signal_server import SignalServer
 
 STATE, APP = "clusterman_cluster_state", "clusterman_app_metrics"
 

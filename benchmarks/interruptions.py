@@ -4,11 +4,11 @@ import sys
 import tempfile
 import time
 
-from acceptance.lab import Lab, kube
-from acceptance.lab.kubelets import node_name
-from acceptance.lab.processes import wait_for
-from acceptance.lab.queues import Queue, spot_warning
 from benchmarks.measuring import row
+from tests.support.lab import Lab, kube
+from tests.support.lab.kubelets import node_name
+from tests.support.lab.processes import wait_for
+from tests.support.lab.queues import Queue, spot_warning
 
 NODES, PODS_PER_NODE = 100, 5
 

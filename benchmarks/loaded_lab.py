@@ -7,11 +7,11 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from acceptance.lab import Lab, kube
-from acceptance.lab.kubelets import node_name
-from acceptance.lab.lab import CLUSTERMAN
 from benchmarks import manifests
 from benchmarks.measuring import cost_of, row
+from tests.support.lab import Lab, kube
+from tests.support.lab.kubelets import node_name
+from tests.support.lab.lab import CLUSTERMAN
 
 NODES, CYCLES, TRIALS = 1000, 15, 9
 

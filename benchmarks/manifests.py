@@ -1,6 +1,6 @@
 """Nodes, and pods of about 6 KB, for the benchmarks."""
 
-from acceptance.lab import kube
+from tests.support.lab import kube
 
 PODS_PER_NODE = 30
 SHAPE = {"cpu": "32", "memory": "128Gi", "labels": {kube.POOL_LABEL: "default"}}

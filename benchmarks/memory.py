@@ -8,7 +8,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from acceptance.lab import kube
 from benchmarks import manifests
 from benchmarks.measuring import cost_of, row
 from clusterman import Autoscaler, Policy, PoolId, PoolManager
@@ -17,7 +16,8 @@ from clusterman.kubernetes.api import PAGE_SIZE, Api
 from clusterman.kubernetes.credentials import Credentials
 from clusterman.kubernetes.watching import WatchingScheduler
 from clusterman.storage.sqlite import SqliteStore
-from tests.kubernetes.stand_in import StandIn, listing
+from tests.support.api_server import StandIn, listing
+from tests.support.lab import kube
 
 LARGE, SMALL, CYCLES, CHURN = 5000, 20, 10_000, 10
 

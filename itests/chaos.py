@@ -14,7 +14,7 @@ from clusterman.core.selectors import selector_of
 from clusterman.simulator.cluster import Budget, make_pod
 from clusterman.simulator.faults import Crash, Fault
 from clusterman.simulator.world import World
-from tests.builders import HOST, ZONE, size, tainted
+from tests.support.builders import HOST, ZONE, size, tainted
 
 STORMY_MINUTES, CALM_MINUTES, QUIET_MINUTES = 45, 240, 20
 

@@ -10,8 +10,8 @@ from clusterman.errors import SettlingError
 from clusterman.simulator.faults import Crash, Fault
 from clusterman.simulator.world import World
 from itests import chaos
-from itests.strict_ec2 import StrictEc2, moment
-from tests.builders import Asks, deploy, generous, nodes, run_on, tainted
+from tests.support.builders import Asks, deploy, generous, nodes, run_on, tainted
+from tests.support.strict_ec2 import StrictEc2, moment
 
 MODIFY = "modify_spot_fleet_request"
 

@@ -12,7 +12,7 @@ from clusterman.core.snapshot import Pause
 from clusterman.signals import PendingPodsSignal, SignalSource
 from clusterman.simulator.cluster import Budget
 from clusterman.simulator.faults import Crash, Fault
-from tests.builders import *
+from tests.support.builders import *
 
 
 def results(*records):

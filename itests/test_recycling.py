@@ -10,7 +10,7 @@ from clusterman.core.policy import DrainMode, DrainPolicy, RecyclingPolicy
 from clusterman.core.selectors import selector_of
 from clusterman.core.snapshot import Pause
 from clusterman.simulator.cluster import Budget
-from tests.builders import *
+from tests.support.builders import *
 
 HALF_A_DAY = RecyclingPolicy(max_uptime_seconds=43200, nodes=2)
 

@@ -3,8 +3,8 @@
 import pytest
 
 from clusterman.simulator.world import World
-from tests.builders import *
-from tests.cli.in_process import Site, records
+from tests.support.builders import *
+from tests.support.in_process import Site, records
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from clusterman.cli.views.record import print_record
-from tests.builders import *
+from tests.support.builders import *
 
 ROOT = Path(__file__).parents[2]
 SERVICE = ["--env-config-path", str(ROOT / "examples/clusterman.yaml")]

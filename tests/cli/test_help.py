@@ -9,7 +9,7 @@ import typer
 import yaml
 
 from clusterman.cli.app import app
-from tests.cli.in_process import records, run
+from tests.support.in_process import records, run
 
 SERVICE = Path(__file__).parents[2] / "examples/clusterman.yaml"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.builders import *
-from tests.cli.in_process import Site, records, run
+from tests.support.builders import *
+from tests.support.in_process import Site, records, run
 
 FLEET = "sfr-01234567-89ab-cdef-0123-456789abcdef"
 

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from acceptance.lab import kube
-from tests.builders import *
-from tests.cli.in_process import Site, records, run
+from tests.support.builders import *
+from tests.support.in_process import Site, records, run
+from tests.support.lab import kube
 
 REAL = Path(__file__).parents[3] / "shared/data/k8s"
 GROUP = "eks.amazonaws.com/nodegroup"

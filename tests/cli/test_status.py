@@ -4,8 +4,8 @@ from clusterman.core.nodes import Levels, NumaZone
 from clusterman.core.pods import Rejection
 from clusterman.core.snapshot import Pause
 from clusterman.simulator.world import World
-from tests.builders import *
-from tests.cli.in_process import Site, records
+from tests.support.builders import *
+from tests.support.in_process import Site, records
 
 TERMINAL = {"TTY_COMPATIBLE": "1", "FORCE_COLOR": "1", "TERM": "xterm", "NO_COLOR": None, "COLUMNS": "80"}
 

@@ -6,8 +6,8 @@ from clusterman.daemon.gauges import Gauges
 from clusterman.daemon.schedule import Schedule
 from clusterman.daemon.server import parse_address
 from clusterman.kubernetes.events import Events
-from tests import receivers
-from tests.builders import *
+from tests.support import receivers
+from tests.support.builders import *
 
 POOL = PoolId("simulated", "default")
 

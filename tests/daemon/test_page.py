@@ -4,7 +4,7 @@ import time
 from clusterman.daemon.page import Page
 from clusterman.errors import StorageError
 from clusterman.simulator.world import World
-from tests.builders import *
+from tests.support.builders import *
 
 
 def test_the_page_follows_its_own_kind_of_decision_and_outlives_the_store(monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.kubernetes.stand_in import StandIn
+from tests.support.api_server import StandIn
 
 
 @pytest.fixture

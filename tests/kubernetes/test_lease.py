@@ -2,10 +2,10 @@ import threading
 
 import pytest
 
-from acceptance.lab.processes import wait_for
 from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.credentials import Credentials
 from clusterman.kubernetes.lease import LeaseElector
+from tests.support.lab.processes import wait_for
 
 
 class Lease:

@@ -8,7 +8,7 @@ from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.credentials import Credentials
 from clusterman.kubernetes.scheduler import KubernetesScheduler
 from clusterman.simulator.cluster import make_pod
-from tests.kubernetes.stand_in import listing
+from tests.support.api_server import listing
 
 
 def scheduler(server, **credentials):

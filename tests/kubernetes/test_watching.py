@@ -2,12 +2,12 @@ import queue
 
 import pytest
 
-from acceptance.lab.processes import wait_for
 from clusterman.errors import ObservationError
 from clusterman.kubernetes import watching
 from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.credentials import Credentials
-from tests.kubernetes.stand_in import listing
+from tests.support.api_server import listing
+from tests.support.lab.processes import wait_for
 
 END = object()
 

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec import structs
 
-from acceptance.lab.mesos import DOWN, RECORDED, SCHEDULE, Master, machine_id, window
 from clusterman import Autoscaler, PoolManager
 from clusterman.config.loading import load_settings
 from clusterman.core.groups import Instance
@@ -16,7 +15,8 @@ from clusterman.mesos import master as client
 from clusterman.mesos.credentials import SECRET_VARIABLE, authorization
 from clusterman.mesos.nodes import Conventions
 from clusterman.mesos.scheduler import MesosScheduler
-from tests.builders import *
+from tests.support.builders import *
+from tests.support.lab.mesos import DOWN, RECORDED, SCHEDULE, Master, machine_id, window
 
 
 @pytest.fixture

@@ -22,11 +22,11 @@ from unittest import mock
 import msgspec
 import typer
 
-from tests.kubernetes.stand_in import StandIn
 from tests.release import scene, surface
 from tests.release.dynamo import serve_dynamodb
 from tests.release.scene import START
 from tests.release.surface import FIXTURES, released
+from tests.support.api_server import StandIn
 
 _MORE = {
     "cli.wiring": "Adapters build_autoscaler",

@@ -16,8 +16,8 @@ import urllib3
 from msgspec import structs
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.kubernetes.stand_in import StandIn, listing
 from tests.release.surface import FIXTURES, json_facts, released
+from tests.support.api_server import StandIn, listing
 
 START = 1_767_225_600.0
 CPUS_KEY = "cpus_allocated|cluster=prod,pool=web.kubernetes"

@@ -9,11 +9,11 @@ import msgspec
 import pytest
 
 from clusterman.config.loading import load_settings
-from tests.kubernetes.stand_in import StandIn
 from tests.release import scene
 from tests.release.dynamo import serve_dynamodb
 from tests.release.scene import START
 from tests.release.surface import FIXTURES, differences, fixture, released
+from tests.support.api_server import StandIn
 
 MetricType = released("clusterman.signals:MetricType")
 EVERY_BACKEND = pytest.mark.parametrize("store", ["sqlite", "config_map", "dynamodb"], indirect=True)

@@ -16,8 +16,8 @@ from clusterman.config.loading import load_simulation
 from clusterman.core.metrics import MetricType, Sample
 from clusterman.signals import ExternalSignal, RequiredMetric, SignalSet, SignalSource
 from clusterman.wiring.signals import build_signals, live_signal
-from tests.builders import *
-from tests.kubernetes.stand_in import StandIn
+from tests.support.api_server import StandIn
+from tests.support.builders import *
 
 EXAMPLES = Path(__file__).parents[2] / "examples/clusters/prod"
 

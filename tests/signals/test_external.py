@@ -5,8 +5,8 @@ import pytest
 
 from clusterman.core.metrics import MetricType, Sample
 from clusterman.signals import ExternalSignal, RequiredMetric, SignalSource
-from tests.builders import *
-from tests.signal_server import SignalServer
+from tests.support.builders import *
+from tests.support.signal_server import SignalServer
 
 
 @pytest.fixture

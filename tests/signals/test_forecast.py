@@ -6,7 +6,7 @@ import pytest
 from clusterman.core.resources import Resources
 from clusterman.signals.forecast import ForecastSignal
 from clusterman.signals.forecasting.forecaster import Forecaster
-from tests.builders import *
+from tests.support.builders import *
 
 
 def daily(days, seed=0):

@@ -9,7 +9,7 @@ from clusterman.simulator.world import Life
 from clusterman.traces.demand import Job, Trace
 from clusterman.traces.pods import trace_of_jobs
 from clusterman.traces.prices import Prices
-from tests.builders import *
+from tests.support.builders import *
 
 ONE_FOR_ONE = SignalSource("pods", PendingPodsSignal(), {"pending_pods_multiplier": 1})
 

@@ -1,5 +1,0 @@
-"""A real Kubernetes control plane and a moto server, on loopback."""
-
-from acceptance.lab.lab import Lab
-
-__all__ = ["Lab"]

@@ -1,0 +1,89 @@
+"""Actions on real threads. Events, not sleeps, order what happens."""
+
+import threading
+from collections import Counter
+
+import pytest
+
+from clusterman import Autoscaler, PoolManager
+from clusterman.actions import drain
+from clusterman.actions.runners import ThreadedRunner
+from clusterman.core.plan import Result
+from tests.support.builders import *
+
+
+@pytest.fixture(autouse=True)
+def _no_settling(monkeypatch):
+    monkeypatch.setattr(drain, "SETTLE_SECONDS", 0.0)
+
+
+class OneAtATime:
+    """The simulated world is not made for threads."""
+
+    def __init__(self, port, lock, before):
+        self._port, self._lock, self._before = port, lock, before
+
+    def __getattr__(self, name):
+        def call(*arguments, **keywords):
+            self._before.get(name, lambda *_: None)(*arguments)
+            with self._lock:
+                return getattr(self._port, name)(*arguments, **keywords)
+
+        return call
+
+
+def threaded(world, signal, **before):
+    lock = threading.Lock()
+    manager = PoolManager(
+        OneAtATime(world.cloud, lock, before), OneAtATime(world.cluster, lock, before), runner=ThreadedRunner()
+    )
+    return Autoscaler(world.pool, generous(), manager, world.store, signal=signal)
+
+
+def our_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith(("clusterman-re", "clusterman-drain"))]
+
+
+def test_hung_drains_on_every_worker_do_not_delay_growth_and_shutdown_joins_all():
+    world, signal, thaw = pool(30), Asks(cpus=2.8), threading.Event()
+    autoscaler = threaded(world, signal, taint=lambda *_: thaw.wait(60))
+    assert len(autoscaler.run().removals) == 29
+    assert len(our_threads()) == 13
+    signal.request = {"cpus": 112}
+    autoscaler.run()
+    assert desired(world) == [40]
+    thaw.set()
+    autoscaler.close()
+    assert (our_threads(), world.cloud.decrements) == ([], {})
+
+
+def test_one_writer_at_a_time_for_each_group():
+    world, writing, most = pool(12, 12), Counter(), Counter()
+
+    def terminate(group, instance):
+        writing[group] += 1
+        threading.Event().wait(0.01)
+        most[group], most["both"] = max(most[group], writing[group]), max(most["both"], writing.total())
+        writing[group] -= 1
+
+    autoscaler = threaded(world, Asks(cpus=0), terminate=terminate)
+    autoscaler.run(finish_removals=True)
+    autoscaler.close()
+    assert (desired(world), most["a"], most["b"]) == ([0, 0], 1, 1)
+
+
+def test_a_bug_in_one_action_is_recorded_and_stops_no_other():
+    world = pool(3)
+    autoscaler = threaded(world, Asks(cpus=0), taint=lambda name, since: name == "node-002" and 1 / 0)
+    record = autoscaler.run(finish_removals=True)
+    autoscaler.close()
+    assert Counter(outcome.result for outcome in record.outcomes) == {Result.DONE: 2, Result.FAILED: 1}
+
+
+def test_the_loop_takes_a_bounded_number_of_results_each_pass():
+    world = pool(250)
+    autoscaler = world.autoscaler(generous(), Asks(cpus=0))
+    autoscaler.manager.apply(autoscaler.dry_run(), generous().draining)
+    world.faults.calls.clear()
+    autoscaler.manager.advance()
+    assert list(world.faults.calls) == ["terminate"] * 100

@@ -1,0 +1,91 @@
+"""Prices of instances and types. moto has one spot price for everything, so fleets are priced on the strict EC2."""
+
+import pytest
+
+from clusterman import PoolId
+from clusterman.aws.cloud import AwsCloud
+from clusterman.aws.descriptions import market_of
+from clusterman.aws.prices import Prices, PurchaseOptions, spot_price_history
+from clusterman.aws.session import Session
+from clusterman.core.discovery import GroupSelector
+from clusterman.core.groups import Group, InstanceType
+from clusterman.errors import ObservationError
+from clusterman.simulator.faults import Fault
+from clusterman.simulator.world import World
+from tests.support.lab.aws import REGION, TAG
+from tests.support.strict_ec2 import StrictEc2
+
+TYPE, HISTORY = "m5.xlarge", "describe_spot_price_history"
+
+
+@pytest.fixture
+def ec2():
+    ec2 = StrictEc2(World(), "sfr")
+    ec2.spot_prices = {(1, TYPE, "a"): "0.09", (5, TYPE, "a"): "0.05", (2, TYPE, "b"): "0.07", (3, TYPE, "c"): "0.5"}
+    return ec2
+
+
+def prices(cloud):
+    (group,) = cloud.groups()
+    return [instance.price for instance in group.instances], group.types[0].price
+
+
+def test_spot_is_priced_by_zone_and_on_demand_by_the_config(ec2):
+    fleet = ec2.add_fleet(3, {"zones": ("a", "b")})
+    fleet.on_demand = {fleet.group.alive[2].id}
+    assert prices(ec2.cloud({TYPE: 0.192})) == ([0.05, 0.07, 0.192], 0.07)
+    assert prices(ec2.cloud()) == ([0.05, 0.07, None], 0.07)
+
+
+def test_prices_are_kept_for_minutes_and_a_failed_lookup_is_only_a_warning(ec2, caplog):
+    ec2.add_fleet(1, {"zones": ("a",)})
+    cloud = ec2.cloud()
+    ec2.world.faults.inject(HISTORY, Fault.REFUSED)
+    assert [prices(cloud), prices(cloud)] == [([None], None)] * 2
+    assert caplog.text.count("could not read the spot prices") == 1
+    ec2.world.sleep(300)
+    assert [prices(cloud), prices(cloud), ec2.calls[HISTORY]] == [([0.05], 0.05), ([0.05], 0.05), 2]
+
+
+@pytest.mark.parametrize(
+    ("split", "on_demand", "most"),
+    [
+        ({}, {TYPE: 0.192}, 0.192),
+        ({"OnDemandPercentageAboveBaseCapacity": 0}, {}, 0.07),
+        ({"OnDemandPercentageAboveBaseCapacity": 0, "OnDemandBaseCapacity": 1}, {TYPE: 0.192}, 0.192),
+        ({"OnDemandPercentageAboveBaseCapacity": 50}, {TYPE: 0.06}, 0.07),
+        ({"OnDemandPercentageAboveBaseCapacity": 50}, {}, None),
+    ],
+)
+def test_a_type_costs_the_most_of_the_markets_that_a_mixed_group_buys_in(ec2, split, on_demand, most):
+    group = Group("g", 0, zones=("a", "b"), types=(InstanceType(TYPE),))
+    market = market_of({"MixedInstancesPolicy": {"InstancesDistribution": split}}, group, None, {})
+    assert Prices(ec2, on_demand).priced([(group, market)], refresh=True)[0].types[0].price == most
+    assert ec2.calls[HISTORY] == bool(split)
+
+
+def test_a_type_that_no_zone_of_the_group_offers_has_no_price(ec2):
+    group = Group("g", 0, zones=("z",), types=(InstanceType(TYPE),))
+    market = PurchaseOptions(launches_spot=True, launches_on_demand=False)
+    assert Prices(ec2, {TYPE: 1}).priced([(group, market)], refresh=True)[0].types[0].price is None
+
+
+def test_auto_scaling_groups_ask_for_spot_prices_only_if_they_buy_spot(moto):
+    session = Session(REGION, moto.door.url)
+    cloud = AwsCloud(session, PoolId("lab", "default"), [GroupSelector(tag=TAG)], {TYPE: 0.192})
+    moto.add_group("g", 1)
+    assert (prices(cloud), "DescribeSpotPriceHistory" in moto.door.actions()) == (([0.192], 0.192), False)
+    moto.add_group("spot")
+    data = {"ImageId": "ami-12c6146b", "InstanceType": TYPE, "InstanceMarketOptions": {"MarketType": "spot"}}
+    moto.ec2.create_launch_template_version(LaunchTemplateName="spot-template", LaunchTemplateData=data)
+    assert [group.types[0].price for group in cloud.groups()] == [0.192, 0.00001]
+
+
+def test_the_history_is_paged_and_oldest_first(ec2):
+    ec2.spot_prices |= {(4, TYPE, "b"): "0.08", (6, "other", "a"): "1"}
+    changes = [(1, "a", 0.09), (2, "b", 0.07), (3, "c", 0.5), (4, "b", 0.08), (5, "a", 0.05)]
+    assert spot_price_history(ec2, {TYPE}, 0, 9) == [(time, TYPE, zone, price) for time, zone, price in changes]
+    assert (spot_price_history(ec2, [], 0, 9), ec2.calls[HISTORY]) == ([], 2)
+    ec2.spot_prices[7, TYPE, "a"] = "free"
+    with pytest.raises(ObservationError, match="malformed"):
+        spot_price_history(ec2, {TYPE}, 0, 9)
