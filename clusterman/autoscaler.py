@@ -8,6 +8,7 @@ from msgspec import structs
 from clusterman.core.memory import Memory
 from clusterman.core.plan import Outcome, Plan, Reason
 from clusterman.core.policy import Policy
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import PoolId, Record
 from clusterman.core.snapshot import Pause, Reading, Snapshot
 from clusterman.errors import ObservationError, StorageError
@@ -166,10 +167,10 @@ class Autoscaler:
 
     def _note(self, error: StorageError) -> None:
         if not self._troubles:
-            self._troubles.append(Reason("store_failed", str(error)))
+            self._troubles.append(Reason(ReasonCode.STORE_FAILED, str(error)))
 
     def _failure(self, error: ObservationError) -> Plan:
-        return Plan(timestamp=self.manager.clock.now(), reasons=(Reason("observation_failed", str(error)),))
+        return Plan(timestamp=self.manager.clock.now(), reasons=(Reason(ReasonCode.OBSERVATION_FAILED, str(error)),))
 
     def _record(self, plan: Plan, outcomes: tuple[Outcome, ...], *, dry_run: bool) -> Record:
         def as_record() -> Record:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from clusterman.core.metrics import MetricType, Point, Sample
 from clusterman.core.plan import Reason, Share
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import PoolId
 from clusterman.core.resources import LARGEST_REQUEST, Request
 from clusterman.core.snapshot import Reading
@@ -55,21 +56,23 @@ class SignalReader:
                 doubts += answer.doubts
                 if answer.error:
                     doubts.append(
-                        Reason("signal_failed", f"signal {answer.source.name} failed, so {then}: {answer.error}")
+                        Reason(
+                            ReasonCode.SIGNAL_FAILED, f"signal {answer.source.name} failed, so {then}: {answer.error}"
+                        )
                     )
             if not any(answer.error for answer in answers):
                 break
 
         heard = [answer.source for answer in self.answers if not answer.error]
         limits = [limit for source in self._sets[0].sources if (limit := source.signal.limits(survey.now))]
-        doubts += [Reason("removals_forbidden", limit.why) for limit in limits if limit.forbid_removals]
+        doubts += [Reason(ReasonCode.REMOVALS_FORBIDDEN, limit.why) for limit in limits if limit.forbid_removals]
         return Reading(
             signal=", ".join(source.name for source in heard) or self.answers[-1].source.name,
             request=_combined(totals, "max"),
             doubts=tuple(doubts),
             follows_pods=bool(heard) and all(source.signal.follows_pending_pods for source in heard),
             shares=tuple(Share(answer.source.name, answer.request) for answer in self.answers),
-            notes=tuple(Reason("signal_limits", limit.why) for limit in limits if not limit.forbid_removals),
+            notes=tuple(Reason(ReasonCode.SIGNAL_LIMITS, limit.why) for limit in limits if not limit.forbid_removals),
             min_capacity=max((limit.min_capacity for limit in limits if limit.min_capacity is not None), default=None),
             max_capacity=min((limit.max_capacity for limit in limits if limit.max_capacity is not None), default=None),
         )
@@ -114,7 +117,7 @@ class SignalReader:
                 message = (
                     f"signal {source.name} requires {metric.name}, which has no value in {metric.minute_range:g} min"
                 )
-                doubts.append(Reason("missing_metrics", message))
+                doubts.append(Reason(ReasonCode.MISSING_METRICS, message))
         view = PoolView(
             cluster=self._pool.cluster,
             name=self._pool.pool,

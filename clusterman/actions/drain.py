@@ -11,6 +11,7 @@ from clusterman.core.nodes import Node
 from clusterman.core.plan import Action, Lowering, Outcome, Removal, Result, Verdict
 from clusterman.core.policy import DrainMode, DrainPolicy
 from clusterman.core.protection import protection_of
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count, duration, some
 from clusterman.errors import ClustermanError, SettlingError, UnconfirmedError
 
@@ -18,7 +19,7 @@ from clusterman.errors import ClustermanError, SettlingError, UnconfirmedError
 SETTLE_SECONDS: Final = 2.0
 _LONGEST_POLL_SECONDS: Final = 30.0
 _TURN_SECONDS: Final = 5.0
-_ORDERLY: Final = ("surplus", "draining")
+_ORDERLY: Final = (ReasonCode.SURPLUS, ReasonCode.DRAINING)
 # A recheck older than this, after a wait for the group's turn, is done again.
 _RECHECK_VALID_SECONDS: Final = 10.0
 

@@ -6,24 +6,25 @@ from typing import Final
 from msgspec import Struct
 
 from clusterman.core.migrations import Progress
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import Request
 
 # Reasons that somebody should look into.
 ALERTS: Final = frozenset(
     {
-        "signal_failed",
-        "stuck_pool",
-        "orphan_brake",
-        "max_capacity",
-        "max_hourly_cost",
-        "recycling_halted",
-        "recycling_skipped",
+        ReasonCode.SIGNAL_FAILED,
+        ReasonCode.STUCK_POOL,
+        ReasonCode.ORPHAN_BRAKE,
+        ReasonCode.MAX_CAPACITY,
+        ReasonCode.MAX_HOURLY_COST,
+        ReasonCode.RECYCLING_HALTED,
+        ReasonCode.RECYCLING_SKIPPED,
     }
 )
 
 
 class Reason(Struct, frozen=True):
-    code: str
+    code: str  # a ReasonCode, unless a later release stored it
     message: str
 
 

@@ -5,10 +5,11 @@ from typing import Final
 from msgspec import Struct, structs
 
 from clusterman.core.plan import ALERTS, Outcome, Plan
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import moment, some
 
 RECORD_VERSION: Final = 1
-FAILURES: Final = frozenset({"observation_failed", "signal_failed", "store_failed"})
+FAILURES: Final = frozenset({ReasonCode.OBSERVATION_FAILED, ReasonCode.SIGNAL_FAILED, ReasonCode.STORE_FAILED})
 MANUAL: Final = "manage"  # stands where the signal's name would, when an operator set the target
 
 

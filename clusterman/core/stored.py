@@ -10,6 +10,7 @@ from msgspec import structs
 
 from clusterman.core.memory import Memory
 from clusterman.core.plan import Reason
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import Record
 
 _T = TypeVar("_T")
@@ -29,7 +30,7 @@ def pack_record(record: Record) -> bytes:
     if len(packed := pack(record)) <= _LARGEST_RECORD:
         return packed
     whole = f"{len(record.removals):,} removals and {len(record.kept):,} kept nodes"
-    note = Reason("record_shortened", f"the record was too large to store whole; it had {whole}")
+    note = Reason(ReasonCode.RECORD_SHORTENED, f"the record was too large to store whole; it had {whole}")
     record = structs.replace(
         record,
         kept=record.kept[:_MOST_ROWS],

@@ -8,6 +8,7 @@ from typing import Any, Final
 import urllib3
 
 from clusterman.core.plan import ALERTS
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import PoolId, Record
 from clusterman.errors import ClustermanError
 
@@ -21,7 +22,7 @@ _SENSU_NAMES: Final = {"signal_failed": "signal_configuration_failed"}
 
 def alerts_in(record: Record, *, on_max_capacity: bool) -> dict[str, str]:
     firing = {reason.code: reason.message for reason in reversed(record.reasons) if reason.code in ALERTS}
-    return {code: message for code, message in firing.items() if on_max_capacity or code != "max_capacity"}
+    return {code: message for code, message in firing.items() if on_max_capacity or code != ReasonCode.MAX_CAPACITY}
 
 
 class Webhook:

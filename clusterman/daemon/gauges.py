@@ -8,6 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from clusterman.core.plan import Action
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, PoolId, Record
 from clusterman.daemon.alerts import ALERT_NAMES
 
@@ -64,7 +65,7 @@ class Gauges(Collector):
         )
         if (record := self._record) is None:
             return
-        held = any(reason.code == "within_margin" for reason in record.reasons)
+        held = any(reason.code == ReasonCode.WITHIN_MARGIN for reason in record.reasons)
         for name, meaning, value in (
             (
                 "target_capacity",

@@ -9,6 +9,7 @@ from html import escape
 from typing import Final, NamedTuple
 
 from clusterman.core.plan import ALERTS
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, PoolId, Record
 from clusterman.core.wording import duration, figure, moment, some
 from clusterman.errors import StorageError
@@ -89,7 +90,7 @@ class Page:
 
     def _body(self, latest: Record, now: float) -> str:
         notes = ["Dry run: nothing is changed."] * latest.dry_run
-        notes += [reason.message for reason in latest.reasons if reason.code == "paused"]
+        notes += [reason.message for reason in latest.reasons if reason.code == ReasonCode.PAUSED]
         groups = [(escape(g.id), f"{g.current_target:,}", f"{g.target:,}", f"{g.desired:,}") for g in latest.groups]
         pending = [
             (escape(some(report.pods, 3, report.count)), escape(report.reason.message))

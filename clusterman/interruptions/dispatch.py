@@ -13,6 +13,7 @@ from clusterman.core.nodes import Node
 from clusterman.core.notices import Kind, Notice
 from clusterman.core.plan import Lowering, Reason, Removal
 from clusterman.core.protection import protection_of
+from clusterman.core.reasons import ReasonCode
 from clusterman.errors import ActionError, ObservationError, StorageError
 from clusterman.interruptions.instance_index import Place, ServedPool
 
@@ -83,7 +84,7 @@ def _drain(place: Place, instance: Instance, node: Node | None) -> Drain:
         place.group,
         instance.weight,
         Lowering.REPLACE,  # any lowering was the sender's to do
-        Reason("queued", "a queue asks for it"),
+        Reason(ReasonCode.QUEUED, "a queue asks for it"),
         tuple(pod.uid for pod in node.load.tasks) if node else (),
     )
     return Drain(context, removal, pool.draining.turned_on())

@@ -7,6 +7,7 @@ from typing import Any, Final
 from msgspec import Struct
 
 from clusterman.core.plan import Action, Result
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import Record
 from clusterman.core.wording import moment
 from clusterman.kubernetes.api import Api
@@ -81,12 +82,12 @@ class Events:
         refused = {outcome.subject for outcome in record.outcomes if outcome.action is Action.RESIZE and outcome.failed}
         grown = {g.id: g for g in record.groups if g.desired > g.current_desired and g.id not in refused}
         for report in record.pending:
-            if report.reason.code == "pod_needs_node" and (group := grown.get(report.groups[0])):
+            if report.reason.code == ReasonCode.POD_NEEDS_NODE and (group := grown.get(report.groups[0])):
                 reason, message = (
                     "TriggeredScaleUp",
                     f"{group.id} grows from {group.current_desired} to {group.desired}",
                 )
-            elif report.reason.code in ("pod_unfit", "pod_blocked", "pod_not_helped"):
+            elif report.reason.code in (ReasonCode.POD_UNFIT, ReasonCode.POD_BLOCKED, ReasonCode.POD_NOT_HELPED):
                 reason, message = "NotTriggerScaleUp", report.reason.message
             else:
                 continue

@@ -19,6 +19,7 @@ from clusterman.core.memory import Memory
 from clusterman.core.nodes import Cluster
 from clusterman.core.plan import Reason
 from clusterman.core.policy import Policy
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import PoolId
 from clusterman.core.resources import Request
 from clusterman.core.snapshot import Reading, Snapshot
@@ -71,7 +72,7 @@ def print_plans(paths: Sequence[Path], config: Config, *, as_json: bool) -> None
     for inputs, assumptions in plans:
         record = inputs.decision()
         if as_json:
-            notes = tuple(Reason("assumption", assumption) for assumption in assumptions)
+            notes = tuple(Reason(ReasonCode.ASSUMPTION, assumption) for assumption in assumptions)
             print_json(structs.replace(record, reasons=record.reasons + notes))
             continue
         if new := [assumption for assumption in assumptions if assumption not in said]:
@@ -106,7 +107,9 @@ def _replay(origin: str, text: str, config: Config) -> _Assumed:
         return structs.replace(inputs, policy=policy), ["the signals' request is the one in the snapshot"]
     saved = {share.signal: share.request for share in inputs.reading.shares}
     replanned, assumptions = _with_signals(inputs.pool, policy, inputs.snapshot, inputs.memory, settings, saved)
-    lasting = tuple(doubt for doubt in inputs.reading.doubts if doubt.code in ("store_failed", "missing_metrics"))
+    lasting = tuple(
+        doubt for doubt in inputs.reading.doubts if doubt.code in (ReasonCode.STORE_FAILED, ReasonCode.MISSING_METRICS)
+    )
     reading = structs.replace(replanned.reading, doubts=replanned.reading.doubts + lasting)
     return structs.replace(replanned, reading=reading), assumptions
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from clusterman.core.memory import GroupMemory, Memory
 from clusterman.core.plan import GroupChange, Plan, Reason
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import count, duration, some
 from clusterman.planner.next_memory import remember
@@ -24,7 +25,12 @@ from clusterman.planner.targets import Targets
 
 # A launch that was under way when we lowered the desired capacity has shown up by then.
 _SHIELD_SECONDS: Final = 300
-_POD_TROUBLES: Final = ("pod_unfit", "pod_blocked", "pod_not_helped", "headroom_short")
+_POD_TROUBLES: Final = (
+    ReasonCode.POD_UNFIT,
+    ReasonCode.POD_BLOCKED,
+    ReasonCode.POD_NOT_HELPED,
+    ReasonCode.HEADROOM_SHORT,
+)
 _MOST_POD_REASONS: Final = 20
 
 
@@ -60,7 +66,7 @@ def decide(survey: PoolState, reading: Reading, *, growth_only: bool = False) ->
     reasons, afforded = [*goal.reasons, *reading.notes], survey.memory.afforded
 
     if pause := survey.snapshot.pause:
-        reasons.insert(0, Reason("paused", f"the pool is {pause}"))
+        reasons.insert(0, Reason(ReasonCode.PAUSED, f"the pool is {pause}"))
     else:
         removals.review_drains()
         step = math.inf if policy.max_weight_to_add is None else max(policy.max_weight_to_add - added, 0)
@@ -82,7 +88,7 @@ def decide(survey: PoolState, reading: Reading, *, growth_only: bool = False) ->
     recycling = recycler.review(removals.kept)
     reasons += [*doubts, *orphans.alerts, *recycler.reasons, *_group_notes(survey), *_pod_notes(survey)]
     if interrupted := [member.name for member in survey.in_state(State.INTERRUPTED)]:
-        reasons.append(Reason("interrupted", f"the cloud has given notice for {some(interrupted)}"))
+        reasons.append(Reason(ReasonCode.INTERRUPTED, f"the cloud has given notice for {some(interrupted)}"))
 
     changes = tuple(_change(survey, supply, targets) for supply in survey.groups.values())
     cost, unpriced = survey.running_cost
@@ -115,14 +121,14 @@ def decide(survey: PoolState, reading: Reading, *, growth_only: bool = False) ->
 
 
 def _doubts(survey: PoolState) -> Iterator[Reason]:
-    yield from (Reason("incomplete_data", doubt) for doubt in survey.snapshot.cluster.doubts)
-    yield from (Reason("incomplete_data", group.doubt) for group in survey.snapshot.groups if group.doubt)
+    yield from (Reason(ReasonCode.INCOMPLETE_DATA, doubt) for doubt in survey.snapshot.cluster.doubts)
+    yield from (Reason(ReasonCode.INCOMPLETE_DATA, group.doubt) for group in survey.snapshot.groups if group.doubt)
     policy, memory = survey.policy, survey.memory
     if policy.prevent_scale_down_after_capacity_loss:
         lost = sorted(memory.joined - survey.joined - memory.leaving - memory.ended.keys())
         if len(lost) > policy.instance_loss_threshold:
             yield Reason(
-                "capacity_loss",
+                ReasonCode.CAPACITY_LOSS,
                 f"{count(len(lost), 'node')} disappeared ({some(lost)}), "
                 f"more than instance_loss_threshold ({policy.instance_loss_threshold})",
             )
@@ -130,14 +136,14 @@ def _doubts(survey: PoolState) -> Iterator[Reason]:
 
 def _shrink_summary(removals: Removals) -> Iterator[Reason]:
     if removals.withdrawals:
-        yield Reason("drains_withdrawn", f"{count(len(removals.withdrawals), 'drain')} called off")
+        yield Reason(ReasonCode.DRAINS_WITHDRAWN, f"{count(len(removals.withdrawals), 'drain')} called off")
     by_code: dict[str, list[str]] = {}
     first: dict[str, str] = {}
     for verdict in removals.kept:
         by_code.setdefault(verdict.reason.code, []).append(verdict.node or verdict.instance_id)
         first.setdefault(verdict.reason.code, verdict.reason.message)
     for code, names in by_code.items():
-        if code not in ("doubt", "orphan_brake"):
+        if code not in (ReasonCode.DOUBT, ReasonCode.ORPHAN_BRAKE):
             others = f" ({count(len(names) - 1, 'other')} for a like reason)" if len(names) > 1 else ""
             yield Reason(code, f"{names[0]} is kept: {first[code]}{others}")
 
@@ -147,19 +153,19 @@ def _group_notes(survey: PoolState) -> Iterator[Reason]:
         if supply.backed_off:
             left = duration(supply.backed_off.until - survey.now)
             use = "does not grow" if supply.backed_off.forbids_growth else "is the last resort"
-            yield Reason("group_backoff", f"{group} {use} for {left}: {supply.backed_off.cause}")
+            yield Reason(ReasonCode.GROUP_BACKOFF, f"{group} {use} for {left}: {supply.backed_off.cause}")
         stuck = supply.launch_trouble or (
             supply.backed_off and supply.backed_off.forbids_growth and supply.backed_off.cause
         )
         if stuck and all(other.last_resort or other.cannot_grow for other in survey.groups.values()):
-            yield Reason("stuck_pool", f"no group is delivering capacity; in {group}, {stuck}")
+            yield Reason(ReasonCode.STUCK_POOL, f"no group is delivering capacity; in {group}, {stuck}")
 
 
 def _pod_notes(survey: PoolState) -> Iterator[Reason]:
     troubles = [report for report in survey.demand.reports if report.reason.code in _POD_TROUBLES]
     yield from map(describe, troubles[:_MOST_POD_REASONS])
     for rejection in survey.rejections[:_MOST_POD_REASONS]:
-        yield Reason("pod_rejected", f"pod {rejection.pod} {rejection.story}")
+        yield Reason(ReasonCode.POD_REJECTED, f"pod {rejection.pod} {rejection.story}")
 
 
 def _change(survey: PoolState, supply: GroupState, targets: Targets) -> GroupChange:

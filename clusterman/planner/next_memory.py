@@ -4,6 +4,7 @@ from msgspec import structs
 
 from clusterman.core.memory import GroupMemory, Memory, Recycling, back_off
 from clusterman.core.plan import Plan
+from clusterman.core.reasons import ReasonCode
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
 
@@ -19,7 +20,11 @@ def remember(
 ) -> Memory:
     now, memory = survey.now, survey.memory
     leaving = {removal.instance_id for removal in plan.removals}
-    reaped_in = {removal.group for removal in plan.removals if removal.reason.code in ("orphan", "boot_timeout")}
+    reaped_in = {
+        removal.group
+        for removal in plan.removals
+        if removal.reason.code in (ReasonCode.ORPHAN, ReasonCode.BOOT_TIMEOUT)
+    }
     backoffs = {instance: until for instance, until in memory.drain_backoffs.items() if until > now}
     # Perhaps its own evicted pods found no other place, and draining it again at once would only evict them again.
     awaited = (verdict.instance_id for verdict in plan.withdrawals if verdict.instance_id in survey.demand.reserved)

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from clusterman.core.plan import Reason, Usage
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import TOLERANCE, Request, Resources, round_up
 from clusterman.core.wording import duration, figure
 from clusterman.planner.pool.members import State
@@ -28,20 +29,22 @@ def size(survey: PoolState, request: Request) -> Goal:
     policy, current = survey.policy, survey.target
     asked = request.stated(policy.excluded_resources)
     if not asked:
-        return _hold(survey, Reason("no_request", "the signal asks for nothing, so the target is held"))
+        return _hold(survey, Reason(ReasonCode.NO_REQUEST, "the signal asks for nothing, so the target is held"))
 
     usage = _usage(survey, asked)
     unmeasured = [row.resource for row in usage if row.wanted is None]
     measured = [(row.wanted, row.resource) for row in usage if row.wanted]
     wanted, resource = max(measured, key=lambda entry: entry[0], default=(0.0, None))
     if not any(asked.values()):
-        reason = Reason("zero_request", "the signal asks for zero")
+        reason = Reason(ReasonCode.ZERO_REQUEST, "the signal asks for zero")
     elif current and not _anything_joined(survey):
-        return _hold(survey, Reason("nothing_joined", "no node has joined yet, so the target is held"), usage)
+        return _hold(survey, Reason(ReasonCode.NOTHING_JOINED, "no node has joined yet, so the target is held"), usage)
     elif resource is None and current:
-        return _hold(survey, Reason("no_measure", "nothing requested can be measured, so the target is held"), usage)
+        return _hold(
+            survey, Reason(ReasonCode.NO_MEASURE, "nothing requested can be measured, so the target is held"), usage
+        )
     elif resource is None:
-        wanted, reason = 1.0, Reason("from_zero", "nothing tells how large a node is, so one is tried")
+        wanted, reason = 1.0, Reason(ReasonCode.FROM_ZERO, "nothing tells how large a node is, so one is tried")
     else:
         reason = _arithmetic(survey, next(row for row in usage if row.resource == resource))
     reasons = [reason]
@@ -49,7 +52,7 @@ def size(survey: PoolState, request: Request) -> Goal:
     offset = survey.snapshot.offset
     if offset:
         wanted = max(wanted + offset, 0.0)
-        reasons.append(Reason("offset", f"a temporary offset of {offset:+g} makes that {figure(wanted)}"))
+        reasons.append(Reason(ReasonCode.OFFSET, f"a temporary offset of {offset:+g} makes that {figure(wanted)}"))
     need = need_for(survey, {name: amount for name, amount in asked.items() if name not in unmeasured})
     at_least = 0 if resource else round_up(wanted)
 
@@ -58,7 +61,9 @@ def size(survey: PoolState, request: Request) -> Goal:
     if delayed > wanted:
         at_least = max(at_least, round_up(delayed))
         window = duration(policy.scale_down_delay_seconds)
-        reasons.append(Reason("scale_down_delay", f"{figure(peaks[0][1])} was wanted within the last {window}"))
+        reasons.append(
+            Reason(ReasonCode.SCALE_DOWN_DELAY, f"{figure(peaks[0][1])} was wanted within the last {window}")
+        )
 
     holds = _within_margin(survey, max(wanted, delayed), asked, reasons)
     return Goal(
@@ -78,7 +83,7 @@ def manual_goal(survey: PoolState, target: int) -> Goal:
     """`survey` has been narrowed to the target, as far as the pool's own limits allow."""
     allowed = survey.policy.min_capacity
     limit = "" if allowed == target else f", and {'min' if allowed > target else 'max'}_capacity is {allowed}"
-    reason = Reason("manual", f"an operator asks for {target}{limit}")
+    reason = Reason(ReasonCode.MANUAL, f"an operator asks for {target}{limit}")
     return Goal(at_least=allowed, wanted=float(target), peaks=survey.memory.peaks, reasons=(reason,))
 
 
@@ -125,7 +130,7 @@ def _usage(survey: PoolState, asked: dict[str, float]) -> tuple[Usage, ...]:
 
 def _arithmetic(survey: PoolState, row: Usage) -> Reason:
     return Reason(
-        "setpoint" if survey.target else "from_zero",
+        ReasonCode.SETPOINT if survey.target else ReasonCode.FROM_ZERO,
         f"{figure(row.requested)} {row.resource} requested / {figure(row.per_weight or 0)} per weight"
         f" / setpoint {survey.policy.setpoint:g} wants {figure(row.wanted or 0)}",
     )
@@ -158,16 +163,18 @@ def _within_margin(survey: PoolState, wanted: float, asked: dict[str, float], re
         elif any(supply.backoff or supply.stuck for supply in supplies):
             cause = "capacity that failed to arrive needs replacing"
         if cause:
-            reasons.append(Reason("margin_bypassed", f"the margin does not apply: {cause}"))
+            reasons.append(Reason(ReasonCode.MARGIN_BYPASSED, f"the margin does not apply: {cause}"))
             return False
-    reasons.append(Reason("within_margin", f"{figure(wanted)} is within {margin:.0%} of {current}: the target is held"))
+    reasons.append(
+        Reason(ReasonCode.WITHIN_MARGIN, f"{figure(wanted)} is within {margin:.0%} of {current}: the target is held")
+    )
     return True
 
 
 def _clamped(survey: PoolState, at_least: int, wanted: float, reasons: list[Reason]) -> int:
     policy = survey.policy
     if round_up(wanted) < policy.min_capacity:
-        reasons.append(Reason("min_capacity", f"min_capacity is {policy.min_capacity}"))
+        reasons.append(Reason(ReasonCode.MIN_CAPACITY, f"min_capacity is {policy.min_capacity}"))
     return int(min(max(at_least, policy.min_capacity), policy.ceiling))
 
 
@@ -176,4 +183,4 @@ def _unadvertised(survey: PoolState, asked: dict[str, float]) -> tuple[Reason, .
     if not names or not survey.serving_weight:
         return ()
     cure = "if none ever will, add it to autoscaling.excluded_resources"
-    return (Reason("unadvertised_resource", f"no node advertises the requested {' or '.join(names)}; {cure}"),)
+    return (Reason(ReasonCode.UNADVERTISED_RESOURCE, f"no node advertises the requested {' or '.join(names)}; {cure}"),)

@@ -12,6 +12,7 @@ from clusterman.core.groups import Instance
 from clusterman.core.metrics import Sample
 from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.policy import Policy
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, PoolId, Record
 from clusterman.core.resources import PODS, Resources, as_requests
 from clusterman.errors import ConfigError
@@ -102,7 +103,7 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
             record = world.cycle(autoscaler, max(due - world.now(), 0))
             steps.append(Step.of(record))
             for reason in record.reasons:
-                if reason.code in FAILURES or reason.code == "missing_metrics":
+                if reason.code in FAILURES or reason.code == ReasonCode.MISSING_METRICS:
                     troubles.setdefault(reason.code, f"first at {record.time}: {reason.message}")
             if cycle % _PROGRESS_CYCLES == 0:
                 progress(cycle)

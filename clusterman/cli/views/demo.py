@@ -11,6 +11,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from clusterman.cli.views.record import print_record
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count
 from clusterman.simulator.demo import NODE_CPUS, POLICY, Day, Minute
 from clusterman.simulator.report import render
@@ -22,7 +23,13 @@ _WATCH_SECONDS: Final = 11
 _COLUMNS_PER_NODE: Final = 1.5
 _BAR_COLUMNS: Final = 54
 _QUIET_MINUTES: Final = 360
-_TOLD: Final = ("stuck_pool", "protected", "pod_unfit", "max_capacity", "drains_withdrawn")
+_TOLD: Final = (
+    ReasonCode.STUCK_POOL,
+    ReasonCode.PROTECTED,
+    ReasonCode.POD_UNFIT,
+    ReasonCode.MAX_CAPACITY,
+    ReasonCode.DRAINS_WITHDRAWN,
+)
 
 
 def show_day(report: Path | None, *, fast: bool) -> None:

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from clusterman.cli.views.output import columns, show
 from clusterman.core.plan import ALERTS, GroupChange, Lowering, PendingPods, Verdict
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, MANUAL, Record
 from clusterman.core.resources import Request
 from clusterman.core.wording import count, figure, hourly, some
@@ -57,7 +58,11 @@ def _sections(record: Record) -> Iterator[tuple[str, list[Text]]]:
 def pending_lines(reports: Sequence[PendingPods]) -> list[Text]:
     return [
         Text(f"{some(report.pods, 2, report.count)}: {report.reason.message}")
-        + Text(f" in {report.groups[0]}" if len(report.groups) == 1 and report.reason.code != "pod_blocked" else "")
+        + Text(
+            f" in {report.groups[0]}"
+            if len(report.groups) == 1 and report.reason.code != ReasonCode.POD_BLOCKED
+            else ""
+        )
         for report in reports
     ]
 

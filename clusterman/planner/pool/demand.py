@@ -10,6 +10,7 @@ from clusterman.core.memory import Memory, Trial
 from clusterman.core.plan import PendingPods, Reason
 from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.policy import Policy
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_requests
 from clusterman.core.snapshot import Snapshot
 from clusterman.core.wording import count, duration
@@ -139,12 +140,14 @@ class _Assessment:
     def _exclusion(self, pod: Pod, trial: Trial) -> Reason | None:
         policy = self._policy
         if pod.ignored:
-            return Reason("pod_ignored", "annotated as no reason to grow")
+            return Reason(ReasonCode.POD_IGNORED, "annotated as no reason to grow")
         if policy.pod_priority_cutoff is not None and pod.priority < policy.pod_priority_cutoff:
-            return Reason("pod_ignored", f"priority is below pod_priority_cutoff ({policy.pod_priority_cutoff})")
+            return Reason(
+                ReasonCode.POD_IGNORED, f"priority is below pod_priority_cutoff ({policy.pod_priority_cutoff})"
+            )
         if self._now - pod.created > policy.pending_pods_max_scheduling_seconds:
             limit = duration(policy.pending_pods_max_scheduling_seconds)
-            return Reason("pod_ignored", f"older than pending_pods_max_scheduling_seconds ({limit})")
+            return Reason(ReasonCode.POD_IGNORED, f"older than pending_pods_max_scheduling_seconds ({limit})")
         return _FUTILE if trial.futile_at is not None else None
 
     def _assess(self, pods: list[Pod]) -> None:
@@ -179,7 +182,7 @@ class _Assessment:
             packing.fill(shelf)
         if packing.left and (obstacles := self._market.buy_for(packing)):
             detail = "; ".join(f"{obstacle.message} ({group})" for group, obstacle in obstacles.items())
-            self._report(Reason("headroom_short", f"no room can be kept: {detail}"), (), list(packing.left))
+            self._report(Reason(ReasonCode.HEADROOM_SHORT, f"no room can be kept: {detail}"), (), list(packing.left))
 
     def _note_placements(self, packing: Packing) -> int:
         """Report the placed pods, and say how many of them count as demand."""
@@ -237,9 +240,11 @@ class _Assessment:
             trial = _not_on_ready_node(self._earlier.get(pod.uid, _NO_TRIAL))
             self._remember(pod, Trial(futile_at=self._now) if futile else trial)
         if holders:
-            self._report(Reason("pod_blocked", f"waiting for a group that can grow: {detail}"), holders, pods)
+            self._report(Reason(ReasonCode.POD_BLOCKED, f"waiting for a group that can grow: {detail}"), holders, pods)
             return len(pods)
-        self._report(Reason("pod_unfit", f"no new node could help: {detail or 'the pool has no group'}"), (), pods)
+        self._report(
+            Reason(ReasonCode.POD_UNFIT, f"no new node could help: {detail or 'the pool has no group'}"), (), pods
+        )
         return 0
 
     def _has_nodes_coming(self, group: str) -> bool:
@@ -270,15 +275,15 @@ def describe(report: PendingPods) -> Reason:
 
 
 _FUTILE: Final = Reason(
-    "pod_not_helped",
+    ReasonCode.POD_NOT_HELPED,
     "a node bought for it has joined and the scheduler still cannot place it, so none is bought for six hours; "
     "`kubectl describe pod` gives the scheduler's reason, and a re-created pod gets a new try",
 )
-_ON_ITS_WAY: Final = Reason("pod_awaits_node", "fits on a node that is on its way")
+_ON_ITS_WAY: Final = Reason(ReasonCode.POD_AWAITS_NODE, "fits on a node that is on its way")
 _PLACED: Final[dict[State | None, Reason]] = {
-    State.SERVING: Reason("pod_has_room", "fits on a running node"),
+    State.SERVING: Reason(ReasonCode.POD_HAS_ROOM, "fits on a running node"),
     State.STARTING: _ON_ITS_WAY,
     State.BOOTING: _ON_ITS_WAY,
-    State.DRAINING: Reason("pod_has_room", "fits on a node whose drain is called off"),
-    None: Reason("pod_needs_node", "needs a new node"),
+    State.DRAINING: Reason(ReasonCode.POD_HAS_ROOM, "fits on a node whose drain is called off"),
+    None: Reason(ReasonCode.POD_NEEDS_NODE, "needs a new node"),
 }

@@ -7,6 +7,7 @@ from msgspec import Struct
 from clusterman.core.plan import PendingPods, Plan, Reason
 from clusterman.core.pods import Pod
 from clusterman.core.policy import DrainMode
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import Resources, spell
 from clusterman.core.wording import count, duration, figure
 from clusterman.planner.fit.bins import Bin
@@ -16,7 +17,13 @@ from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.safety import Safety
 
-_LIMITS = ("paused", "max_capacity", "step_limit", "no_group_can_grow", "stuck_pool")
+_LIMITS = (
+    ReasonCode.PAUSED,
+    ReasonCode.MAX_CAPACITY,
+    ReasonCode.STEP_LIMIT,
+    ReasonCode.NO_GROUP_CAN_GROW,
+    ReasonCode.STUCK_POOL,
+)
 _STATES = {State.ORPHAN: "an orphan"}
 
 
@@ -106,18 +113,28 @@ def _not_surplus(survey: PoolState, plan: Plan, member: Member) -> Iterator[Reas
     if protection := Safety(survey).forbids(member):
         yield protection
     if plan.paused:
-        yield from (reason for reason in plan.reasons if reason.code == "paused")
+        yield from (reason for reason in plan.reasons if reason.code == ReasonCode.PAUSED)
     elif member.state is State.BOOTING:
-        yield Reason("booting", f"it launched {duration(member.age(survey.now))} ago, and has not joined yet")
+        yield Reason(ReasonCode.BOOTING, f"it launched {duration(member.age(survey.now))} ago, and has not joined yet")
     elif plan.removals:
-        yield Reason("not_chosen", f"the pool shrinks to {plan.applied_target}, and other nodes go first")
+        yield Reason(ReasonCode.NOT_CHOSEN, f"the pool shrinks to {plan.applied_target}, and other nodes go first")
     elif any(change.target > change.current_target for change in plan.groups):
-        yield Reason("not_surplus", f"the pool is growing to {plan.applied_target}")
+        yield Reason(ReasonCode.NOT_SURPLUS, f"the pool is growing to {plan.applied_target}")
     elif plan.kept:
-        yield Reason("not_chosen", "other nodes stand for the surplus, and are kept; `clusterman why` lists them")
+        yield Reason(
+            ReasonCode.NOT_CHOSEN, "other nodes stand for the surplus, and are kept; `clusterman why` lists them"
+        )
     else:
-        yield Reason("not_surplus", f"the pool's target is {plan.applied_target}, which leaves it no surplus")
-    sizing = ("setpoint", "from_zero", "offset", "scale_down_delay", "within_margin", "min_capacity", "no_request")
+        yield Reason(ReasonCode.NOT_SURPLUS, f"the pool's target is {plan.applied_target}, which leaves it no surplus")
+    sizing = (
+        ReasonCode.SETPOINT,
+        ReasonCode.FROM_ZERO,
+        ReasonCode.OFFSET,
+        ReasonCode.SCALE_DOWN_DELAY,
+        ReasonCode.WITHIN_MARGIN,
+        ReasonCode.MIN_CAPACITY,
+        ReasonCode.NO_REQUEST,
+    )
     yield from (reason for reason in plan.reasons if reason.code in sizing)
 
 
@@ -125,7 +142,7 @@ def _if_removed(survey: PoolState, plan: Plan, member: Member) -> tuple[list[Rea
     node, safety, policy = member.node, Safety(survey), survey.policy
     reasons = [reason for reason in (safety.forbids(member), safety.clear(member)) if reason]
     if node is None:
-        return reasons or [Reason("no_node", "it has no node, so no pod would be lost")], {}
+        return reasons or [Reason(ReasonCode.NO_NODE, "it has no node, so no pod would be lost")], {}
     resource = plan.most_constrained_resource
     going = {removal.node for removal in plan.removals} - {node.name}
     others = [other for other in survey.members() if other.name in going]
@@ -134,16 +151,19 @@ def _if_removed(survey: PoolState, plan: Plan, member: Member) -> tuple[list[Rea
         asked = getattr(plan.request, resource)
         message = f"{figure(asked)} of {figure(left)} {resource} would be requested: {asked / left:.0%}"
         along = f"with the {count(len(others), 'chosen node')} gone too, " if others else ""
-        reasons.append(Reason("usage", f"{along}{message}, against a setpoint of {policy.setpoint:.0%}"))
+        reasons.append(Reason(ReasonCode.USAGE, f"{along}{message}, against a setpoint of {policy.setpoint:.0%}"))
     tasks = count(len(node.load.tasks), "task")
     if not node.load.tasks:
-        return [*reasons, Reason("idle", "it runs no task, so nothing would be evicted")], {}
+        return [*reasons, Reason(ReasonCode.IDLE, "it runs no task, so nothing would be evicted")], {}
     if policy.draining.mode is DrainMode.WAIT:
-        return [*reasons, Reason("tasks_finish", f"it would be tainted until its {tasks} had finished")], {}
+        return [*reasons, Reason(ReasonCode.TASKS_FINISH, f"it would be tainted until its {tasks} had finished")], {}
     found = Safety(survey).destinations(node, (other.node for other in others if other.node))
     if isinstance(found, str):
-        return [*(reason for reason in reasons if reason.code != "no_room"), Reason("no_room", found)], {}
-    return [*reasons, Reason("tasks_fit", f"its {tasks} would fit on other nodes")], found
+        return [
+            *(reason for reason in reasons if reason.code != ReasonCode.NO_ROOM),
+            Reason(ReasonCode.NO_ROOM, found),
+        ], {}
+    return [*reasons, Reason(ReasonCode.TASKS_FIT, f"its {tasks} would fit on other nodes")], found
 
 
 def explain_pod(survey: PoolState, plan: Plan, key: str) -> Explanation | None:
@@ -158,7 +178,9 @@ def explain_pod(survey: PoolState, plan: Plan, key: str) -> Explanation | None:
     for node in cluster.nodes:
         for pod in node.pods:
             if pod.key == key:
-                holds = [Reason("protected", f"it keeps its node: it {pod.protection}")] if pod.protection else []
+                holds = (
+                    [Reason(ReasonCode.PROTECTED, f"it keeps its node: it {pod.protection}")] if pod.protection else []
+                )
                 return settled("bound", f"is bound to {node.name}, so it waits for no node", *holds)
     pod_or_none = next((pod for pod in cluster.pending if pod.key == key), None)
     if pod_or_none is None:
@@ -169,7 +191,9 @@ def explain_pod(survey: PoolState, plan: Plan, key: str) -> Explanation | None:
 
     pod = pod_or_none
     asks = ", ".join(spell(name, amount) for name, amount in pod.needs.requests if name != "pods") or "nothing"
-    requests = Reason("requests", f"it requests {asks}, and was created {duration(survey.now - pod.created)} ago")
+    requests = Reason(
+        ReasonCode.REQUESTS, f"it requests {asks}, and was created {duration(survey.now - pod.created)} ago"
+    )
     if pod.nominated_node:
         return settled("nominated", f"is nominated for {pod.nominated_node}, where room is being made", requests)
     for report, pods in zip(survey.demand.reports, survey.demand.reported, strict=True):
@@ -189,11 +213,15 @@ def explain_pod(survey: PoolState, plan: Plan, key: str) -> Explanation | None:
 
 def _pending(plan: Plan, key: str, report: PendingPods, groups: tuple[GroupFit, ...], *more: Reason) -> Explanation:
     code, summary = report.reason.code, report.reason.message
-    if code == "pod_unfit" and groups and not any(group.can_hold for group in groups):
+    if code == ReasonCode.POD_UNFIT and groups and not any(group.can_hold for group in groups):
         summary = "no group's new node could hold it"
-    elif code in ("pod_needs_node", "pod_awaits_node", "pod_has_room"):
+    elif code in (ReasonCode.POD_NEEDS_NODE, ReasonCode.POD_AWAITS_NODE, ReasonCode.POD_HAS_ROOM):
         summary += f" in {report.groups[0]}"
-    limits = (reason for reason in plan.reasons if reason.code in _LIMITS and code in ("pod_needs_node", "pod_blocked"))
+    limits = (
+        reason
+        for reason in plan.reasons
+        if reason.code in _LIMITS and code in (ReasonCode.POD_NEEDS_NODE, ReasonCode.POD_BLOCKED)
+    )
     return Explanation(
         subject=f"pod/{key}",
         timestamp=plan.timestamp,
@@ -211,8 +239,8 @@ def _fits(survey: PoolState, plan: Plan, pod: Pod, report: PendingPods | None) -
     for change in plan.groups:
         code = report.reason.code if report and change.id in report.groups else None
         supply, obstacle = survey.groups[change.id], obstacles[change.id]
-        grows = code == "pod_needs_node" and change.desired > change.current_desired
-        coming = code == "pod_awaits_node" or (code == "pod_needs_node" and supply.unfilled > 0)
+        grows = code == ReasonCode.POD_NEEDS_NODE and change.desired > change.current_desired
+        coming = code == ReasonCode.POD_AWAITS_NODE or (code == ReasonCode.POD_NEEDS_NODE and supply.unfilled > 0)
         if grows:
             message = f"grows from {change.current_desired} to {change.desired} for it"
         elif coming:

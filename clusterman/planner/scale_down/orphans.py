@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from clusterman.core.plan import Reason
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count, duration
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
@@ -26,7 +27,7 @@ def review_orphans(survey: PoolState) -> Orphans:
     brake = len(nodeless) == instances or (len(nodeless) > _FEW_ORPHANS and 2 * len(nodeless) > instances)
 
     alerts = [
-        Reason("stuck_pool", f"in {group}, {supply.failing_to_join}; check its image, user data and network")
+        Reason(ReasonCode.STUCK_POOL, f"in {group}, {supply.failing_to_join}; check its image, user data and network")
         for group, supply in survey.groups.items()
         if supply.failing_to_join
     ]
@@ -35,7 +36,7 @@ def review_orphans(survey: PoolState) -> Orphans:
             f"{len(nodeless)} of {count(instances, 'instance')} match no node, so only those seen to launch "
             "are reaped; check that this is the right cluster and that its nodes give their instances' ids or addresses"
         )
-        alerts.append(Reason("orphan_brake", message))
+        alerts.append(Reason(ReasonCode.ORPHAN_BRAKE, message))
 
     threshold = survey.policy.orphan_instance_uptime_threshold_seconds
     can_turn_elsewhere = any(
@@ -49,14 +50,17 @@ def review_orphans(survey: PoolState) -> Orphans:
         age = member.age(survey.now)
         absent = min(age, survey.now - member.absence.since) if member.absence else age
         if brake and not member.late:
-            spared.append((member, Reason("orphan_brake", "it has no node, but nor do most of the others")))
+            spared.append((member, Reason(ReasonCode.ORPHAN_BRAKE, "it has no node, but nor do most of the others")))
         elif absent > 0 and absent >= threshold:
             lacking = "a ready node" if member.node else "a node"
-            due.append((member, Reason("orphan", f"it has been without {lacking} for {duration(absent)}")))
+            due.append((member, Reason(ReasonCode.ORPHAN, f"it has been without {lacking} for {duration(absent)}")))
         elif member.late and can_turn_elsewhere and survey.groups[member.group].failing_to_join:
-            due.append((member, Reason("boot_timeout", f"it gave no ready node in {duration(age)}")))
+            due.append((member, Reason(ReasonCode.BOOT_TIMEOUT, f"it gave no ready node in {duration(age)}")))
         else:
             spared.append(
-                (member, Reason("orphan_grace", f"it is reaped in {duration(threshold - absent)} if no node comes"))
+                (
+                    member,
+                    Reason(ReasonCode.ORPHAN_GRACE, f"it is reaped in {duration(threshold - absent)} if no node comes"),
+                )
             )
     return Orphans(tuple(due), tuple(spared), tuple(alerts))

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 from clusterman.core.memory import Campaign, Mark, Recycling
 from clusterman.core.migrations import OPEN, Migration, Phase, Progress
 from clusterman.core.plan import Reason, Verdict
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.selectors import matches
 from clusterman.core.wording import count, duration, some
 from clusterman.planner.pool.members import Member, State
@@ -17,8 +18,8 @@ from clusterman.planner.scale_down.safety import Safety
 MAX_UPTIME: Final = "max_uptime"  # stands where a migration's name would
 _TRY_AGAIN_SECONDS: Final = 3600
 # These are about the pool, so another node would fare no better.
-_POOL_WIDE: Final = ("still_needed", "doubt", "group_busy")
-_PASSING: Final = ("weight_budget", "ending", "awaited")
+_POOL_WIDE: Final = (ReasonCode.STILL_NEEDED, ReasonCode.DOUBT, ReasonCode.GROUP_BUSY)
+_PASSING: Final = (ReasonCode.WEIGHT_BUDGET, ReasonCode.ENDING, ReasonCode.AWAITED)
 
 
 class _Cause(Struct, frozen=True):
@@ -74,7 +75,9 @@ class Recycler:
                 passed_over[verdict.instance_id] = self._now + _TRY_AGAIN_SECONDS, story
         due = {member.instance.id for cause in self._causes for member in cause.due}
         if stories := [story for instance, (_, story) in sorted(passed_over.items()) if instance in due]:
-            self.reasons.append(Reason("recycling_skipped", f"{count(len(stories), 'node')} passed over; {stories[0]}"))
+            self.reasons.append(
+                Reason(ReasonCode.RECYCLING_SKIPPED, f"{count(len(stories), 'node')} passed over; {stories[0]}")
+            )
         for cause in self._causes:
             self._report(cause)
         return structs.replace(self._state, marks=marks, passed_over=passed_over)
@@ -152,7 +155,7 @@ class Recycler:
     def _obstacle(self, member: Member, safety: Safety, retry_at: float | None, *, marked: bool) -> str | None:
         """Why a replacement bought for this node would be wasted."""
         refusal = safety.forbids(member) or safety.over_weight(member)
-        if refusal and not (marked and refusal.code in (*_POOL_WIDE, *_PASSING, "headroom")):
+        if refusal and not (marked and refusal.code in (*_POOL_WIDE, *_PASSING, ReasonCode.HEADROOM)):
             return refusal.message
         if retry_at:
             return f"it could not be drained, and is tried again in {duration(retry_at - self._now)}"
@@ -185,7 +188,9 @@ class Recycler:
         news = f"{count(len(cause.due), 'node')} left" + (f", now {some(marked)}" if marked else "")
         unknown = [f"it is unknown for {count(cause.unknown, 'node')}"] if cause.unknown else []
         message = "; ".join([news, *obstacles, *unknown])
-        self.reasons.append(Reason("recycling_halted" if halt else "recycling", f"{cause.why}: {message}"))
+        self.reasons.append(
+            Reason(ReasonCode.RECYCLING_HALTED if halt else ReasonCode.RECYCLING, f"{cause.why}: {message}")
+        )
         if cause.name != MAX_UPTIME:
             self.progress.append(Progress(cause.name, phase, len(cause.due), message, tuple(obstacles)))
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from clusterman.core.plan import Lowering, Reason, Removal, Verdict
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import Resources
 from clusterman.core.wording import count, duration
 from clusterman.planner.pool.members import Member, State
@@ -54,7 +55,7 @@ class Removals:
             awaited = member.instance.id in survey.demand.reserved
             short = any(node.size[name] > 0 for name in targets.supply.short_of(goal.need))
             if awaited or (node.ready and (short or targets.total < goal.at_least) and self._has_room_for(member)):
-                self._withdraw(member, Reason("needed_again", "demand has returned"))
+                self._withdraw(member, Reason(ReasonCode.NEEDED_AGAIN, "demand has returned"))
                 self.needed_again.add(member.instance.id)
 
         for member, node in draining:
@@ -63,14 +64,14 @@ class Removals:
             waited = survey.now - (node.draining_since or 0)
             overdue = waited >= survey.policy.draining.timeout_seconds
             refusal = self._safety.forbids(member)
-            if refusal and refusal.code == "ending":
+            if refusal and refusal.code == ReasonCode.ENDING:
                 self._keep(member, refusal)
             elif self._doubt and not refusal and not overdue:
-                self._keep(member, Reason("doubt", f"its drain waits: {self._doubt.message}"))
+                self._keep(member, Reason(ReasonCode.DOUBT, f"its drain waits: {self._doubt.message}"))
             elif (
                 refusal := refusal
                 or self._doubt
-                or self._take(member, Reason("draining", f"draining for {duration(waited)}"))
+                or self._take(member, Reason(ReasonCode.DRAINING, f"draining for {duration(waited)}"))
             ):
                 self._withdraw(member, refusal)
 
@@ -78,7 +79,7 @@ class Removals:
         """End the interrupted nodes that are empty. If the cloud took them first, it would replace them again."""
         for member in self._survey.in_state(State.INTERRUPTED):
             if member.vacated and not self._refusal(member):
-                self._take(member, Reason("stale", "the cloud has given notice for it, and it is empty"))
+                self._take(member, Reason(ReasonCode.STALE, "the cloud has given notice for it, and it is empty"))
 
     def reap(self, orphans: Orphans) -> None:
         self._surplus.recount()
@@ -88,7 +89,7 @@ class Removals:
             supply, weight = self._survey.groups[member.group], member.instance.weight
             # One bad boot in a working group is just replaced; a second, or several, is a pattern.
             hopeless = member.late and supply.failing_to_join is not None
-            if hopeless and reason.code == "orphan":
+            if hopeless and reason.code == ReasonCode.ORPHAN:
                 hopeless = len(supply.late) > 1 or supply.backoff is not None or not supply.serving
             shrink = self._surplus.includes(member) or (
                 hopeless and self._surplus.weight - weight >= self._survey.policy.min_capacity
@@ -162,36 +163,39 @@ class Removals:
         unbalanced = set()
         for member in candidates.held_for_balance():
             if self._surplus.includes(member) and self._surplus.can_spare_now(member):
-                self._keep(member, Reason("zone_balance", f"removing it would leave {member.instance.zone} short"))
+                self._keep(
+                    member, Reason(ReasonCode.ZONE_BALANCE, f"removing it would leave {member.instance.zone} short")
+                )
                 self._surplus.discount(member)
                 unbalanced.add(member.group)
         for group in sorted(unbalanced):
             cure = "suspend AZRebalance on it to let any zone shrink"
-            self.reasons.append(Reason("az_rebalance", f"{group} shrinks only from its fullest zones; {cure}"))
+            self.reasons.append(Reason(ReasonCode.AZ_REBALANCE, f"{group} shrinks only from its fullest zones; {cure}"))
 
     def _consider(self, member: Member) -> bool:
         node, weight = member.node, member.instance.weight
         if not member.stale and not self._surplus.includes(member) and weight > self._surplus.excess[member.group]:
             return False
         if member.interrupted:
-            reason = Reason("stale", "the cloud has given notice for it")
+            reason = Reason(ReasonCode.STALE, "the cloud has given notice for it")
         elif mark := self._survey.memory.recycling.marks.get(member.instance.id):
-            reason = Reason("stale", f"it is recycled: {mark.why}")
+            reason = Reason(ReasonCode.STALE, f"it is recycled: {mark.why}")
         elif member.stale:
-            reason = Reason("stale", "it is marked stale")
+            reason = Reason(ReasonCode.STALE, "it is marked stale")
         elif node is None:
-            reason = Reason("surplus", "it has not joined, and is not needed")
+            reason = Reason(ReasonCode.SURPLUS, "it has not joined, and is not needed")
         else:
             tasks = len(node.load.tasks)
             reason = Reason(
-                "surplus", f"it is surplus, and runs {count(tasks, 'task')}" if tasks else "it is surplus, and idle"
+                ReasonCode.SURPLUS,
+                f"it is surplus, and runs {count(tasks, 'task')}" if tasks else "it is surplus, and idle",
             )
 
         refusal = self._refusal(member)
         if node is None and not member.never_joined:
-            refusal = refusal or Reason("orphan_grace", "it has no node, and we did not see it launch")
+            refusal = refusal or Reason(ReasonCode.ORPHAN_GRACE, "it has no node, and we did not see it launch")
         if not refusal and not self._surplus.can_spare_now(member):
-            refusal = Reason("still_needed", self._why_needed(member))
+            refusal = Reason(ReasonCode.STILL_NEEDED, self._why_needed(member))
         refusal = refusal or self._take(member, reason)
         if refusal is None:
             if member.late:  # the orphan review had it wait
@@ -199,9 +203,11 @@ class Removals:
             return True
         if not member.late:
             self._keep(member, refusal)
-        if refusal.code in ("weight_budget", "doubt") or (refusal.code == "still_needed" and not member.stale):
+        if refusal.code in (ReasonCode.WEIGHT_BUDGET, ReasonCode.DOUBT) or (
+            refusal.code == ReasonCode.STILL_NEEDED and not member.stale
+        ):
             # It stands for the surplus that must wait; nodes beyond those are not surplus and need no excuse.
-            self._surplus.discount(member, serving=refusal.code != "still_needed")
+            self._surplus.discount(member, serving=refusal.code != ReasonCode.STILL_NEEDED)
         return False
 
     def _why_needed(self, member: Member) -> str:
@@ -214,7 +220,7 @@ class Removals:
         )
 
     def _refusal(self, member: Member) -> Reason | None:
-        return self._safety.forbids(member) or (self._doubt and Reason("doubt", self._doubt.message))
+        return self._safety.forbids(member) or (self._doubt and Reason(ReasonCode.DOUBT, self._doubt.message))
 
     def _take(self, member: Member, reason: Reason, *, replace: bool = False) -> Reason | None:
         """Remove the member, or say what prevents it."""
@@ -225,8 +231,8 @@ class Removals:
         if instance.weight <= self._surplus.excess[group.id]:
             lowering = Lowering.EXCESS
         elif desired - self._decrements[group.id] - instance.weight < group.min_size:
-            if not (member.stale or reason.code in ("orphan", "boot_timeout")):
-                return Reason("group_min_size", f"{group.id} is at its MinSize of {group.min_size}")
+            if not (member.stale or reason.code in (ReasonCode.ORPHAN, ReasonCode.BOOT_TIMEOUT)):
+                return Reason(ReasonCode.GROUP_MIN_SIZE, f"{group.id} is at its MinSize of {group.min_size}")
             lowering = Lowering.REPLACE
         if refusal := self._safety.clear(member):
             return refusal

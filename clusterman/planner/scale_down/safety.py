@@ -10,6 +10,7 @@ from clusterman.core.plan import Reason
 from clusterman.core.pods import DisruptionBudget, Pod
 from clusterman.core.policy import DrainMode
 from clusterman.core.protection import protection_of
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.selectors import SelectorIndex, Taint, matches, untolerated
 from clusterman.core.wording import count, duration
 from clusterman.planner.fit.bins import Bin
@@ -39,32 +40,34 @@ class Safety:
         """What keeps this instance whatever else is removed."""
         survey, policy, instance, node = self._survey, self._policy, member.instance, member.node
         if instance.protection:
-            return Reason("protected", instance.protection)
+            return Reason(ReasonCode.PROTECTED, instance.protection)
         if cause := survey.groups[member.group].group.cannot_shrink:
-            return Reason("group_busy", cause)
+            return Reason(ReasonCode.GROUP_BUSY, cause)
         if survey.memory.just_ended(instance.id, survey.now):
-            return Reason("ending", "its termination has been sent")
+            return Reason(ReasonCode.ENDING, "its termination has been sent")
         if (until := survey.memory.drain_backoffs.get(instance.id, 0)) > survey.now:
             return Reason(
-                "drain_backoff", f"its last removal did not finish; next try in {duration(until - survey.now)}"
+                ReasonCode.DRAIN_BACKOFF, f"its last removal did not finish; next try in {duration(until - survey.now)}"
             )
         if waiting := survey.demand.reserved.get(instance.id):
             if not waiting[0].uid:
-                return Reason("headroom", "it holds room that the headroom signal asks for")
-            return Reason("awaited", f"pending pod {waiting[0].key} is expected on it")
+                return Reason(ReasonCode.HEADROOM, "it holds room that the headroom signal asks for")
+            return Reason(ReasonCode.AWAITED, f"pending pod {waiting[0].key} is expected on it")
         if node is None:
             return None
         if cause := protection_of(node, policy.draining.mode):
-            return Reason("protected", cause)
+            return Reason(ReasonCode.PROTECTED, cause)
         by_address = node.instance_id is None and node.draining_since and not node.ready
         if by_address and (instance.launched or survey.now) > (node.draining_since or 0) + CLOCK_SLACK_SECONDS:
-            return Reason("protected", "the drain at its address began before it launched")
+            return Reason(ReasonCode.PROTECTED, "the drain at its address began before it launched")
         if node.name in survey.finder.contested:
-            return Reason("protected", "another ready node claims the same instance")
+            return Reason(ReasonCode.PROTECTED, "another ready node claims the same instance")
         if (pool := node.labels.get(policy.node_label_key, policy.pool)) != policy.pool:
-            return Reason("protected", f"its label {policy.node_label_key} puts it in pool {pool}")
+            return Reason(ReasonCode.PROTECTED, f"its label {policy.node_label_key} puts it in pool {pool}")
         if policy.min_node_age_seconds and member.age(survey.now) < policy.min_node_age_seconds:
-            return Reason("too_young", f"it is younger than min_node_age_seconds ({policy.min_node_age_seconds:g})")
+            return Reason(
+                ReasonCode.TOO_YOUNG, f"it is younger than min_node_age_seconds ({policy.min_node_age_seconds:g})"
+            )
         return None
 
     def over_weight(self, member: Member) -> Reason | None:
@@ -72,9 +75,11 @@ class Safety:
         if member.vacated:
             return None
         if weight > limit:
-            return Reason("too_heavy", f"it weighs {weight}, more than max_weight_to_remove ({limit}) ever allows")
+            return Reason(
+                ReasonCode.TOO_HEAVY, f"it weighs {weight}, more than max_weight_to_remove ({limit}) ever allows"
+            )
         if weight > self.weight_left:
-            return Reason("weight_budget", f"max_weight_to_remove ({limit}) is used up for now")
+            return Reason(ReasonCode.WEIGHT_BUDGET, f"max_weight_to_remove ({limit}) is used up for now")
         return None
 
     def over_tasks(self, member: Member) -> Reason | None:
@@ -83,7 +88,7 @@ class Safety:
         if tasks <= self._tasks_left or member.interrupted:
             return None
         allowance = f"is {limit:g}" if self._tasks_left == limit else f"({limit:g}) has {self._tasks_left:g} left"
-        return Reason("task_budget", f"it runs {count(tasks, 'task')}, and max_tasks_to_kill {allowance}")
+        return Reason(ReasonCode.TASK_BUDGET, f"it runs {count(tasks, 'task')}, and max_tasks_to_kill {allowance}")
 
     def _evicts(self, member: Member) -> bool:
         draining = self._policy.draining
@@ -102,7 +107,8 @@ class Safety:
             clinging := [pod.key for pod in evicted if not untolerated(_DRAINING, pod.needs.tolerations)]
         ):
             return Reason(
-                "tolerates_drain", f"pod {min(clinging)} tolerates the drain's taint, so it could come straight back"
+                ReasonCode.TOLERATES_DRAIN,
+                f"pod {min(clinging)} tolerates the drain's taint, so it could come straight back",
             )
         if refusal := self.over_tasks(member):
             return refusal
@@ -110,7 +116,7 @@ class Safety:
         if evicted and (refusal := self._disruption_refusal(member, evicted, disruptions)):
             return refusal
         if node and (obstacle := self._rehouse(node, moving)):
-            return Reason("no_room", obstacle)
+            return Reason(ReasonCode.NO_ROOM, obstacle)
         self.weight_left -= 0 if member.vacated else member.instance.weight
         self._tasks_left -= 0 if member.interrupted else len(evicted)
         self._disruptions += disruptions
@@ -143,7 +149,9 @@ class Safety:
             covering = [budget for budget in candidates if matches(budget.selector, pod.labels)]
             if len(covering) > 1:
                 names = " and ".join(budget.key for budget in covering)
-                return Reason("disruption_budget", f"pod {pod.key} cannot be evicted: it is under both {names}")
+                return Reason(
+                    ReasonCode.DISRUPTION_BUDGET, f"pod {pod.key} cannot be evicted: it is under both {names}"
+                )
             for budget in covering:
                 disruptions[budget.key] += 1
                 allowed[budget.key] = max(budget.allowed - self._disruptions[budget.key], 0)
@@ -153,7 +161,9 @@ class Safety:
         for key, needed in sorted(disruptions.items()):
             # A stale node has to go some day, so its pods may leave one at a time.
             if allowed[key] < (1 if evicting and member.stale else needed):
-                return Reason("disruption_budget", f"{key} allows {count(allowed[key], 'more eviction')}, not {needed}")
+                return Reason(
+                    ReasonCode.DISRUPTION_BUDGET, f"{key} allows {count(allowed[key], 'more eviction')}, not {needed}"
+                )
         return None
 
     def _rehouse(self, node: Node, pods: list[Pod]) -> str | None:

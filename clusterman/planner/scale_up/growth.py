@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from clusterman.core.plan import Reason
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import TOLERANCE, Resources
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import count, money, some
@@ -127,7 +128,7 @@ class Growth:
         for group, nodes in sorted(bought.items()):
             if nodes:
                 self.reasons.append(
-                    Reason("pods_need_nodes", f"pending pods need {count(nodes, 'new node')} in {group}")
+                    Reason(ReasonCode.PODS_NEED_NODES, f"pending pods need {count(nodes, 'new node')} in {group}")
                 )
 
     def _supply(self, need: Resources, shares: Mapping[str, float] | None) -> None:
@@ -198,26 +199,35 @@ class Growth:
             if supply.stuck and targets.of[group] < self._start[group] and self.launches:
                 moved = self._start[group] - targets.of[group]
                 self.reasons.append(
-                    Reason("shortfall_moved", f"{moved} that {group} has not launched is asked elsewhere")
+                    Reason(ReasonCode.SHORTFALL_MOVED, f"{moved} that {group} has not launched is asked elsewhere")
                 )
         if self._purse and (unpriced := [g for g in self._purse.unpriced if targets.of[g] > self._start[g]]):
             cure = "add its instance types to on_demand_prices"
-            self.reasons.append(Reason("price_unknown", f"max_hourly_cost cannot limit {some(unpriced)}; {cure}"))
-        blocked = any(report.reason.code == "pod_blocked" for report in survey.demand.reports)
+            self.reasons.append(
+                Reason(ReasonCode.PRICE_UNKNOWN, f"max_hourly_cost cannot limit {some(unpriced)}; {cure}")
+            )
+        blocked = any(report.reason.code == ReasonCode.POD_BLOCKED for report in survey.demand.reports)
         if not (self._frustrated or self._pods_wait or blocked):
             return
         if self._purse and self._too_dear and targets.total < policy.ceiling:
             spent = f"the target costs {money(self._purse.cost(targets.of))} an hour"
             self.reasons.append(
-                Reason("max_hourly_cost", f"more is needed, but {spent}, and max_hourly_cost is {self._purse.limit:g}")
+                Reason(
+                    ReasonCode.MAX_HOURLY_COST,
+                    f"more is needed, but {spent}, and max_hourly_cost is {self._purse.limit:g}",
+                )
             )
         elif targets.total >= policy.ceiling or (self._pods_wait and self._limit >= policy.ceiling):
-            self.reasons.append(Reason("max_capacity", f"more is needed, but max_capacity is {policy.max_capacity}"))
+            self.reasons.append(
+                Reason(ReasonCode.MAX_CAPACITY, f"more is needed, but max_capacity is {policy.max_capacity}")
+            )
         elif targets.total >= self._limit:
-            self.reasons.append(Reason("step_limit", f"max_weight_to_add allows {self._step:g} more for now"))
+            self.reasons.append(Reason(ReasonCode.STEP_LIMIT, f"max_weight_to_add allows {self._step:g} more for now"))
         elif all(supply.cannot_grow for supply in survey.groups.values()):
             causes = "; ".join(f"{group}: {supply.cannot_grow}" for group, supply in survey.groups.items())
-            self.reasons.append(Reason("no_group_can_grow", f"more is needed, but no group can grow ({causes})"))
+            self.reasons.append(
+                Reason(ReasonCode.NO_GROUP_CAN_GROW, f"more is needed, but no group can grow ({causes})")
+            )
         elif full := [group for group, s in survey.groups.items() if not s.cannot_grow and not targets.room(group)]:
             limits = ", ".join(f"{group} is at its MaxSize of {survey.groups[group].group.max_size}" for group in full)
-            self.reasons.append(Reason("max_capacity", f"more is needed, but {limits}"))
+            self.reasons.append(Reason(ReasonCode.MAX_CAPACITY, f"more is needed, but {limits}"))
