@@ -5,8 +5,7 @@ import socket
 from collections.abc import Mapping
 from typing import Any, Final
 
-import urllib3
-
+from clusterman import http_client
 from clusterman.core.plan import ALERTS
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import PoolId, Record
@@ -31,7 +30,6 @@ class Webhook:
     def __init__(self, url: str, pool: PoolId) -> None:
         self.url, self._pool = url, pool
         self.told: dict[str, float] = {}
-        self._http = urllib3.PoolManager(timeout=_TIMEOUT_SECONDS, retries=False)
 
     def update(self, firing: Mapping[str, str], now: float) -> None:
         for name in ALERT_NAMES:
@@ -49,12 +47,11 @@ class Webhook:
         # Chat services read <...> as a link or a mention.
         body["text"] = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
         try:
-            response = self._http.request("POST", self.url, json=body)
-        except (urllib3.exceptions.HTTPError, ValueError) as error:
-            # The URL is often the secret, and these errors quote it.
-            raise ClustermanError(f"the webhook cannot be reached ({type(error).__name__})") from None
-        if response.status >= 300:
-            raise ClustermanError(f"the webhook answered {response.status}")
+            answer = http_client.post_json(self.url, body, timeout=_TIMEOUT_SECONDS)
+        except http_client.RequestFailed as error:
+            raise ClustermanError(f"the webhook cannot be reached ({error})") from None
+        if answer >= 300:
+            raise ClustermanError(f"the webhook answered {answer}")
 
 
 class Sensu:

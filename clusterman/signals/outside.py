@@ -9,10 +9,8 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
-from urllib.parse import unquote
 
-import urllib3
-
+from clusterman import http_client
 from clusterman.bounded import Bounded
 from clusterman.core.resources import Request, Resources
 from clusterman.errors import SignalError
@@ -132,15 +130,9 @@ def end_session(process: "subprocess.Popen[bytes]") -> None:
 
 def _get(url: str, fields: dict[str, str], headers: Mapping[str, str], timeout: float) -> tuple[int, bytes]:
     try:
-        login = urllib3.util.parse_url(url).auth
-        sent = {**(urllib3.make_headers(basic_auth=unquote(login)) if login else {}), **headers}
-        response = urllib3.request(
-            "GET", url, fields=fields or None, headers=sent, timeout=timeout, retries=False, preload_content=False
-        )
-        with contextlib.closing(response):
-            return response.status, response.read(_LONGEST_REPLY + 1)
-    except (urllib3.exceptions.HTTPError, ValueError) as error:
-        raise SignalError(f"the URL cannot be reached ({type(error).__name__})") from None
+        return http_client.get(url, query=fields, headers=headers, timeout=timeout, max_bytes=_LONGEST_REPLY + 1)
+    except http_client.RequestFailed as error:
+        raise SignalError(f"the URL cannot be reached ({error})") from None
 
 
 def _request_in(body: bytes) -> Request:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
-from urllib.parse import unquote
 
 import msgspec
-import urllib3
 
+from clusterman import http_client
 from clusterman.core.resources import RESOURCES
 from clusterman.errors import ConfigError, ObservationError
 from clusterman.traces.demand import Trace, trace_of
@@ -69,17 +68,13 @@ def query_demand(url: str, queries: Mapping[str, str], start: float, end: float,
 
 def _ask(url: str, fields: dict[str, str]) -> _Reply:
     try:
-        login = urllib3.util.parse_url(url).auth
-        headers = urllib3.make_headers(basic_auth=unquote(login)) if login else None
-        address = url.rstrip("/") + "/api/v1/query_range"
-        response = urllib3.request("GET", address, fields=fields, headers=headers, timeout=120, retries=False)
-    except (urllib3.exceptions.HTTPError, ValueError) as error:
-        # The URL may hold a password, and these errors quote it.
-        raise ObservationError(f"Prometheus cannot be reached ({type(error).__name__}); check --prometheus") from None
+        status, body = http_client.get(url.rstrip("/") + "/api/v1/query_range", query=fields, timeout=120)
+    except http_client.RequestFailed as error:
+        raise ObservationError(f"Prometheus cannot be reached ({error}); check --prometheus") from None
     try:
-        return msgspec.json.decode(response.data, type=_Reply, strict=False)
+        return msgspec.json.decode(body, type=_Reply, strict=False)
     except msgspec.DecodeError:
-        raise ObservationError(f"--prometheus answered {response.status}, and not as Prometheus does") from None
+        raise ObservationError(f"--prometheus answered {status}, and not as Prometheus does") from None
 
 
 def _checked(reply: _Reply, origin: str) -> list[_Series]:
