@@ -26,11 +26,13 @@ def test_the_daemon_replaces_a_warned_node_at_once_and_empties_it_despite_a_budg
     queue.send("not JSON", spot_warning("i-0ther"), late, late)
     daemon.wait_for(lambda: "SetDesiredCapacity" in lab.aws.door.writes(), "the replacement")
     daemon.wait_for(lambda: not on(lab, warned) and len(lab.running()) == 2, "the pod's move")
-    daemon.wait_for(lambda: len(queue) == 2, "only our messages to go")
+    daemon.wait_for(lambda: len(queue) == 2, "only our messages to be deleted")
     assert daemon.gauge("clusterman_notices_total", kind="spot_warning", result="foreign") == 1
-    daemon.wait_for(lambda: warned not in lab.aws.instances(), "the empty node's end, long before the next period")
-    ended = [call for action, call, _ in lab.aws.door.calls if action == "TerminateInstanceInAutoScalingGroup"]
-    assert [(call["InstanceId"], call["ShouldDecrementDesiredCapacity"]) for call in ended] == [(warned, "true")]
+    daemon.wait_for(
+        lambda: warned not in lab.aws.instances(), "the empty node's termination, long before the next period"
+    )
+    terminated = [call for action, call, _ in lab.aws.door.calls if action == "TerminateInstanceInAutoScalingGroup"]
+    assert [(call["InstanceId"], call["ShouldDecrementDesiredCapacity"]) for call in terminated] == [(warned, "true")]
     assert daemon.terminate() == 0
 
 
@@ -45,7 +47,7 @@ def test_the_drainer_serves_hooks_and_clustermans_queues(lab):
     (lab.pool_file.parent / "broken.kubernetes").write_text("setpoint: [")
     completed = []
     answer_hooks(lab.aws.door, lambda call: completed.append((call["LifecycleActionResult"], on(lab, hooked))))
-    lab.kubelets.shapes["workers"] = None  # the replacements play no part
+    lab.kubelets.shapes["workers"] = None  # the test does not need the replacements to join
 
     queues["warning"].send(lifecycle_hook(hooked))
     host = {"hostname": "gone.example", "group_id": "workers", "ip": "10.0.0.1", "scheduler": "kubernetes"}
@@ -56,10 +58,9 @@ def test_the_drainer_serves_hooks_and_clustermans_queues(lab):
         drainer.wait_for(lambda: not any(map(len, queues.values())), "empty queues")
     finally:
         (lab.pool_file.parent / "broken.kubernetes").unlink()
-    assert (completed, set(instances) & set(lab.aws.instances()), lab.aws.desired()) == (
-        [("CONTINUE", [])],
-        {hooked},
-        3,
-    )
-    assert ("pool broken is left out" in drainer.log(), drainer.get("/readyz")[0]) == (True, 200)
+    assert completed == [("CONTINUE", [])]
+    assert set(instances) & set(lab.aws.instances()) == {hooked}
+    assert lab.aws.desired() == 3
+    assert "pool broken is left out" in drainer.log()
+    assert drainer.get("/readyz")[0] == 200
     assert drainer.terminate() == 0

@@ -1,1 +1,1 @@
-"""Carrying a plan out. Each action is a series of short steps, so that waiting never occupies a worker."""
+"""Carries out a plan. Each action is a series of short steps, so a wait never occupies a worker thread."""

@@ -1,4 +1,4 @@
-"""Emptying a node that the cloud is taking. Nothing here ends an instance, and nothing can keep it."""
+"""Empties a node that the cloud is about to terminate. We neither terminate the instance nor can prevent that."""
 
 import logging
 from typing import Final
@@ -15,8 +15,8 @@ from clusterman.errors import ActionError
 
 logger = logging.getLogger(__name__)
 
-# Kubernetes' default grace period, and time for us to be late.
-LAST_CALL_SECONDS: Final = 45
+# Pods that remain this long before the deadline are deleted: Kubernetes' default grace period, plus a margin.
+FORCE_DELETE_SECONDS: Final = 45
 _POLL_SECONDS: Final = 5.0
 _TAINTS: Final = (Taint(INTERRUPTED_TAINT),)
 
@@ -27,38 +27,39 @@ class Evacuation(Task):
     def __init__(
         self, context: ActionContext, instance_id: str, group: str, node: str, mode: DrainMode, deadline: float | None
     ) -> None:
-        """With no `deadline` the node is only condemned, and the planner drains it once its pods fit elsewhere."""
+        """Without a `deadline`, this only taints the node. The planner drains it when its pods fit elsewhere."""
         super().__init__(context, instance_id, group)
         self._name, self._mode, self._deadline = node, mode, deadline
-        self._condemned = False
+        self._tainted = False
 
     def _step(self) -> Outcome | float:
         scheduler, now = self.context.scheduler, self.context.clock.now()
-        self._check_mandate()
-        if not self._condemned:
+        self._check_allowed()
+        if not self._tainted:
             scheduler.condemn(self._name, now)
-            self._condemned = True
+            self._tainted = True
             if self._deadline is not None:
-                return SETTLE_SECONDS  # in which, also, the other nodes of a wave get their taints
+                return SETTLE_SECONDS  # this also lets other interrupted nodes be tainted before any pod moves
         if self._deadline is None:
-            return self._ended(Result.DONE, f"{self._name} takes no more work, and will be replaced")
+            return self._outcome(Result.DONE, f"{self._name} accepts no new pods, and will be replaced")
 
         node = scheduler.node(self._name)
         if node is None or node.instance_id not in (None, self.subject) or not node.load.tasks:
-            return self._ended(Result.DONE, f"{self._name} is empty")
+            return self._outcome(Result.DONE, f"{self._name} is empty")
         left = self._deadline - now
-        self._move_out(node, last_call=left <= LAST_CALL_SECONDS)
+        self._remove_pods(node, force=left <= FORCE_DELETE_SECONDS)
         if left <= 0:
             pods = sorted(pod.key for pod in node.load.tasks)
-            return self._ended(Result.TIMED_OUT, f"{self._name} goes with {count(len(pods), 'pod')} ({some(pods)})")
-        return min(_POLL_SECONDS, left - LAST_CALL_SECONDS if left > LAST_CALL_SECONDS else left)
+            remaining = f"{count(len(pods), 'pod')} ({some(pods)})"
+            return self._outcome(Result.TIMED_OUT, f"{self._name} still runs {remaining} at its deadline")
+        return min(_POLL_SECONDS, left - FORCE_DELETE_SECONDS if left > FORCE_DELETE_SECONDS else left)
 
-    def _move_out(self, node: Node, *, last_call: bool) -> None:
+    def _remove_pods(self, node: Node, *, force: bool) -> None:
         for pod in node.load.tasks:
-            self._check_mandate()
+            self._check_allowed()
             if pod.terminating:
                 continue
-            if last_call:
+            if force:
                 self.context.scheduler.kill(pod)
             elif (
                 self._mode is not DrainMode.WAIT and not pod.protection and untolerated(_TAINTS, pod.needs.tolerations)
@@ -69,5 +70,5 @@ class Evacuation(Task):
         try:
             self.context.scheduler.evict(pod)
         except ActionError as error:
-            # One pod under two budgets must not hold up its neighbours. The last call ends it.
+            # A pod with two disruption budgets cannot be evicted. Go on with the others; it is deleted later.
             logger.warning("%s", error)

@@ -1,4 +1,4 @@
-"""Changing a group's desired capacity without letting the cloud end an instance."""
+"""Changes a group's desired capacity without letting the cloud terminate an instance."""
 
 import logging
 
@@ -24,7 +24,9 @@ class Resize(Task):
         try:
             return self._resize()
         except SettlingError as error:
-            return self._settle_wait.pause() or self._ended(Result.FAILED, self._settle_wait.exhausted(error))
+            return self._settle_wait.next_delay() or self._outcome(
+                Result.FAILED, self._settle_wait.timeout_message(error)
+            )
 
     def _resize(self) -> Outcome:
         with self.context.writing_to(self.group):
@@ -34,48 +36,56 @@ class Resize(Task):
                 return self._done(group.desired)
             if group.settling:
                 raise SettlingError(f"{self.group} is still being modified")
-            # A drain may have ended since the plan was made, so the plan's difference counts as well as its figure.
-            moved = group.desired + self._change.desired - self._change.current_desired
+            # A drain may have lowered the capacity since the plan was made, so also apply the plan as a difference.
+            shifted = group.desired + self._change.desired - self._change.current_desired
             if growing:
-                desired = min(self._change.desired, moved, group.max_size)
+                desired = min(self._change.desired, shifted, group.max_size)
                 if desired <= group.desired:
-                    return self._ended(Result.CALLED_OFF, f"{self.group} already desires {group.desired}")
-                self._shield_for_growth(group)
+                    return self._outcome(
+                        Result.CALLED_OFF, f"the desired capacity of {self.group} is already {group.desired}"
+                    )
+                self._protect_before_growth(group)
             else:
-                desired = max(min(self._change.desired, group.desired), moved, group.fulfilled, group.min_size)
-                if desired >= group.desired or not self._shield(group):
-                    return self._ended(Result.CALLED_OFF, f"instances have launched in {self.group} meanwhile")
-            self._check_mandate()
+                desired = max(min(self._change.desired, group.desired), shifted, group.fulfilled, group.min_size)
+                if desired >= group.desired or not self._protect_before_lowering(group):
+                    return self._outcome(
+                        Result.CALLED_OFF, f"{self.group} has launched instances since the plan was made"
+                    )
+            self._check_allowed()
             self._sent = desired
             self.context.cloud.set_desired(self.group, desired)
             return self._done(desired)
 
-    def _shield_for_growth(self, group: Group) -> None:
+    def _protect_before_growth(self, group: Group) -> None:
         wanted = set(self._change.shield)
-        if exposed := [i.id for i in group.alive if i.id in wanted and i.lifecycle is Lifecycle.RUNNING]:
-            self._check_mandate()
+        if unprotected := [i.id for i in group.alive if i.id in wanted and i.lifecycle is Lifecycle.RUNNING]:
+            self._check_allowed()
             try:
-                self.context.cloud.shield(self.group, exposed, shielded=True)
+                self.context.cloud.shield(self.group, unprotected, shielded=True)
             except ActionError as error:
-                logger.warning("%s; the group grows all the same", error)
+                logger.warning("%s; growing the group anyway", error)
 
-    def _shield(self, group: Group) -> bool:
-        """If one more launches just now, the cloud then has only that one to pick."""
-        exposed = [instance for instance in group.alive if not instance.shielded]
+    def _protect_before_lowering(self, group: Group) -> bool:
+        """Sets scale-in protection on every instance, or returns False if that is not possible.
+
+        If another instance launches just now, it is then the only one that the cloud can terminate.
+        """
+        unprotected = [instance for instance in group.alive if not instance.shielded]
         if any(
-            instance.lifecycle is Lifecycle.PENDING or instance.id not in self._change.shield for instance in exposed
+            instance.lifecycle is Lifecycle.PENDING or instance.id not in self._change.shield
+            for instance in unprotected
         ):
             return False
-        if exposed:
-            self._check_mandate()
-            self.context.cloud.shield(self.group, [instance.id for instance in exposed], shielded=True)
+        if unprotected:
+            self._check_allowed()
+            self.context.cloud.shield(self.group, [instance.id for instance in unprotected], shielded=True)
         return True
 
     def _done(self, desired: int) -> Outcome:
-        return self._ended(Result.DONE, f"{self.group}: desired capacity {self._change.current_desired} to {desired}")
+        return self._outcome(Result.DONE, f"{self.group}: desired capacity {self._change.current_desired} to {desired}")
 
 
-class Unshield(Task):
+class RemoveScaleInProtection(Task):
     action, lane = Action.UNSHIELD, Lane.RESIZE
 
     def __init__(self, context: ActionContext, change: GroupChange) -> None:
@@ -87,9 +97,9 @@ class Unshield(Task):
             group = self.context.cloud.group(self.group)
             instances = [instance.id for instance in group.alive if instance.id in self._instances]
             if group.fulfilled > group.desired or not instances:
-                return self._ended(Result.CALLED_OFF, f"{self.group} has changed meanwhile")
-            self._check_mandate()
+                return self._outcome(Result.CALLED_OFF, f"{self.group} has changed since the plan was made")
+            self._check_allowed()
             self.context.cloud.shield(self.group, instances, shielded=False)
-            return self._ended(
-                Result.DONE, f"{self.group}: took our scale-in protection off {len(instances)} instances"
+            return self._outcome(
+                Result.DONE, f"{self.group}: removed our scale-in protection from {len(instances)} instances"
             )

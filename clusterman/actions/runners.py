@@ -1,4 +1,4 @@
-"""Where steps run: on worker threads in production, at once in a simulation."""
+"""Runs the steps of actions: on worker threads in production, and on the calling thread in a simulation."""
 
 import logging
 import queue
@@ -21,10 +21,10 @@ _WORKERS: Final = {Lane.RESIZE: 4, Lane.DRAIN: 8}
 class Runner(Protocol):
     def submit(self, task: Task) -> None: ...
 
-    def collect(self, most: int) -> list[Progress]: ...
+    def collect(self, limit: int) -> list[Progress]: ...
 
     def wait(self, seconds: float) -> None:
-        """Return after this long, or sooner if a step has ended."""
+        """Returns after `seconds`, or sooner if a step has finished."""
 
     def close(self, seconds: float) -> None: ...
 
@@ -37,8 +37,8 @@ class InlineRunner:
     def submit(self, task: Task) -> None:
         self._results.append((task, task.run()))
 
-    def collect(self, most: int) -> list[Progress]:
-        return [self._results.popleft() for _ in range(min(most, len(self._results)))]
+    def collect(self, limit: int) -> list[Progress]:
+        return [self._results.popleft() for _ in range(min(limit, len(self._results)))]
 
     def wait(self, seconds: float) -> None:
         if not self._results:
@@ -49,7 +49,7 @@ class InlineRunner:
 
 
 class ThreadedRunner:
-    """Workers run steps, a reader queues what came of them, and the loop collects from that queue."""
+    """Worker threads run the steps. A reader thread queues their results, and the main loop collects them."""
 
     def __init__(self, on_result: Callable[[], None] = lambda: None) -> None:
         self._on_result = on_result
@@ -65,16 +65,16 @@ class ThreadedRunner:
             self._start()
         self._lanes[task.lane].put(task)
 
-    def collect(self, most: int) -> list[Progress]:
+    def collect(self, limit: int) -> list[Progress]:
         with self._arrived:
-            return [self._results.popleft() for _ in range(min(most, len(self._results)))]
+            return [self._results.popleft() for _ in range(min(limit, len(self._results)))]
 
     def wait(self, seconds: float) -> None:
         with self._arrived:
             self._arrived.wait_for(lambda: self._results, seconds)
 
     def close(self, seconds: float) -> None:
-        """Join every thread. One that is stuck in a call past the deadline is left to end with the process."""
+        """Joins every thread. A thread that is still in a call at the deadline exits with the process."""
         if not self._workers:
             return
         deadline = time.monotonic() + seconds
@@ -86,7 +86,7 @@ class ThreadedRunner:
         self._finished.put(None)
         self._reader.join()
         if stuck := sum(worker.is_alive() for worker in self._workers):
-            logger.warning("%d calls were still unanswered at shutdown", stuck)
+            logger.warning("%d calls had not returned at shutdown", stuck)
 
     def _start(self) -> None:
         self._workers = [
@@ -101,7 +101,7 @@ class ThreadedRunner:
         while (task := self._lanes[lane].get()) is not None:
             try:
                 self._finished.put((task, None if task.cancelled else task.run()))
-            except Exception as error:  # a bug in one action must not cost a worker
+            except Exception as error:  # a bug in one action must not kill the worker thread
                 self._finished.put((task, error))
 
     def _read(self) -> None:

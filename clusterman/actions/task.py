@@ -1,4 +1,4 @@
-"""What every action has in common."""
+"""The base class of actions, and the context that they share."""
 
 import contextlib
 import threading
@@ -19,53 +19,53 @@ _RECENT_SECONDS = 1.0
 
 
 class Lane(Enum):
-    """Each has its own workers, so a hung API server cannot hold up growth."""
+    """Each lane has its own worker threads, so a hung API server cannot delay growth."""
 
     RESIZE = auto()
     DRAIN = auto()
 
 
 class ActionContext:
-    """What actions act with."""
+    """The ports, guards and group locks that a pool's actions share."""
 
     def __init__(self, cloud: Cloud, scheduler: Scheduler, clock: Clock) -> None:
         self.cloud, self.scheduler, self.clock = cloud, scheduler, clock
-        # Asked just before each write; an answer is a reason not to make it.
-        self.vetoes: list[Callable[[], str | None]] = []
+        # Called just before each write. A guard stops the action by returning a reason.
+        self.guards: list[Callable[[], str | None]] = []
         self.removing: Callable[[str], bool] = lambda instance_id: False
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._guard = threading.Lock()
+        self._locks_lock = threading.Lock()
         self._observed: dict[str, Group] = {}
         self._observed_at = 0.0
-        self._touched: set[str] = set()
+        self._written: set[str] = set()
 
     @contextlib.contextmanager
     def writing_to(self, group: str) -> Iterator[None]:
-        """Held from reading a group to writing it: a resize that passed a decrement would undo it."""
-        with self._guard:
+        """Hold this from reading a group until writing it. Otherwise a resize could overwrite a decrement."""
+        with self._locks_lock:
             lock = self._locks[group]
         with lock:
             try:
                 yield
             finally:
-                self._touched.add(group)
+                self._written.add(group)
 
     def observe_groups(self) -> tuple[Group, ...]:
-        self._observed, self._touched = {}, set()
+        self._observed, self._written = {}, set()
         groups = self.cloud.groups()
         self._observed_at, self._observed = self.clock.now(), {group.id: group for group in groups}
         return groups
 
     def recent(self, group: str) -> Group:
-        """As just observed, if we have not written to it since; otherwise read afresh. Saves growth a round trip."""
+        """Returns the group as just observed, which saves growth a call. Reads it again if it may have changed."""
         observed = self._observed.get(group)
-        if observed and group not in self._touched and self.clock.now() - self._observed_at < _RECENT_SECONDS:
+        if observed and group not in self._written and self.clock.now() - self._observed_at < _RECENT_SECONDS:
             return observed
         return self.cloud.group(group)
 
 
 class StoppedError(Exception):
-    """The action lost its mandate between two of its calls."""
+    """The action was cancelled, or a guard stopped it, between two of its calls."""
 
 
 class Task(ABC):
@@ -80,11 +80,11 @@ class Task(ABC):
         self._failures = 0
 
     def run(self) -> Outcome | float | None:
-        """Take one step. Gives the outcome, or the seconds until the next step, or None if cancelled."""
+        """Takes one step. Returns the outcome, or the seconds until the next step, or None if cancelled."""
         try:
             progress = self._step()
         except StoppedError as stop:
-            return None if self.cancelled else self._ended(Result.CALLED_OFF, str(stop))
+            return None if self.cancelled else self._outcome(Result.CALLED_OFF, str(stop))
         except ClustermanError as error:
             self._failures += 1
             return _RETRY_SECONDS if self._failures < _ATTEMPTS else self._give_up(error)
@@ -97,16 +97,16 @@ class Task(ABC):
     def _step(self) -> Outcome | float: ...
 
     def _give_up(self, error: ClustermanError) -> Outcome:
-        return self._ended(Result.FAILED, str(error))
+        return self._outcome(Result.FAILED, str(error))
 
-    def _check_mandate(self) -> None:
+    def _check_allowed(self) -> None:
         if self.cancelled:
             raise StoppedError
-        for veto in self.context.vetoes:
-            if cause := veto():
+        for guard in self.context.guards:
+            if cause := guard():
                 raise StoppedError(cause)
 
-    def _ended(self, result: Result, message: str) -> Outcome:
+    def _outcome(self, result: Result, message: str) -> Outcome:
         return Outcome(self.context.clock.now(), self.action, self.subject, result, message)
 
     def crashed(self, error: BaseException) -> Outcome:

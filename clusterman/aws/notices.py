@@ -1,4 +1,4 @@
-"""The messages that EventBridge, lifecycle hooks and Clusterman put on a queue."""
+"""Parses the messages that EventBridge, lifecycle hooks and Clusterman put on a queue."""
 
 import contextlib
 from datetime import datetime
@@ -12,23 +12,25 @@ _EVENTS: Final = {
     "EC2 Spot Instance Interruption Warning": Kind.SPOT,
     "EC2 Instance Rebalance Recommendation": Kind.REBALANCE,
 }
-# An event that seems older than this on arrival has the wrong time.
+# EC2 interrupts a spot instance two minutes after the warning.
+_SPOT_NOTICE_SECONDS: Final = 120
+# If an event seems older than this when it reaches the queue, its time is wrong.
 _LONGEST_DELIVERY_SECONDS: Final = 600
 
 
 class _Body(msgspec.Struct):
-    """Every form's fields. An event's `detail` has those of a hook's own notification."""
+    """The fields of all formats. An event's `detail` has the same fields as a lifecycle hook's notification."""
 
     sns_type: str = msgspec.field(default="", name="Type")
     sns_message: str = msgspec.field(default="", name="Message")
     event: str = msgspec.field(default="", name="detail-type")
     time: Any = None
     detail: "_Body | None" = None
-    warned: str = msgspec.field(default="", name="instance-id")
+    warned_instance: str = msgspec.field(default="", name="instance-id")
 
     test: str = msgspec.field(default="", name="Event")
     transition: str = msgspec.field(default="", name="LifecycleTransition")
-    hooked: str = msgspec.field(default="", name="EC2InstanceId")
+    hook_instance: str = msgspec.field(default="", name="EC2InstanceId")
     group: str = msgspec.field(default="", name="AutoScalingGroupName")
     hook: str = msgspec.field(default="", name="LifecycleHookName")
     token: str | None = msgspec.field(default=None, name="LifecycleActionToken")
@@ -40,25 +42,35 @@ class _Body(msgspec.Struct):
 
 
 def notice_in(text: str, sent: float, *, requests: bool) -> Notice:
-    """`requests` says that the queue may ask for terminations. Raises ValueError, which never quotes the text."""
-    body = _decoded(text)
+    """Set `requests` if the queue may carry drain requests. Raises ValueError, whose message never quotes the text."""
+    body = _decode(text)
     if body.sns_type == "Notification":
-        body = _decoded(body.sns_message)
+        body = _decode(body.sns_message)
     detail, time = body.detail or body, _time(body.time, sent)
     if body.test == "autoscaling:TEST_NOTIFICATION":
         return Notice(Kind.TEST, "", time, body.group)
-    if detail.transition == "autoscaling:EC2_INSTANCE_TERMINATING" and detail.hooked and detail.group and detail.hook:
-        return Notice(Kind.HOOK, detail.hooked, time, detail.group, Hook(detail.hook, detail.token))
-    # Clusterman's warnings need not name their type.
-    if detail.warned and (not body.event or body.event in _EVENTS):
-        return Notice(_EVENTS.get(body.event, Kind.SPOT), detail.warned, time)
+    if (
+        detail.transition == "autoscaling:EC2_INSTANCE_TERMINATING"
+        and detail.hook_instance
+        and detail.group
+        and detail.hook
+    ):
+        return Notice(Kind.HOOK, detail.hook_instance, time, detail.group, Hook(detail.hook, detail.token))
+    # Clusterman's warnings may have no type.
+    if detail.warned_instance and (not body.event or body.event in _EVENTS):
+        return _notice(_EVENTS.get(body.event, Kind.SPOT), detail.warned_instance, time)
     if body.instance_id and requests:
         kind = Kind.SPOT if body.termination_reason == "spot interruption" else Kind.DRAIN
-        return Notice(kind, body.instance_id, _time(body.draining_start_time, sent), body.group_id)
-    raise ValueError("it is no spot warning, rebalance recommendation or termination hook" + ", nor a drain" * requests)
+        return _notice(kind, body.instance_id, _time(body.draining_start_time, sent), body.group_id)
+    others = "termination hook or drain request" if requests else "or termination hook"
+    raise ValueError(f"it is not a spot warning, rebalance recommendation, {others}")
 
 
-def _decoded(text: str) -> _Body:
+def _notice(kind: Kind, instance_id: str, time: float, group: str | None = None) -> Notice:
+    return Notice(kind, instance_id, time, group, deadline=time + _SPOT_NOTICE_SECONDS if kind is Kind.SPOT else None)
+
+
+def _decode(text: str) -> _Body:
     try:
         return msgspec.json.decode(text, type=_Body)
     except (msgspec.DecodeError, RecursionError) as error:

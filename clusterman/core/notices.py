@@ -1,4 +1,4 @@
-"""Word, from a queue, that an instance is going or should go."""
+"""Notices from a queue that an instance will be terminated, or should be."""
 
 from enum import StrEnum
 
@@ -14,7 +14,7 @@ class Kind(StrEnum):
 
 
 class Hook(Struct, frozen=True):
-    """Holds a terminating instance until it is completed."""
+    """A lifecycle hook. The instance is not terminated until the hook is completed."""
 
     name: str
     token: str | None
@@ -26,6 +26,7 @@ class Notice(Struct, frozen=True):
     time: float
     group: str | None = None
     hook: Hook | None = None
+    deadline: float | None = None  # when the cloud terminates the instance, if the notice implies a time
 
 
 class Message(Struct, frozen=True, kw_only=True):
@@ -33,4 +34,4 @@ class Message(Struct, frozen=True, kw_only=True):
     receipt: str
     sent: float
     notice: Notice | None = None
-    fault: str = ""  # why it has no notice
+    fault: str = ""  # why the message could not be read as a notice

@@ -34,7 +34,7 @@ def run_drainer(pools: Sequence[Adapters], listen: str | None) -> None:
 
     def look() -> None:
         """Keeps the first notice from waiting for a listing, and brings bad credentials to light before it comes."""
-        found = [str(error) for error in drainer.consumer.register.renew()]
+        found = [str(error) for error in drainer.consumer.index.refresh()]
         for scheduler in {pool.scheduler for pool in pools}:
             try:
                 scheduler.cluster()
@@ -48,8 +48,8 @@ def run_drainer(pools: Sequence[Adapters], listen: str | None) -> None:
         if address:
             registry = CollectorRegistry()
             ProcessCollector(registry=registry)
-            registry.register(NoticeCounts(first.pool.cluster, drainer.consumer.tally))
-            checks = {"/healthz": drainer.stuck, "/readyz": lambda: drainer.trouble() or min(troubles, default=None)}
+            registry.register(NoticeCounts(first.pool.cluster, drainer.consumer.counts))
+            checks = {"/healthz": drainer.stuck, "/readyz": lambda: drainer.problem() or min(troubles, default=None)}
             stack.callback(Server(address, checks, registry, lambda: "Try /healthz, /readyz or /metrics.").close)
         logger.info(
             "reading %s for %s", ", ".join(inbox.name for inbox in inboxes), some([p.id.pool for p in served], 20)

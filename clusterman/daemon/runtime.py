@@ -86,7 +86,7 @@ class Runtime:
         if settings.queues.pool and not (mode.once or mode.dry_run):
             inbox = SqsInbox(adapters.session, settings.queues.pool)
             self._drainer = Drainer([self._served()], [inbox], lambda: self.leading)
-            self.gauges.registry.register(NoticeCounts(settings.pool.cluster, self._drainer.consumer.tally))
+            self.gauges.registry.register(NoticeCounts(settings.pool.cluster, self._drainer.consumer.counts))
         self._files = FileWatch(settings.files)
         self._unready: str | None = "the pool has not been observed yet"
         self._acting = self._watching = False

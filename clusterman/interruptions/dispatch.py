@@ -1,11 +1,11 @@
-"""What each notice calls for."""
+"""Chooses the action for a notice."""
 
 import logging
 import math
 from typing import Final
 
 from clusterman.actions.drain import Drain
-from clusterman.actions.evacuation import LAST_CALL_SECONDS, Evacuation
+from clusterman.actions.evacuation import FORCE_DELETE_SECONDS, Evacuation
 from clusterman.actions.task import ActionContext, Task
 from clusterman.core.groups import Instance
 from clusterman.core.matching import NodeFinder
@@ -15,28 +15,29 @@ from clusterman.core.plan import Lowering, Reason, Removal
 from clusterman.core.protection import protection_of
 from clusterman.core.reasons import ReasonCode
 from clusterman.errors import ActionError, ObservationError, StorageError
-from clusterman.interruptions.instance_index import Place, ServedPool
+from clusterman.interruptions.instance_index import Location, ServedPool
 
 logger = logging.getLogger(__name__)
 
 _DAY: Final = 86400
-_SPOT_NOTICE_SECONDS: Final = 120
-# An instance that is still in service this long after its notice was not taken after all.
-_LAPSED_SECONDS: Final = 900
+# Used if an Inbox gives a spot warning without a deadline.
+_DEFAULT_WARNING_SECONDS: Final = 120
+# If an instance is still in service this long after its notice, the cloud did not terminate it.
+_EXPIRY_SECONDS: Final = 900
 
 
-def work_for(notice: Notice, place: Place, nodes: NodeFinder, doubts: tuple[str, ...]) -> Task | str:
-    """The action, or why none is needed. Raises ObservationError if it is too soon to tell."""
-    pool, instance = place.pool, place.instance
+def action_for(notice: Notice, location: Location, nodes: NodeFinder, doubts: tuple[str, ...]) -> Task | str:
+    """Returns the action, or the reason why none is needed. Raises ObservationError if that is not known yet."""
+    pool, instance = location.pool, location.instance
     if notice.kind is Kind.TEST:
         return "it is only a test"
     if instance is None:
-        return "the instance has gone"
+        return "the instance no longer exists"
     if notice.kind in (Kind.SPOT, Kind.REBALANCE) and not pool.spot_warnings:
         return "the pool's process_spot_warnings is off"
     age = pool.context.clock.now() - notice.time
     if instance.alive and age > _lifetime(notice, pool):
-        return "the instance has outlived the notice"
+        return "the notice has expired, and the instance still runs"
     node = nodes.find(instance)
     if node is None and doubts:
         raise ObservationError(doubts[0])
@@ -45,46 +46,50 @@ def work_for(notice: Notice, place: Place, nodes: NodeFinder, doubts: tuple[str,
         if protection:
             return f"it is protected: {protection}"
     if notice.kind is Kind.DRAIN:
-        return _drain(place, instance, node)
+        return _drain(location, instance, node)
     if node is None:
-        if instance.alive and notice.kind is not Kind.HOOK and age < _LAPSED_SECONDS:
+        if instance.alive and notice.kind is not Kind.HOOK and age < _EXPIRY_SECONDS:
             raise ObservationError("the instance has no node yet")
         return "the instance has no node"
-    deadline = {
-        Kind.SPOT: notice.time + _SPOT_NOTICE_SECONDS,
-        # A hook waits for us, so a message that was delayed takes no time from the pods.
-        Kind.HOOK: pool.context.clock.now() + pool.draining.timeout_seconds + LAST_CALL_SECONDS,
-    }.get(notice.kind)
-    return Evacuation(pool.context, instance.id, place.group, node.name, pool.draining.mode, deadline)
+    return Evacuation(pool.context, instance.id, location.group, node.name, pool.draining.mode, _deadline(notice, pool))
+
+
+def _deadline(notice: Notice, pool: ServedPool) -> float | None:
+    if notice.deadline is not None:
+        return notice.deadline
+    if notice.kind is Kind.HOOK:
+        # A hook waits for us, so the pods get the full time even if the message was delayed.
+        return pool.context.clock.now() + pool.draining.timeout_seconds + FORCE_DELETE_SECONDS
+    return notice.time + _DEFAULT_WARNING_SECONDS if notice.kind is Kind.SPOT else None
 
 
 def _lifetime(notice: Notice, pool: ServedPool) -> float:
-    """A request that has lain on its queue was made for a pool that has changed since."""
+    """Returns the age at which a notice expires. A drain request expires because the pool changes over time."""
     if notice.kind is Kind.DRAIN:
-        return min(max(pool.draining.timeout_seconds, _LAPSED_SECONDS), _DAY)
-    return math.inf if notice.kind is Kind.REBALANCE else _LAPSED_SECONDS
+        return min(max(pool.draining.timeout_seconds, _EXPIRY_SECONDS), _DAY)
+    return math.inf if notice.kind is Kind.REBALANCE else _EXPIRY_SECONDS
 
 
-def _drain(place: Place, instance: Instance, node: Node | None) -> Drain:
-    pool = place.pool
+def _drain(location: Location, instance: Instance, node: Node | None) -> Drain:
+    pool = location.pool
     if cause := _paused(pool):
         raise ObservationError(cause)
-    group = pool.context.cloud.group(place.group)
+    group = pool.context.cloud.group(location.group)
     if node and group.fulfilled - instance.weight < group.desired:
-        # Its sender wants it replaced. A daemon that saw only the taint would call the drain off.
+        # The sender wants a replacement. Without the mark, a daemon would cancel the drain.
         try:
             pool.context.cloud.mark_stale([instance.id], stale=True)
         except ActionError as error:
             logger.warning("%s", error)
     context = ActionContext(pool.context.cloud, pool.context.scheduler, pool.context.clock)
-    context.vetoes = [lambda: _paused(pool), *pool.context.vetoes]
+    context.guards = [lambda: _paused(pool), *pool.context.guards]
     removal = Removal(
         instance.id,
         node.name if node else None,
-        place.group,
+        location.group,
         instance.weight,
-        Lowering.REPLACE,  # any lowering was the sender's to do
-        Reason(ReasonCode.QUEUED, "a queue asks for it"),
+        Lowering.REPLACE,  # the sender lowers the desired capacity, if it wants that
+        Reason(ReasonCode.QUEUED, "a drain request on a queue asks for it"),
         tuple(pod.uid for pod in node.load.tasks) if node else (),
     )
     return Drain(context, removal, pool.draining.turned_on())

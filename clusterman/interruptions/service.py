@@ -1,4 +1,4 @@
-"""A consumer on its own threads, so that neither a slow cycle nor an idle queue delays a notice."""
+"""Runs a consumer on its own threads, so that neither a slow cycle nor an idle queue delays a notice."""
 
 import logging
 import threading
@@ -24,62 +24,62 @@ class Drainer:
         self, pools: Sequence[ServedPool], inboxes: Sequence[Inbox], active: Callable[[], bool] = lambda: True
     ) -> None:
         self._active, self._inboxes = active, inboxes
-        self._stopping, self._news = threading.Event(), threading.Event()
-        self._runner = ThreadedRunner(self._news.set)
-        self.consumer = Consumer(pools, SystemClock(), self._runner, self._news.set)
-        self._troubles: dict[Inbox, str] = {}
-        self._passed_at = dict.fromkeys(inboxes, time.monotonic())
-        self._mover = threading.Thread(target=self._move, name="clusterman-jobs", daemon=True)
+        self._stopping, self._wake = threading.Event(), threading.Event()
+        self._runner = ThreadedRunner(self._wake.set)
+        self.consumer = Consumer(pools, SystemClock(), self._runner, self._wake.set)
+        self._errors: dict[Inbox, str] = {}
+        self._polled_at = dict.fromkeys(inboxes, time.monotonic())
+        self._task_thread = threading.Thread(target=self._run_tasks, name="clusterman-notices", daemon=True)
 
     def serve(self, pools: Sequence[ServedPool]) -> None:
-        """From now on. Jobs under way keep the settings that they began with."""
-        self.consumer.register = InstanceIndex(pools)
+        """Replaces the pools. Running tasks keep the settings that they started with."""
+        self.consumer.index = InstanceIndex(pools)
 
     def start(self) -> None:
-        self._mover.start()
+        self._task_thread.start()
         for inbox in self._inboxes:
             threading.Thread(target=self._read, args=(inbox,), name=f"clusterman-{inbox.name}", daemon=True).start()
 
     def close(self) -> None:
-        """A reader ends with its long poll, and puts back what that brings. Nothing waits for it."""
+        """Does not wait for the reader threads. Each exits after its long poll, and puts back what it received."""
         self._stopping.set()
-        self._news.set()
-        if self._mover.is_alive():
-            self._mover.join()
+        self._wake.set()
+        if self._task_thread.is_alive():
+            self._task_thread.join()
         self.consumer.halt()
         self._runner.close(2)
 
     def stuck(self) -> str | None:
-        waited = time.monotonic() - min(self._passed_at.values())
+        waited = time.monotonic() - min(self._polled_at.values())
         return f"a queue has not been read for {waited:.0f} s" if waited > _STUCK_SECONDS else None
 
-    def trouble(self) -> str | None:
-        return self.stuck() or min(self._troubles.copy().values(), default=None)
+    def problem(self) -> str | None:
+        return self.stuck() or min(self._errors.copy().values(), default=None)
 
     def _wanted(self) -> bool:
         return self._active() and not self._stopping.is_set()
 
-    def _move(self) -> None:
+    def _run_tasks(self) -> None:
         while not self._stopping.is_set():
-            self._news.clear()
+            self._wake.clear()
             if not self._active():
                 self.consumer.halt()
-            self._news.wait(min(self.consumer.advance(), 1))
+            self._wake.wait(min(self.consumer.advance(), 1))
 
     def _read(self, inbox: Inbox) -> None:
         failures = 0
         while not self._stopping.is_set():
-            self._passed_at[inbox] = began = time.monotonic()
+            self._polled_at[inbox] = began = time.monotonic()
             try:
                 # A queue that ignores long polling must not be flooded.
-                pause = (
+                delay = (
                     0 if self._active() and self.consumer.poll(inbox, self._wanted) else began + 1 - time.monotonic()
                 )
                 failures = 0
-                self._troubles.pop(inbox, None)
-            except Exception as error:  # whatever went wrong, this thread's death would leave every notice unread
-                if self._troubles.get(inbox) != str(error):
+                self._errors.pop(inbox, None)
+            except Exception as error:  # if this thread died, no notice would be read again
+                if self._errors.get(inbox) != str(error):
                     logger.error("%s", error, exc_info=not isinstance(error, ClustermanError))
-                self._troubles[inbox] = str(error)
-                pause, failures = min(2**failures, _LONGEST_RETRY_SECONDS), min(failures + 1, 10)
-            self._stopping.wait(max(pause, 0))
+                self._errors[inbox] = str(error)
+                delay, failures = min(2**failures, _LONGEST_RETRY_SECONDS), min(failures + 1, 10)
+            self._stopping.wait(max(delay, 0))

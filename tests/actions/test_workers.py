@@ -1,4 +1,4 @@
-"""Actions on real threads. Events, not sleeps, order what happens."""
+"""Actions on real threads. The tests use events, not sleeps, to order the steps."""
 
 import threading
 from collections import Counter
@@ -18,7 +18,7 @@ def _no_settling(monkeypatch):
 
 
 class OneAtATime:
-    """The simulated world is not made for threads."""
+    """Serializes calls, because the simulated world is not thread-safe."""
 
     def __init__(self, port, lock, before):
         self._port, self._lock, self._before = port, lock, before
@@ -45,31 +45,34 @@ def our_threads():
 
 
 def test_hung_drains_on_every_worker_do_not_delay_growth_and_shutdown_joins_all():
-    world, signal, thaw = pool(30), Asks(cpus=2.8), threading.Event()
-    autoscaler = threaded(world, signal, taint=lambda *_: thaw.wait(60))
+    world, signal, release = pool(30), Asks(cpus=2.8), threading.Event()
+    autoscaler = threaded(world, signal, taint=lambda *_: release.wait(60))
     assert len(autoscaler.run().removals) == 29
     assert len(our_threads()) == 13
     signal.request = {"cpus": 112}
     autoscaler.run()
     assert desired(world) == [40]
-    thaw.set()
+    release.set()
     autoscaler.close()
-    assert (our_threads(), world.cloud.decrements) == ([], {})
+    assert our_threads() == []
+    assert world.cloud.decrements == {}
 
 
 def test_one_writer_at_a_time_for_each_group():
-    world, writing, most = pool(12, 12), Counter(), Counter()
+    world, writing, peak = pool(12, 12), Counter(), Counter()
 
     def terminate(group, instance):
         writing[group] += 1
         threading.Event().wait(0.01)
-        most[group], most["both"] = max(most[group], writing[group]), max(most["both"], writing.total())
+        peak[group], peak["both"] = max(peak[group], writing[group]), max(peak["both"], writing.total())
         writing[group] -= 1
 
     autoscaler = threaded(world, Asks(cpus=0), terminate=terminate)
     autoscaler.run(finish_removals=True)
     autoscaler.close()
-    assert (desired(world), most["a"], most["b"]) == ([0, 0], 1, 1)
+    assert desired(world) == [0, 0]
+    assert peak["a"] == 1
+    assert peak["b"] == 1
 
 
 def test_a_bug_in_one_action_is_recorded_and_stops_no_other():

@@ -21,11 +21,14 @@ DRAIN = {"instance_id": "i-1", "hostname": "a", "group_id": "g", "ip": "10.0.0.1
 @pytest.mark.parametrize(
     ("body", "notice"),
     [
-        (SPOT, Notice(Kind.SPOT, "i-1", SENT - 30)),
-        ({"Type": "Notification", "Message": json.dumps(SPOT)}, Notice(Kind.SPOT, "i-1", SENT - 30)),
-        ({"detail": {"instance-id": "i-1"}}, Notice(Kind.SPOT, "i-1", SENT)),
-        (SPOT | {"time": "1970-01-01T00:00:00Z"}, Notice(Kind.SPOT, "i-1", SENT)),
-        (SPOT | {"time": 7}, Notice(Kind.SPOT, "i-1", SENT)),
+        (SPOT, Notice(Kind.SPOT, "i-1", SENT - 30, deadline=SENT + 90)),
+        (
+            {"Type": "Notification", "Message": json.dumps(SPOT)},
+            Notice(Kind.SPOT, "i-1", SENT - 30, deadline=SENT + 90),
+        ),
+        ({"detail": {"instance-id": "i-1"}}, Notice(Kind.SPOT, "i-1", SENT, deadline=SENT + 120)),
+        (SPOT | {"time": "1970-01-01T00:00:00Z"}, Notice(Kind.SPOT, "i-1", SENT, deadline=SENT + 120)),
+        (SPOT | {"time": 7}, Notice(Kind.SPOT, "i-1", SENT, deadline=SENT + 120)),
         (SPOT | {"detail-type": "EC2 Instance Rebalance Recommendation"}, Notice(Kind.REBALANCE, "i-1", SENT - 30)),
         (HOOK, Notice(Kind.HOOK, "i-1", SENT, "g", Hook("h", "t"))),
         (
@@ -34,7 +37,7 @@ DRAIN = {"instance_id": "i-1", "hostname": "a", "group_id": "g", "ip": "10.0.0.1
         ),
         ({"Event": "autoscaling:TEST_NOTIFICATION", "AutoScalingGroupName": "g"}, Notice(Kind.TEST, "", SENT, "g")),
         (DRAIN, Notice(Kind.DRAIN, "i-1", SENT, "g")),
-        (DRAIN | {"termination_reason": "spot interruption"}, Notice(Kind.SPOT, "i-1", SENT, "g")),
+        (DRAIN | {"termination_reason": "spot interruption"}, Notice(Kind.SPOT, "i-1", SENT, "g", deadline=SENT + 120)),
     ],
 )
 def test_formats(body, notice):
@@ -56,5 +59,5 @@ def test_formats(body, notice):
     ids=range(8),
 )
 def test_anything_else_is_refused(text):
-    with pytest.raises(ValueError, match=r"^it (is no|cannot be read)"):
+    with pytest.raises(ValueError, match=r"^it (is not|cannot be read)"):
         notice_in(text, SENT, requests=False)

@@ -82,7 +82,7 @@ def test_an_orphan_that_joins_at_the_last_moment_is_spared():
     orphan(world, node.name)
     minutes(world, 30, HOLD)
     world.faults.before("has_node", lambda: world.cluster.add_node(node))
-    assert "joined after all" in once(world, HOLD).outcomes[0].message
+    assert "has joined the cluster" in once(world, HOLD).outcomes[0].message
     assert not world.faults.calls
 
 

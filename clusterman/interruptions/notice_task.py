@@ -1,4 +1,4 @@
-"""An action, and the messages that asked for it."""
+"""Runs the action for a notice, and keeps its messages hidden on the queue until the action finishes."""
 
 import logging
 import threading
@@ -12,64 +12,64 @@ from clusterman.ports import Inbox
 
 logger = logging.getLogger(__name__)
 
-HOLD_SECONDS: Final = 30  # how long a consumer's death delays a message
-_RENEW_SECONDS: Final = 10  # a hook's heartbeat timeout is 30 s at the least
+HOLD_SECONDS: Final = 30  # if a consumer dies, its messages are delayed by this long
+_RENEW_SECONDS: Final = 10  # a hook's heartbeat timeout is at least 30 s
 _FINAL: Final = (Result.DONE, Result.DEFERRED, Result.TIMED_OUT)
-_URGENT_SECONDS: Final = 120
+_URGENT_SECONDS: Final = 120  # a newer message may be a warning whose deadline has not passed
 _LONGEST_WAIT_SECONDS: Final = 900
 _LONGEST_HIDING_SECONDS: Final = 36_000  # SQS allows twelve hours from the delivery
 
 
 def put_back(inbox: Inbox, message: Message, now: float) -> None:
-    """Its owner has it again within a second while a spot notice runs. Later it comes round ever more seldom."""
+    """Returns a message to its queue. A new one is delivered again after a second, and an older one less often."""
     age = now - message.sent
     inbox.hide(message, 1 if age < _URGENT_SECONDS else int(min(age / 10, _LONGEST_WAIT_SECONDS)))
 
 
-def settle(inbox: Inbox, message: Message) -> None:
+def acknowledge(inbox: Inbox, message: Message) -> None:
     if message.notice and message.notice.hook:
         inbox.complete_hook(message.notice)
     inbox.delete(message)
 
 
-class Job(Task):
+class NoticeTask(Task):
     action, lane = Action.EVACUATE, Lane.DRAIN
 
-    def __init__(self, notice: Notice, work: Task, backoff_seconds: float) -> None:
-        super().__init__(work.context, work.subject, work.group)
-        self.notice, self._work, self._backoff_seconds = notice, work, backoff_seconds
-        self._letters: dict[str, tuple[Inbox, Message]] | None = {}
+    def __init__(self, notice: Notice, action: Task, backoff_seconds: float) -> None:
+        super().__init__(action.context, action.subject, action.group)
+        self.notice, self._action, self._backoff_seconds = notice, action, backoff_seconds
+        self._messages: dict[str, tuple[Inbox, Message]] | None = {}
         self._lock = threading.Lock()
         self._renewed_at = self.created
 
-    def adopt(self, inbox: Inbox, message: Message) -> bool:
-        """False if the job has ended. A message that is delivered again has a new receipt."""
+    def add_message(self, inbox: Inbox, message: Message) -> bool:
+        """Returns False if the task has finished. A message that is delivered again has a new receipt."""
         with self._lock:
-            if self._letters is not None:
-                self._letters[message.id] = inbox, message
-            return self._letters is not None
+            if self._messages is not None:
+                self._messages[message.id] = inbox, message
+            return self._messages is not None
 
     def _step(self) -> Outcome | float:
         now = self.context.clock.now()
         if now - self._renewed_at >= _RENEW_SECONDS:
             self._renewed_at = now
             self._renew()
-        progress = self._work.run() if now >= self._work.due else self._work.due - now
+        progress = self._action.run() if now >= self._action.due else self._action.due - now
         if progress is None:
             raise StoppedError
         if isinstance(progress, Outcome):
-            self._conclude(progress)
+            self._finish(progress)
             return progress
-        self._work.due = self.context.clock.now() + progress
+        self._action.due = self.context.clock.now() + progress
         return min(progress, _RENEW_SECONDS)
 
     def stop(self) -> None:
-        self.cancelled = self._work.cancelled = True
+        self.cancelled = self._action.cancelled = True
 
     def _renew(self) -> None:
         with self._lock:
-            letters = list((self._letters or {}).values())
-        for inbox, message in letters:
+            messages = list((self._messages or {}).values())
+        for inbox, message in messages:
             try:
                 inbox.hide(message, HOLD_SECONDS)
                 if message.notice and message.notice.hook:
@@ -77,17 +77,17 @@ class Job(Task):
             except ClustermanError as error:
                 logger.warning("%s", error)
 
-    def _conclude(self, outcome: Outcome) -> None:
+    def _finish(self, outcome: Outcome) -> None:
         with self._lock:
-            letters, self._letters = list((self._letters or {}).values()), None
-        for inbox, message in letters:
+            messages, self._messages = list((self._messages or {}).values()), None
+        for inbox, message in messages:
             try:
                 if outcome.result in _FINAL:
-                    settle(inbox, message)
+                    acknowledge(inbox, message)
                 elif outcome.failed and outcome.action is Action.REMOVE:
-                    # Each try evicts the node's pods again.
+                    # Back off, because each attempt evicts the node's pods again.
                     inbox.hide(message, int(min(self._backoff_seconds, _LONGEST_HIDING_SECONDS)) + 1)
                 else:
                     put_back(inbox, message, outcome.time)
             except ClustermanError as error:
-                logger.warning("%s; the message will come again", error)
+                logger.warning("%s; the message will be delivered again", error)
