@@ -16,6 +16,7 @@ from clusterman.core.quantities import amount_of, truth_of
 from clusterman.core.record import PoolId
 from clusterman.core.resources import CPU, MEMORY
 from clusterman.core.selectors import Taint
+from clusterman.core.zones import ZoneRule
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +91,7 @@ def to_group(description: Description, ec2: Ec2, launches: Mapping[str, Launch],
         instances=instances,
         zones=zones,
         types=types,
+        zone_rule=ZoneRule(rebalancer="AZRebalance"),
         rebalances=len(zones) > 1 and "AZRebalance" not in suspended,
         cannot_launch="its Launch process is suspended" if "Launch" in suspended else deleting,
         cannot_shrink=f"the Terminate process of {name} is suspended" if "Terminate" in suspended else None,

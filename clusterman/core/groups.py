@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from clusterman.core.resources import Amounts
 from clusterman.core.selectors import Labels, Taint
+from clusterman.core.zones import ZoneRule
 
 
 class Lifecycle(StrEnum):
@@ -29,8 +30,8 @@ class Instance(Struct, frozen=True):
     zone: str = ""
     address: str | None = None
     stale: bool = False
-    protection: str | None = None  # why we must not end it
-    shielded: bool = False  # the cloud will not pick it when the group shrinks
+    protection: str | None = None  # why we must not terminate it
+    shielded: bool = False  # protected from scale-in: the cloud will not pick it when the group shrinks
     price: float | None = None  # for an hour; None if unknown
 
     @property
@@ -62,7 +63,7 @@ class Group(Struct, frozen=True, dict=True):
     zones: tuple[str, ...] = ()
     priority: int = 0  # higher grows first and shrinks last
     stale: bool = False
-    state: str = ""  # in the cloud's words, where it has one
+    state: str = ""  # the cloud's own status text, if it has one
 
     types: tuple[InstanceType, ...] = ()
     # Declared for new nodes by the group's tags.
@@ -71,12 +72,13 @@ class Group(Struct, frozen=True, dict=True):
     resources: Amounts = {}
     recipe: str = ""  # changes when the group would launch something else
 
-    rebalances: bool = False  # the cloud ends instances to even out zones
-    settling: bool = False  # a change of `desired` has yet to take effect, and another must wait
+    rebalances: bool = False  # the cloud terminates instances to balance the zones
+    settling: bool = False  # a change of `desired` has not taken effect yet, and the next must wait
     cannot_launch: str | None = None
     cannot_shrink: str | None = None
     launch_failure: LaunchFailure | None = None
     doubt: str | None = None  # why its weights, and so the pool's total, may be wrong
+    zone_rule: ZoneRule = ZoneRule()
 
     @cached_property
     def alive(self) -> tuple[Instance, ...]:

@@ -10,10 +10,12 @@ from msgspec import structs
 from clusterman.core.groups import Group, Instance, InstanceType, LaunchFailure, Lifecycle
 from clusterman.core.resources import CPU, MEMORY, PODS, Amounts, is_extended
 from clusterman.core.selectors import Labels, Taint
+from clusterman.core.zones import ZoneRule
 from clusterman.errors import ActionError, ObservationError
 from clusterman.simulator.faults import Faults
 
 _LAUNCH_RETRY_SECONDS = 60
+_ZONE_RULE = ZoneRule(rebalancer="AZRebalance")
 
 
 @dataclass
@@ -89,6 +91,7 @@ class SimulatedGroup:
             labels=self.labels,
             taints=self.taints,
             rebalances=self.rebalances,
+            zone_rule=_ZONE_RULE,
             cannot_launch="its Launch process is suspended" if self.launch_suspended else None,
             cannot_shrink="an instance refresh is running" if self.refreshing else None,
             launch_failure=self.last_failure,

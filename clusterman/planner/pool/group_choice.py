@@ -90,12 +90,11 @@ class GroupChooser:
             if not offers:
                 return {group: obstacle for group, obstacle in found.items() if isinstance(obstacle, Obstacle)}
             best = offers[0] if len(offers) == 1 else min(offers, key=lambda offer: self._rank(offer, packing))
-            waiting = len(packing.left)
-            zones = self._launch_order(best.supply.id, best.zone)
+            waiting, weight = len(packing.left), best.template.weight
+            rule, counts = best.supply.group.zone_rule, self._zones[best.supply.id]
+            zones = rule.launches_to_reach(counts, best.zone)
             follows = packing.rules.involves_neighbours and len(self.purchases) > earlier
-            counts, weight = self._zones[best.supply.id], best.template.weight
-            rivals = sum(count <= counts[best.zone] for count in counts.values()) - 1
-            worst = None if best.certain else weight * (len(zones) + rivals)
+            worst = None if best.certain else weight * (len(zones) + rule.rivals(counts, best.zone))
             self.purchases.append(Purchase(best.supply.id, weight * len(zones), len(zones), worst, follows))
             for zone in zones:
                 bin = self._launch(best, zone)
@@ -122,7 +121,7 @@ class GroupChooser:
 
         smallest = [entry for entry in usable if entry[0] is usable[0][0]]
         template, zone, bin = min(smallest, key=lambda entry: zones[entry[1]])
-        launches = len(self._launch_order(supply.id, zone))
+        launches = len(supply.group.zone_rule.launches_to_reach(zones, zone))
         if launches > len(zones):
             return Obstacle(f"it needs {zone}, and the group would launch in its emptier zones first")
         if supply.committed + self._bought[supply.id] + launches * template.weight > supply.group.max_size:
@@ -137,11 +136,6 @@ class GroupChooser:
         refusal = rules.refusal(bin)
         self._board.topology.drop_site(bin.name)
         return refusal
-
-    def _launch_order(self, group: str, wanted: str) -> list[str]:
-        """The zones of the launches that it takes to get one in `wanted`: a group fills its emptiest zone first."""
-        zones = self._zones[group]
-        return [zone for zone in sorted(zones) for _ in range(zones[wanted] - zones[zone])] + [wanted]
 
     def _launch(self, offer: _Offer, zone: str) -> Bin:
         group = offer.supply.id
