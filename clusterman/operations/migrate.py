@@ -15,7 +15,7 @@ from clusterman.kubernetes.migrations import Migrations, condition_of, parse_sel
 from clusterman.operations.inspection import author, onlooker, warn_if_unheard
 from clusterman.planner.decide import decide
 from clusterman.planner.pool.state import PoolState
-from clusterman.planner.scale_down.recycling import judge
+from clusterman.planner.scale_down.recycling.causes import check_nodes
 from clusterman.wiring.adapters import Adapters
 
 
@@ -39,7 +39,7 @@ def start(
     with onlooker(pool) as looking:
         survey = looking.pool_state()
     wanted = Migration(name="this", condition=condition, created=survey.now, selector=selector)
-    verdicts = judge(wanted, survey.members())
+    verdicts = check_nodes(wanted, survey.members())
     if not verdicts:
         raise ConfigError(
             f"no node of {settings.pool.pool} matches {','.join(selectors) or 'anything, as it has none'}"

@@ -27,8 +27,8 @@ class Inputs(Struct, frozen=True):
     def pool_state(self) -> PoolState:
         return PoolState(self.snapshot, self.policy, self.memory)
 
-    def decision(self, survey: PoolState | None = None) -> Record:
-        return Record.of(self.pool, decide(survey or self.pool_state(), self.reading).plan, (), dry_run=True)
+    def decision(self, state: PoolState | None = None) -> Record:
+        return Record.of(self.pool, decide(state or self.pool_state(), self.reading).plan, (), dry_run=True)
 
     def encode(self) -> bytes:
         policy = _spell_infinities(msgspec.to_builtins(self.policy))

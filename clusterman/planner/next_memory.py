@@ -1,75 +1,66 @@
-"""The memory that a decision leaves."""
+"""The memory that a decision leaves for the next cycle."""
+
+from collections.abc import Mapping
 
 from msgspec import structs
 
 from clusterman.core.memory import GroupMemory, Memory, Recycling, back_off
-from clusterman.core.plan import Plan
-from clusterman.core.reasons import ReasonCode
+from clusterman.core.plan import GroupChange, Plan
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
+from clusterman.planner.scale_up.growth import Growth
+from clusterman.planner.sizing import Goal
 
 
-def remember(
-    survey: PoolState,
-    plan: Plan,
-    peaks: tuple[tuple[float, float], ...],
-    added: int,
-    given_up_on: set[str],
-    recycling: Recycling,
-    afforded: int | None,
+def next_memory(
+    pool: PoolState, plan: Plan, goal: Goal, growth: Growth, lost_orphans: Mapping[str, bool], recycling: Recycling
 ) -> Memory:
-    now, memory = survey.now, survey.memory
-    leaving = {removal.instance_id for removal in plan.removals}
-    reaped_in = {
-        removal.group
-        for removal in plan.removals
-        if removal.reason.code in (ReasonCode.ORPHAN, ReasonCode.BOOT_TIMEOUT)
-    }
+    """`lost_orphans` is what `remove_orphans` returned."""
+    now, memory = pool.now, pool.memory
     backoffs = {instance: until for instance, until in memory.drain_backoffs.items() if until > now}
-    # Perhaps its own evicted pods found no other place, and draining it again at once would only evict them again.
-    awaited = (verdict.instance_id for verdict in plan.withdrawals if verdict.instance_id in survey.demand.reserved)
-    backoffs |= dict.fromkeys(awaited, now + survey.policy.draining.backoff_seconds)
-    leaving |= {member.instance.id for member in survey.in_state(State.DRAINING)}
+    # Perhaps its own evicted pods found no other place. Draining it again at once would only evict them again.
+    awaited = (verdict.instance_id for verdict in plan.withdrawals if verdict.instance_id in pool.demand.reserved)
+    backoffs |= dict.fromkeys(awaited, now + pool.policy.draining.backoff_seconds)
+
+    leaving = {removal.instance_id for removal in plan.removals}
+    leaving |= {member.instance.id for member in pool.in_state(State.DRAINING)}
     if plan.growth_only:
         # Losses are counted from one periodic cycle to the next.
         leaving |= memory.leaving | memory.ended.keys()
-    groups = {}
-    for change in plan.groups:
-        supply, before = survey.groups[change.id], memory.groups.get(change.id, GroupMemory())
-        grown = change.desired > change.current_desired
-        backoff = supply.backoff
-        if (
-            supply.failing_to_join
-            and change.id in reaped_in
-            and not (supply.backed_off and supply.backed_off.forbids_growth)
-        ):
-            backoff = back_off(backoff, now, supply.failing_to_join, survey.policy, forbid=change.id in given_up_on)
-        shielded = {*before.shielded} & {i.id for i in supply.group.alive if i.shielded} if before.shielded else set()
-        groups[change.id] = GroupMemory(
-            recipe=supply.group.recipe,
-            templates=supply.seen_templates,
-            grown_at=now if grown else before.grown_at,
-            unfilled_since=now if grown and not supply.unfilled else supply.unfilled_since,
-            fulfilled=supply.group.fulfilled,
-            backoff=backoff,
-            shielded=tuple(sorted({*shielded, *change.shield})),
-            shielded_at=now if change.shield or change.desired < change.current_desired else before.shielded_at,
-            target=change.target,
-        )
     return structs.replace(
         memory,
         observed_at=now,
-        joined=survey.joined | memory.joined if plan.growth_only else survey.joined,
-        absences={member.instance.id: member.absence for member in survey.unsettled if member.absence},
-        starting=frozenset(member.instance.id for member in survey.in_state(State.STARTING, State.STALLED)),
+        joined=pool.joined | memory.joined if plan.growth_only else pool.joined,
+        absences={member.instance.id: member.absence for member in pool.not_serving if member.absence},
+        starting=frozenset(member.instance.id for member in pool.in_state(State.STARTING, State.STALLED)),
         leaving=frozenset(leaving),
         ended={instance: time for instance, time in memory.ended.items() if memory.just_ended(instance, now)},
         drain_backoffs=backoffs,
-        peaks=peaks,
-        added=added,
-        groups=groups,
-        trials=survey.demand.trials,
-        rejections=survey.rejections,
+        peaks=goal.peaks,
+        added=growth.added,
+        groups={change.id: _group_memory(pool, change, lost_orphans) for change in plan.groups},
+        trials=pool.demand.trials,
+        rejections=pool.rejections,
         recycling=recycling,
-        afforded=afforded,
+        afforded=growth.afforded,
+    )
+
+
+def _group_memory(pool: PoolState, change: GroupChange, lost_orphans: Mapping[str, bool]) -> GroupMemory:
+    now, group, before = pool.now, pool.groups[change.id], pool.memory.groups.get(change.id, GroupMemory())
+    grown, backoff = change.desired > change.current_desired, group.backoff
+    forbidden = group.backed_off and group.backed_off.forbids_growth
+    if group.failing_to_join and change.id in lost_orphans and not forbidden:
+        backoff = back_off(backoff, now, group.failing_to_join, pool.policy, forbid=lost_orphans[change.id])
+    protected = {*before.shielded} & {i.id for i in group.cloud.alive if i.shielded} if before.shielded else set()
+    return GroupMemory(
+        recipe=group.cloud.recipe,
+        templates=group.seen_templates,
+        grown_at=now if grown else before.grown_at,
+        unfilled_since=now if grown and not group.unfilled else group.unfilled_since,
+        fulfilled=group.cloud.fulfilled,
+        backoff=backoff,
+        shielded=tuple(sorted({*protected, *change.shield})),
+        shielded_at=now if change.shield or change.desired < change.current_desired else before.shielded_at,
+        target=change.target,
     )

@@ -13,7 +13,7 @@ from clusterman.core.selectors import matches, selector_of
 from clusterman.core.snapshot import Offset, Reading, Snapshot
 from clusterman.planner.decide import decide
 from clusterman.planner.pool.state import PoolState
-from clusterman.planner.targets import split_by_share, split_evenly
+from clusterman.planner.splits import split_by_share, split_evenly
 from clusterman.simulator.cluster import Budget
 from tests.support.builders import *
 

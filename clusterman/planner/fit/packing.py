@@ -30,10 +30,10 @@ class BinList:
                 position = _past(rough, _past(exact, position))
                 continue
             bin = bins[position]
-            hopeless = bin.gone or bin.lacks(rules.at_least) or rules.barred(bin)
-            useless = hopeless or bin.lacks(rules.needs.requests)
+            never_fits = bin.gone or bin.lacks(rules.at_least) or rules.barred(bin)
+            useless = never_fits or bin.lacks(rules.needs.requests)
             if useless and not bin.tentative:
-                if hopeless:
+                if never_fits:
                     rough[position] = position + 1
                 position += 1
                 continue
@@ -61,7 +61,7 @@ class PackingState:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.topology = Topology(cluster)
-        self._journal: list[tuple[Bin, Needs, dict[str, int] | None]] | None = None
+        self._undo_log: list[tuple[Bin, Needs, dict[str, int] | None]] | None = None
 
     def rules(self, pod: Pod) -> Rules:
         return Rules(pod, self.cluster, self.topology)
@@ -79,26 +79,28 @@ class PackingState:
     def place(self, pod: Pod, needs: Needs, bin: Bin) -> None:
         zone = bin.take(pod, needs)
         self.topology.place(pod, bin)
-        if self._journal is not None:
+        if self._undo_log is not None:
             bin.tentative = True
-            self._journal.append((bin, needs, zone))
+            self._undo_log.append((bin, needs, zone))
 
-    def vacate(self, bin: Bin, pods: Sequence[Pod], shelf: BinList) -> str | None:
-        """Remove a bin and move `pods` to the shelf. If one has no place, change nothing and say which."""
+    def vacate(self, bin: Bin, pods: Sequence[Pod], bin_list: BinList) -> str | None:
+        """Remove a bin and move `pods` to the bin_list. If one has no place, change nothing and say which."""
         site, placed = self.topology.drop_site(bin.name)
         # Evicted pods are placed while the node still exists, and to a spread constraint it is an empty domain.
         self.topology.add_site(Bin(bin.name, bin.group, bin.labels, (*bin.taints, Taint(DRAIN_TAINT)), bin.created))
-        journal = self._journal = []
+        undo_log = self._undo_log = []
         bin.gone = bin.tentative = True
         obstacle = None
         for equals in self.classes(pods) if pods else ():
             packing = Packing(self, equals)
-            packing.fill(shelf)
+            packing.fill(bin_list)
             if packing.left:
-                obstacle = f"pod {packing.left[0].key} would fit on no other node{_nearest_miss(packing.rules, shelf)}"
+                obstacle = (
+                    f"pod {packing.left[0].key} would fit on no other node{_nearest_miss(packing.rules, bin_list)}"
+                )
                 break
-        self._journal = None
-        for target, needs, zone in reversed(journal):
+        self._undo_log = None
+        for target, needs, zone in reversed(undo_log):
             target.tentative = False
             if obstacle:
                 target.give_back(needs, zone)
@@ -113,19 +115,19 @@ class PackingState:
 class Packing:
     """One class of pods on its way into bins."""
 
-    def __init__(self, board: PackingState, pods: Sequence[Pod], newer_than: float | None = None) -> None:
-        self._board = board
+    def __init__(self, packing_state: PackingState, pods: Sequence[Pod], newer_than: float | None = None) -> None:
+        self._packing_state = packing_state
         self._newer_than = newer_than
-        self.rules = board.rules(pods[0])
+        self.rules = packing_state.rules(pods[0])
         self.left = deque(pods)
         self.placed: list[tuple[Pod, Bin]] = []
         # Bins that a spread constraint refuses until the emptiest domain has caught up.
         self._parked: dict[tuple[int, str], deque[Bin]] = {}
         self._floors = self.rules.spread_floors()
 
-    def fill(self, shelf: BinList) -> None:
+    def fill(self, bin_list: BinList) -> None:
         if self.left:
-            for bin in shelf.candidates(self.rules):
+            for bin in bin_list.candidates(self.rules):
                 if self._newer_than is None or bin.created > self._newer_than:
                     self.offer(bin)
                     if not self.left:
@@ -133,16 +135,16 @@ class Packing:
 
     def offer(self, bin: Bin) -> None:
         """Put as many as fit into a bin that does not bar them."""
-        self._pour(bin)
+        self._fill_bin(bin)
         while self._parked and self.left and (floors := self.rules.spread_floors()) != self._floors:
             self._floors = floors
             for domain, bins in list(self._parked.items()):
                 while bins and self.left and not self.rules.is_full(*domain):
-                    self._pour(bins.popleft())
+                    self._fill_bin(bins.popleft())
                 if not bins:
                     del self._parked[domain]
 
-    def _pour(self, bin: Bin) -> None:
+    def _fill_bin(self, bin: Bin) -> None:
         rules, left = self.rules, self.left
         while left:
             refusal = rules.crowded(bin)
@@ -151,7 +153,7 @@ class Packing:
                     self._parked.setdefault(domain, deque()).append(bin)
                 return
             pod = left.popleft()
-            self._board.place(pod, rules.needs, bin)
+            self._packing_state.place(pod, rules.needs, bin)
             self.placed.append((pod, bin))
 
 
@@ -162,9 +164,9 @@ def _packing_order(pod: Pod) -> tuple[int, bool, int, int, int]:
     return -pod.priority, bool(pod.needs.affinity), -devices, -requests.get(CPU, 0), -requests.get(MEMORY, 0)
 
 
-def _nearest_miss(rules: Rules, shelf: BinList) -> str:
+def _nearest_miss(rules: Rules, bin_list: BinList) -> str:
     """What the roomiest few bins hold against the pod."""
-    misses = [(refusal, bin) for bin in shelf.bins[-8:] if not bin.gone and (refusal := rules.refusal(bin))]
+    misses = [(refusal, bin) for bin in bin_list.bins[-8:] if not bin.gone and (refusal := rules.refusal(bin))]
     if not misses:
         return ""
     refusal, bin = max(reversed(misses), key=lambda miss: miss[0].value)

@@ -102,7 +102,7 @@ class Topology:
         self._count_site(site, 1)
 
     def drop_site(self, name: str) -> tuple[Site, list[Pod]]:
-        """Take a node and its pods out of the cluster. Gives what `add_site` needs to put them back."""
+        """Take a node and its pods out of the cluster. Returns what `add_site` needs to put them back."""
         self._count_site(self._sites[name], -1)
         return self._sites.pop(name), self._placed.pop(name, [])
 
@@ -123,7 +123,7 @@ class Topology:
         return matches(term.selector, pod.labels)
 
     def repelling(self, pod: Pod) -> list[Tally]:
-        """Tallies of the pods whose anti-affinity this pod would offend."""
+        """Tallies of the pods whose anti-affinity this pod would violate."""
         tallies = (self._repelling_list[position] for position in self._repelling_index.candidates(pod.labels))
         return [tally for tally in tallies if self.describes(tally.terms[0], pod)]
 

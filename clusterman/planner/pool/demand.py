@@ -1,4 +1,4 @@
-"""Where the pool's pending pods would go: free room first, then nodes on their way, then new ones."""
+"""Where the pool's pending pods would go: free room first, then upcoming nodes, then new ones."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,18 +13,18 @@ from clusterman.core.policy import Policy
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_requests
 from clusterman.core.snapshot import Snapshot
-from clusterman.core.wording import count, duration
+from clusterman.core.wording import duration
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import BinList, Packing, PackingState
+from clusterman.planner.pool.devices import promised_devices
 from clusterman.planner.pool.group_choice import GroupChooser, Obstacle, Purchase
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State, is_lasting
-from clusterman.planner.pool.templates import promised_devices
 
 # The scheduler retries a pod within seconds of room appearing. After this long, it knows something that we do not.
 SCHEDULER_GRACE_SECONDS: Final = 180
 _SURELY_ALLOCATABLE: Final = 0.85
-# Long enough to cost next to nothing, while a cause that has passed does not starve the pod for ever.
+# Long enough that retries cost little. After it the pod gets another try, since the cause may have gone.
 _FUTILE_SECONDS: Final = 6 * 3600
 _MOST_TRIALS: Final = 5000
 _MOST_NAMES: Final = 20
@@ -32,11 +32,11 @@ _NO_TRIAL: Final = Trial()
 
 
 class Demand(Struct, frozen=True):
-    pods: int = 0  # unschedulable pods of the pool, whatever their fate
+    pods: int = 0  # unschedulable pods of the pool, whatever happens to them
     pending: Resources = Resources()  # of those that a node of the pool could hold
     purchases: tuple[Purchase, ...] = ()
     reserved: Mapping[str, tuple[Pod, ...]] = {}  # by instance id
-    # How growth on the pods' account should be shared out. None when any group would do.
+    # How growth for the pods is shared between the groups. None when any group would do.
     shares: Mapping[str, float] | None = None
     reports: tuple[PendingPods, ...] = ()
     reported: tuple[Sequence[Pod], ...] = ()  # every pod of each report
@@ -53,30 +53,35 @@ def assess_demand(groups: Mapping[str, GroupState], snapshot: Snapshot, policy: 
 
 
 def may_be_ours(pod: Pod, policy: Policy) -> bool:
-    pool = pod.labels.get(policy.pool_label_key)
-    return pool == policy.pool or (pool is None and policy.claim_unlabelled_pods)
+    label = pod.labels.get(policy.pool_label_key)
+    return label == policy.pool or (label is None and policy.claim_unlabelled_pods)
 
 
 class _Assessment:
     def __init__(self, groups: Mapping[str, GroupState], snapshot: Snapshot, policy: Policy, memory: Memory) -> None:
         self._groups, self._now, self._policy, self._memory = groups, snapshot.now, policy, memory
-        self._board = PackingState(snapshot.cluster)
+        self._packing_state = PackingState(snapshot.cluster)
         self._members: dict[str, Member] = {}
-        bins = [bin for supply in groups.values() for member in supply.members if (bin := self._bin(supply, member))]
-        # Newest first, so that a pod lands on the node that was bought for it.
+        bins = [
+            bin
+            for group_state in groups.values()
+            for member in group_state.members
+            if (bin := self._bin(group_state, member))
+        ]
+        # Newest first, so that a pod lands on the node that was launched for it.
         bins.sort(key=lambda bin: (-bin.created, bin.name))
         self._bins = {bin.name: bin for bin in bins}
 
-        def shelf(*states: State) -> BinList:
+        def bin_list(*states: State) -> BinList:
             return BinList(bin for bin in bins if self._members[bin.name].state in states)
 
-        self._shelves = shelf(State.SERVING), shelf(State.STARTING, State.BOOTING), shelf(State.DRAINING)
-        self._market = GroupChooser(groups, self._board, bins, snapshot.now)
+        self._existing = bin_list(State.SERVING), bin_list(State.STARTING, State.BOOTING), bin_list(State.DRAINING)
+        self._chooser = GroupChooser(groups, self._packing_state, bins, snapshot.now)
         self._pods = 0
         self._pending: dict[str, int] = {}
         self._shares: defaultdict[str, float] = defaultdict(float)
-        self._choosy = False
-        self._fates: dict[tuple[Reason, tuple[str, ...]], list[Pod]] = {}
+        self._only_some_groups_suit = False
+        self._by_reason: dict[tuple[Reason, tuple[str, ...]], list[Pod]] = {}
         self._trials: dict[str, Trial] = {}
         self._earlier = {
             uid: trial
@@ -87,52 +92,54 @@ class _Assessment:
     def of(self, pods: Sequence[Pod]) -> Demand:
         for pod in sorted((pod for pod in pods if pod.nominated_node), key=lambda pod: pod.key):
             if (bin := self._bins.get(pod.nominated_node or "")) is not None:
-                self._board.place(pod, pod.needs_with_companion, bin)
-        for equals in self._board.classes([pod for pod in pods if not pod.nominated_node], self._standing):
+                self._packing_state.place(pod, pod.needs_with_companion, bin)
+        for equals in self._packing_state.classes([pod for pod in pods if not pod.nominated_node], self._distinction):
             self._assess(equals)
         for number, spare in enumerate(self._policy.spare_pods):
             self._keep_room(number, *spare)
         reports = (
             PendingPods(len(pods), tuple(pod.key for pod in pods[:_MOST_NAMES]), groups, reason)
-            for (reason, groups), pods in self._fates.items()
+            for (reason, groups), pods in self._by_reason.items()
         )
         return Demand(
             pods=self._pods,
             pending=Resources.of(self._pending),
-            purchases=tuple(self._market.purchases),
+            purchases=tuple(self._chooser.purchases),
             reserved={self._members[name].instance.id: tuple(b.placed) for name, b in self._bins.items() if b.placed},
-            shares=dict(self._shares) if self._choosy else None,
+            shares=dict(self._shares) if self._only_some_groups_suit else None,
             reports=tuple(reports),
-            reported=tuple(self._fates.values()),
+            reported=tuple(self._by_reason.values()),
             trials=self._trials,
         )
 
-    def _bin(self, supply: GroupState, member: Member) -> Bin | None:
+    def _bin(self, group_state: GroupState, member: Member) -> Bin | None:
         node, instance, state = member.node, member.instance, member.state
         if self._memory.just_ended(instance.id, self._now):
             return None
         if node is None:
             if state is not State.BOOTING or member.stale:
                 return None
-            template = next((t for t in supply.templates if t.instance_type == instance.type), supply.templates[0])
+            template = next(
+                (t for t in group_state.templates if t.instance_type == instance.type), group_state.templates[0]
+            )
             launched = self._now if instance.launched is None else instance.launched
-            bin = Bin.of_template(template, instance.id, supply.id, instance.zone, launched)
-            self._board.topology.add_site(bin)
+            bin = Bin.of_template(template, instance.id, group_state.id, instance.zone, launched)
+            self._packing_state.topology.add_site(bin)
         elif state is State.STARTING:
-            bin = Bin.of_node(node, supply.id)
-            usual = {taint for template in supply.seen_templates for taint in template.taints}
+            bin = Bin.of_node(node, group_state.id)
+            usual = {taint for template in group_state.seen_templates for taint in template.taints}
             lasting = (taint for taint in node.taints if is_lasting(taint, self._policy))
-            bin.taints = tuple(taint for taint in lasting if taint in usual or not supply.seen_templates)
-            promised = promised_devices(supply.group, instance.type, supply.remembered)
+            bin.taints = tuple(taint for taint in lasting if taint in usual or not group_state.seen_templates)
+            promised = promised_devices(group_state.cloud, instance.type, group_state.remembered)
             bin.free |= {name: amount for name, amount in promised.items() if not node.allocatable.get(name)}
         elif state is State.SERVING or (state is State.DRAINING and node.ready and not member.stale):
-            bin = Bin.of_node(node, supply.id)
+            bin = Bin.of_node(node, group_state.id)
         else:
             return None
         self._members[bin.name] = member
         return bin
 
-    def _standing(self, pod: Pod) -> tuple[Reason | None, bool, float | None]:
+    def _distinction(self, pod: Pod) -> tuple[Reason | None, bool, float | None]:
         """What sets a pod apart from its equals: an exclusion, its pool label, or nodes that it has been refused."""
         trial = self._earlier.get(pod.uid, _NO_TRIAL)
         return self._exclusion(pod, trial), self._policy.pool_label_key in pod.labels, trial.refused_through
@@ -140,7 +147,7 @@ class _Assessment:
     def _exclusion(self, pod: Pod, trial: Trial) -> Reason | None:
         policy = self._policy
         if pod.ignored:
-            return Reason(ReasonCode.POD_IGNORED, "annotated as no reason to grow")
+            return Reason(ReasonCode.POD_IGNORED, "an annotation says not to scale up for it")
         if policy.pod_priority_cutoff is not None and pod.priority < policy.pod_priority_cutoff:
             return Reason(
                 ReasonCode.POD_IGNORED, f"priority is below pod_priority_cutoff ({policy.pod_priority_cutoff})"
@@ -151,9 +158,9 @@ class _Assessment:
         return _FUTILE if trial.futile_at is not None else None
 
     def _assess(self, pods: list[Pod]) -> None:
-        exclusion, labelled, refused_through = self._standing(pods[0])
-        packing = Packing(self._board, pods, refused_through)
-        if not labelled and not self._market.admits(packing.rules):
+        exclusion, labelled, refused_through = self._distinction(pods[0])
+        packing = Packing(self._packing_state, pods, refused_through)
+        if not labelled and not self._chooser.admits(packing.rules):
             return
         self._pods += len(pods)
         if exclusion:
@@ -162,25 +169,27 @@ class _Assessment:
             self._report(exclusion, (), pods)
             return
 
-        for shelf in (*self._shelves, self._market.shelf):
-            packing.fill(shelf)
-        obstacles = self._market.buy_for(packing) if packing.left else {}
+        for bin_list in (*self._existing, self._chooser.bin_list):
+            packing.fill(bin_list)
+        obstacles = self._chooser.buy_for(packing) if packing.left else {}
         counted = self._note_placements(packing)
         if packing.left:
             counted += self._note_leftovers(list(packing.left), obstacles)
         if counted:
             add_to(self._pending, packing.rules.needs.requests, counted)
-            growable = {group for group, supply in self._groups.items() if not supply.group.stale}
-            self._choosy = self._choosy or not growable <= self._market.holders(packing.rules)
+            growable = {group for group, group_state in self._groups.items() if not group_state.cloud.stale}
+            self._only_some_groups_suit = self._only_some_groups_suit or not growable <= self._chooser.holders(
+                packing.rules
+            )
 
     def _keep_room(self, number: int, pods: int, size: Resources) -> None:
-        """Imagined pods take room after the real ones, and buy nodes as they do. They are no demand."""
+        """Placeholder pods take room after the real ones, and get new nodes in the same way. They are not demand."""
         needs = Needs(as_requests({**size.amounts(), PODS: 1}))
         spare = [Pod("headroom", f"spare-{number}-{n}", "", needs, created=self._now) for n in range(pods)]
-        packing = Packing(self._board, spare)
-        for shelf in (*self._shelves, self._market.shelf):
-            packing.fill(shelf)
-        if packing.left and (obstacles := self._market.buy_for(packing)):
+        packing = Packing(self._packing_state, spare)
+        for bin_list in (*self._existing, self._chooser.bin_list):
+            packing.fill(bin_list)
+        if packing.left and (obstacles := self._chooser.buy_for(packing)):
             detail = "; ".join(f"{obstacle.message} ({group})" for group, obstacle in obstacles.items())
             self._report(Reason(ReasonCode.HEADROOM_SHORT, f"no room can be kept: {detail}"), (), list(packing.left))
 
@@ -193,7 +202,7 @@ class _Assessment:
         for bin, pods in by_bin.items():
             member = self._members.get(bin.name)
             state = member.state if member else None
-            hopeful = []
+            expected = []
             for pod in pods:
                 trial = self._earlier.get(pod.uid, _NO_TRIAL)
                 trial = self._on_ready_node(pod, bin, trial) if state is State.SERVING else _not_on_ready_node(trial)
@@ -201,14 +210,14 @@ class _Assessment:
                 if trial.futile_at is not None:
                     self._report(_FUTILE, (), [pod])
                 else:
-                    hopeful.append(pod)
-            self._report(_PLACED[state], (bin.group,), hopeful)
-            if not self._is_long_shot(packing, bin, member):
-                counted += len(hopeful)
-            self._shares[bin.group] += len(hopeful) * _share_of_node(packing, bin)
+                    expected.append(pod)
+            self._report(_PLACED[state], (bin.group,), expected)
+            if not self._fits_only_by_catalogue(packing, bin, member):
+                counted += len(expected)
+            self._shares[bin.group] += len(expected) * _share_of_node(packing, bin)
         return counted
 
-    def _is_long_shot(self, packing: Packing, bin: Bin, member: Member | None) -> bool:
+    def _fits_only_by_catalogue(self, packing: Packing, bin: Bin, member: Member | None) -> bool:
         """Whether the pod fits only by the catalogue, which reserves nothing. It gets its node, but no headroom."""
         if self._groups[bin.group].seen_templates or (member and member.state is State.SERVING):
             return False
@@ -248,7 +257,7 @@ class _Assessment:
         return 0
 
     def _has_nodes_coming(self, group: str) -> bool:
-        return any(bin.group == group for bin in self._shelves[1].bins)
+        return any(bin.group == group for bin in self._existing[1].bins)
 
     def _remember(self, pod: Pod, trial: Trial) -> None:
         if trial != _NO_TRIAL and len(self._trials) < _MOST_TRIALS:
@@ -256,7 +265,7 @@ class _Assessment:
 
     def _report(self, reason: Reason, groups: tuple[str, ...], pods: list[Pod]) -> None:
         if pods:
-            self._fates.setdefault((reason, groups), []).extend(pods)
+            self._by_reason.setdefault((reason, groups), []).extend(pods)
 
 
 def _not_on_ready_node(trial: Trial) -> Trial:
@@ -268,15 +277,9 @@ def _share_of_node(packing: Packing, bin: Bin) -> float:
     return max((amount / max(bin.allocatable.get(name, 0), amount) for name, amount in requests), default=1.0)
 
 
-def describe(report: PendingPods) -> Reason:
-    """A report as one of the plan's reasons."""
-    more = f" and {count(report.count - 1, 'more pod')}" if report.count > 1 else ""
-    return Reason(report.reason.code, f"pod {report.pods[0]}{more}: {report.reason.message}")
-
-
 _FUTILE: Final = Reason(
     ReasonCode.POD_NOT_HELPED,
-    "a node bought for it has joined and the scheduler still cannot place it, so none is bought for six hours; "
+    "a node launched for it has joined and the scheduler still cannot place it, so no more are launched for six hours; "
     "`kubectl describe pod` gives the scheduler's reason, and a re-created pod gets a new try",
 )
 _ON_ITS_WAY: Final = Reason(ReasonCode.POD_AWAITS_NODE, "fits on a node that is on its way")
@@ -284,6 +287,6 @@ _PLACED: Final[dict[State | None, Reason]] = {
     State.SERVING: Reason(ReasonCode.POD_HAS_ROOM, "fits on a running node"),
     State.STARTING: _ON_ITS_WAY,
     State.BOOTING: _ON_ITS_WAY,
-    State.DRAINING: Reason(ReasonCode.POD_HAS_ROOM, "fits on a node whose drain is called off"),
+    State.DRAINING: Reason(ReasonCode.POD_HAS_ROOM, "fits on a node whose drain is cancelled"),
     None: Reason(ReasonCode.POD_NEEDS_NODE, "needs a new node"),
 }

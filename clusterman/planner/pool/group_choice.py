@@ -31,7 +31,7 @@ class Obstacle(Struct, frozen=True):
 
 
 class _Offer(Struct, frozen=True):
-    supply: GroupState
+    group_state: GroupState
     template: Template
     zone: str
     bin: Bin
@@ -41,23 +41,25 @@ class _Offer(Struct, frozen=True):
 class GroupChooser:
     """The nodes that the groups could launch, and those bought so far."""
 
-    def __init__(self, groups: Mapping[str, GroupState], board: PackingState, newcomers: list[Bin], now: float) -> None:
-        """`newcomers` are the nodes that exist or are booting, newest first."""
-        self._groups, self._board, self._now = groups, board, now
-        self._newcomers: dict[str, list[Bin]] = {group: [] for group in groups}
-        for bin in newcomers:
-            self._newcomers[bin.group].append(bin)
+    def __init__(
+        self, groups: Mapping[str, GroupState], packing_state: PackingState, nodes: list[Bin], now: float
+    ) -> None:
+        """`nodes` are the nodes that exist or are booting, newest first."""
+        self._groups, self._packing_state, self._now = groups, packing_state, now
+        self._nodes: dict[str, list[Bin]] = {group: [] for group in groups}
+        for bin in nodes:
+            self._nodes[bin.group].append(bin)
         self.purchases: list[Purchase] = []
-        self.shelf = BinList()
+        self.bin_list = BinList()
         self._bought: Counter[str] = Counter()
-        self._zones = {group: Counter(supply.zone_counts or {"": 0}) for group, supply in groups.items()}
+        self._zones = {group: Counter(group_state.zone_counts or {"": 0}) for group, group_state in groups.items()}
         self._samples = {
             group: [
                 (template, zone, Bin.of_template(template, f"new-{group}", group, zone, now))
-                for template in supply.templates
+                for template in group_state.templates
                 for zone in sorted(self._zones[group])
             ]
-            for group, supply in groups.items()
+            for group, group_state in groups.items()
         }
 
     def admits(self, rules: Rules) -> bool:
@@ -76,93 +78,98 @@ class GroupChooser:
 
     def obstacles(self, rules: Rules) -> dict[str, Obstacle | None]:
         """What would keep the class off each group's next node."""
-        offers = {group: self._offer(supply, rules, set()) for group, supply in self._groups.items()}
+        offers = {group: self._offer(group_state, rules, set()) for group, group_state in self._groups.items()}
         return {group: offer if isinstance(offer, Obstacle) else None for group, offer in offers.items()}
 
     def buy_for(self, packing: Packing) -> dict[str, Obstacle]:
-        """Buy nodes until the class is placed; if it is not, say what stands in the way in each group."""
+        """Buy nodes until the class is placed; if it is not, say what prevents that in each group."""
         created = packing.left[0].created
-        disproved = {group for group in self._groups if self._is_disproved(group, packing.rules, created)}
+        disproved = {group for group in self._groups if self._launched_in_vain(group, packing.rules, created)}
         earlier = len(self.purchases)
         while packing.left:
-            found = {group: self._offer(supply, packing.rules, disproved) for group, supply in self._groups.items()}
+            found = {
+                group: self._offer(group_state, packing.rules, disproved) for group, group_state in self._groups.items()
+            }
             offers = [offer for offer in found.values() if isinstance(offer, _Offer)]
             if not offers:
                 return {group: obstacle for group, obstacle in found.items() if isinstance(obstacle, Obstacle)}
             best = offers[0] if len(offers) == 1 else min(offers, key=lambda offer: self._rank(offer, packing))
             waiting, weight = len(packing.left), best.template.weight
-            rule, counts = best.supply.group.zone_rule, self._zones[best.supply.id]
+            rule, counts = best.group_state.cloud.zone_rule, self._zones[best.group_state.id]
             zones = rule.launches_to_reach(counts, best.zone)
             follows = packing.rules.involves_neighbours and len(self.purchases) > earlier
             worst = None if best.certain else weight * (len(zones) + rule.rivals(counts, best.zone))
-            self.purchases.append(Purchase(best.supply.id, weight * len(zones), len(zones), worst, follows))
+            self.purchases.append(Purchase(best.group_state.id, weight * len(zones), len(zones), worst, follows))
             for zone in zones:
                 bin = self._launch(best, zone)
                 if not packing.rules.barred(bin):
                     packing.offer(bin)
             if len(packing.left) == waiting:
                 # The nodes launched on the way there changed a spread's domains.
-                disproved.add(best.supply.id)
+                disproved.add(best.group_state.id)
         return {}
 
-    def _offer(self, supply: GroupState, rules: Rules, disproved: set[str]) -> _Offer | Obstacle:
-        zones = self._zones[supply.id]
+    def _offer(self, group_state: GroupState, rules: Rules, disproved: set[str]) -> _Offer | Obstacle:
+        zones = self._zones[group_state.id]
         refusals = [
-            (self._refusal(rules, bin), template, zone, bin) for template, zone, bin in self._samples[supply.id]
+            (self._refusal(rules, bin), template, zone, bin) for template, zone, bin in self._samples[group_state.id]
         ]
         usable = [(template, zone, bin) for refusal, template, zone, bin in refusals if refusal is None]
         if not usable:
             refusal, _, _, bin = max(reversed(refusals), key=lambda entry: entry[0].value if entry[0] else 0)
             return Obstacle(f"it {rules.explain(refusal or Refusal.RESOURCE, bin)}")
-        if supply.id in disproved:
+        if group_state.id in disproved:
             return Obstacle("the nodes launched since it appeared cannot hold it", disproved=True)
-        if supply.cannot_grow:
-            return Obstacle(f"the group cannot grow: {supply.cannot_grow}", could_hold=True)
+        if group_state.cannot_grow:
+            return Obstacle(f"the group cannot grow: {group_state.cannot_grow}", could_hold=True)
 
         smallest = [entry for entry in usable if entry[0] is usable[0][0]]
         template, zone, bin = min(smallest, key=lambda entry: zones[entry[1]])
-        launches = len(supply.group.zone_rule.launches_to_reach(zones, zone))
+        launches = len(group_state.cloud.zone_rule.launches_to_reach(zones, zone))
         if launches > len(zones):
             return Obstacle(f"it needs {zone}, and the group would launch in its emptier zones first")
-        if supply.committed + self._bought[supply.id] + launches * template.weight > supply.group.max_size:
-            return Obstacle(f"the group is at its maximum size of {supply.group.max_size}", could_hold=True)
-        return _Offer(supply, template, zone, bin, certain=len(smallest) == len(zones))
+        if (
+            group_state.committed + self._bought[group_state.id] + launches * template.weight
+            > group_state.cloud.max_size
+        ):
+            return Obstacle(f"the group is at its maximum size of {group_state.cloud.max_size}", could_hold=True)
+        return _Offer(group_state, template, zone, bin, certain=len(smallest) == len(zones))
 
     def _refusal(self, rules: Rules, bin: Bin) -> Refusal | None:
         if not (rules.involves_neighbours and bin.pods):
             return rules.refusal(bin)
-        # The node's own DaemonSet pods can satisfy or offend an affinity.
-        self._board.topology.add_site(bin)
+        # The node's own DaemonSet pods can satisfy or violate an affinity.
+        self._packing_state.topology.add_site(bin)
         refusal = rules.refusal(bin)
-        self._board.topology.drop_site(bin.name)
+        self._packing_state.topology.drop_site(bin.name)
         return refusal
 
     def _launch(self, offer: _Offer, zone: str) -> Bin:
-        group = offer.supply.id
-        bin = Bin.of_template(offer.template, f"new-{group}-{len(self.shelf.bins)}", group, zone, self._now)
+        group = offer.group_state.id
+        bin = Bin.of_template(offer.template, f"new-{group}-{len(self.bin_list.bins)}", group, zone, self._now)
         self._bought[group] += offer.template.weight
         self._zones[group][zone] += 1
-        self._board.topology.add_site(bin)
-        self.shelf.bins.append(bin)
+        self._packing_state.topology.add_site(bin)
+        self.bin_list.bins.append(bin)
         return bin
 
     def _rank(self, offer: _Offer, packing: Packing) -> tuple[bool, bool, int, bool, float, int, str]:
-        supply, bought = offer.supply, self._bought[offer.supply.id]
-        already_asked_for = bought < supply.unfilled - supply.stuck
+        group_state, bought = offer.group_state, self._bought[offer.group_state.id]
+        already_asked_for = bought < group_state.unfilled - group_state.stuck
         return (
             not already_asked_for,
-            supply.last_resort,
-            -supply.group.priority,
+            group_state.last_resort,
+            -group_state.cloud.priority,
             not offer.certain,
             _waste(offer.bin, packing),
-            supply.committed + bought,
-            supply.id,
+            group_state.committed + bought,
+            group_state.id,
         )
 
-    def _is_disproved(self, group: str, rules: Rules, pod_created: float) -> bool:
-        """Whether the group has had its chances since the pod appeared, and launched only nodes of no use to it."""
+    def _launched_in_vain(self, group: str, rules: Rules, pod_created: float) -> bool:
+        """Whether the group has launched in each zone or type since the pod appeared, and no such node suits it."""
         chances = max(len(self._zones[group]), len(self._groups[group].templates))
-        bins = self._newcomers[group]
+        bins = self._nodes[group]
         if len(bins) < chances or bins[chances - 1].created <= pod_created:
             return False
         batch_began = max(bins[chances - 1].created - CLOCK_SLACK_SECONDS, pod_created)

@@ -1,7 +1,7 @@
-"""One group's standing: what it runs, what it is still owed, and whether it is delivering."""
+"""One group's state: what it runs, what it has not launched yet, and whether its launches work."""
 
 from collections import Counter
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Final
 
@@ -18,11 +18,10 @@ from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.templates import (
     catalogue_templates,
     live_templates,
-    promised_devices,
     remembered_templates,
 )
 
-# AWS retries a failing launch every few minutes, so an older failure is history.
+# The cloud retries a failing launch every few minutes, so an older failure no longer matters.
 _RECENT_FAILURE_SECONDS: Final = 600
 _STRIKES_EXPIRE_SECONDS: Final = 7200
 
@@ -32,20 +31,15 @@ def node_size(node: Node, policy: Policy) -> Resources:
 
 
 class GroupState:
-    def __init__(
-        self, group: Group, members: list[Member], now: float, policy: Policy, memory: GroupMemory, awaited: Set[str]
-    ) -> None:
-        """`awaited` names the extended resources that pending pods ask for."""
-        self.group, self.members, self.id = group, members, group.id
+    def __init__(self, group: Group, members: list[Member], now: float, policy: Policy, memory: GroupMemory) -> None:
+        self.cloud, self.members, self.id = group, members, group.id
         self._now, self._policy, self._memory = now, policy, memory
         self.remembered = remembered_templates(group, memory, policy)
-        if awaited:
-            self._hold_back_nodes_without(awaited)
 
         self.serving = [member for member in members if member.state is State.SERVING]
-        self.unsettled = [member for member in members if member.state is not State.SERVING]
-        self.late = [member for member in self.unsettled if member.late and not member.stale]
-        self.stale = weight_of(member for member in members if member.stale)
+        self.not_serving = [member for member in members if member.state is not State.SERVING]
+        self.late = [member for member in self.not_serving if member.late and not member.stale]
+        self.stale = weight_of(member for member in members if member.replace_cause)
         self.serving_weight = weight_of(self.serving)
         self._serving_sizes = Counter(node_size(member.node, policy) for member in self.serving if member.node)
         # In a fixed order, because a sum of floats depends on it.
@@ -54,53 +48,55 @@ class GroupState:
 
         self.excess = max(group.fulfilled - group.desired, 0)
         self.unfilled = 0 if group.stale else max(group.desired - group.fulfilled, 0)
-        draining = weight_of(member for member in self.unsettled if member.state is State.DRAINING and not member.stale)
+        draining = weight_of(
+            member for member in self.not_serving if member.state is State.DRAINING and not member.stale
+        )
         # Desired capacity falls only when a drain ends, but the target fell when it began.
         self.leaving = max(draining - self.excess, 0)
         self.target = 0 if group.stale else max(group.desired - self.stale - self.leaving, 0)
 
-        # What the target has lost to staleness since the last decision.
+        # The weight that went stale, and so left the target, since the last decision.
         self.displaced = self.stale if memory.target is None else min(max(memory.target - self.target, 0), self.stale)
 
         progressed = group.fulfilled > memory.fulfilled or memory.unfilled_since is None
         self.unfilled_since = (now if progressed else memory.unfilled_since) if self.unfilled else None
-        self.launch_trouble = self._launch_trouble()
-        self.stuck = min(self.unfilled, self.target) if self.launch_trouble else 0
+        self.launch_problem = self._launch_problem()
+        self.stuck = min(self.unfilled, self.target) if self.launch_problem else 0
         self.failing_to_join = self._failing_to_join()
         self.backoff = self._backoff()
         self.backed_off = self.backoff if self.backoff and now < self.backoff.until else None
-        self.last_resort = bool(self.backed_off or self.launch_trouble or self.failing_to_join)
+        self.last_resort = bool(self.backed_off or self.launch_problem or self.failing_to_join)
 
     @property
     def cannot_grow(self) -> str | None:
-        if self.group.stale:
+        if self.cloud.stale:
             return "it is stale"
         if self.backed_off and self.backed_off.forbids_growth:
             return f"it is backed off for {duration(self.backed_off.until - self._now)}: {self.backed_off.cause}"
-        return self.group.cannot_launch
+        return self.cloud.cannot_launch
 
     @property
     def committed(self) -> int:
-        """The weight on top of which a pod's node must be bought. A failing group is not asked twice for it."""
-        return self.group.fulfilled - (weight_of(self.late) if self.failing_to_join else 0)
+        """The weight on top of which a pod's node must be added. A failing group is not asked twice for it."""
+        return self.cloud.fulfilled - (weight_of(self.late) if self.failing_to_join else 0)
 
     @cached_property
     def seen_templates(self) -> tuple[Template, ...]:
-        return live_templates(self.group, self.members, self.remembered, self._policy) or self.remembered
+        return live_templates(self.cloud, self.members, self.remembered, self._policy) or self.remembered
 
     @cached_property
     def templates(self) -> tuple[Template, ...]:
-        return self.seen_templates or catalogue_templates(self.group, self._policy)
+        return self.seen_templates or catalogue_templates(self.cloud, self._policy)
 
     @cached_property
     def zone_counts(self) -> Counter[str]:
-        counts = Counter(dict.fromkeys(self.group.zones, 0))
+        counts = Counter(dict.fromkeys(self.cloud.zones, 0))
         counts.update(member.instance.zone for member in self.members if member.instance.zone in counts)
         return counts
 
     def node_sizes(self, per_weight: Resources) -> list[Resources]:
         """The different amounts that removing one member could take away."""
-        return [*self._serving_sizes, *{per_weight * member.instance.weight for member in self.unsettled}]
+        return [*self._serving_sizes, *{per_weight * member.instance.weight for member in self.not_serving}]
 
     def measured_size(self) -> Resources | None:
         """Resources per weight, from the group's nodes."""
@@ -119,19 +115,12 @@ class GroupState:
             size -= Resources.of(template.overhead)
         return size * (1 / template.weight)
 
-    def _hold_back_nodes_without(self, awaited: Set[str]) -> None:
-        for member in self.members:
-            if member.node and member.state is State.SERVING and member.age(self._now) < self._policy.boot_deadline:
-                promised = promised_devices(self.group, member.instance.type, self.remembered)
-                if any(not member.node.allocatable.get(name) for name in promised if name in awaited):
-                    member.state = State.STARTING
-
-    def _launch_trouble(self) -> str | None:
+    def _launch_problem(self) -> str | None:
         if self.unfilled_since is None:
             return None
-        if self.group.cannot_launch:
-            return self.group.cannot_launch
-        failure = self.group.launch_failure
+        if self.cloud.cannot_launch:
+            return self.cloud.cannot_launch
+        failure = self.cloud.launch_failure
         # Activity times are in whole seconds.
         if failure and failure.time >= max((self._memory.grown_at or 0) - 1, self._now - _RECENT_FAILURE_SECONDS):
             return f"a launch failed: {failure.message}"
@@ -146,7 +135,7 @@ class GroupState:
         last_launch = max(member.instance.launched or 0 for member in self.late)
         if self._has_delivered_since(last_launch - min(CLOCK_SLACK_SECONDS, self._policy.boot_deadline / 10)):
             return None
-        return f"{count(len(self.late), 'instance')} gave no ready node within {duration(self._policy.boot_deadline)}"
+        return f"{count(len(self.late), 'instance')} did not become ready within {duration(self._policy.boot_deadline)}"
 
     def _has_delivered_since(self, time: float) -> bool:
         return any((member.instance.launched or 0) >= time for member in self.serving)
@@ -157,8 +146,8 @@ class GroupState:
             self._now > backoff.until + _STRIKES_EXPIRE_SECONDS or self._has_delivered_since(backoff.since)
         ):
             backoff = None
-        if self.launch_trouble and not self.group.cannot_launch and (backoff is None or backoff.until <= self._now):
-            return back_off(backoff, self._now, self.launch_trouble, self._policy)
+        if self.launch_problem and not self.cloud.cannot_launch and (backoff is None or backoff.until <= self._now):
+            return back_off(backoff, self._now, self.launch_problem, self._policy)
         return backoff
 
 

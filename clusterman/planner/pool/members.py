@@ -1,16 +1,18 @@
 """Instances matched to nodes, and the state that each pair is in."""
 
-from enum import StrEnum
+from collections.abc import Set
+from enum import Enum, StrEnum, auto
 from typing import Final
 
 from msgspec import Struct
 
 from clusterman.core.groups import Group, Instance
 from clusterman.core.matching import CLOCK_SLACK_SECONDS, NodeFinder
-from clusterman.core.memory import Absence, Memory
+from clusterman.core.memory import Absence, GroupMemory, Memory
 from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, INTERRUPTED_TAINT, Node
-from clusterman.core.policy import Policy
+from clusterman.core.policy import DrainMode, Policy
 from clusterman.core.selectors import Taint
+from clusterman.planner.pool.devices import promised_devices, usable_templates
 
 _STARTUP_TAINTS: Final = (
     "node.kubernetes.io/not-ready",
@@ -19,7 +21,7 @@ _STARTUP_TAINTS: Final = (
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
 )
-_PASSING_TAINTS: Final = (
+_TEMPORARY_TAINTS: Final = (
     DRAIN_TAINT,
     INTERRUPTED_TAINT,
     CORDON_TAINT,
@@ -45,14 +47,29 @@ class State(StrEnum):
     ORPHAN = "orphan"
 
 
-class Member(Struct, gc=False):
+class ReplaceCause(Enum):
+    MARKED_STALE = auto()  # the instance, or its whole group
+    RECYCLED = auto()
+    INTERRUPTED = auto()
+
+
+class Member(Struct, frozen=True, gc=False):
     instance: Instance
     group: str
     node: Node | None
     state: State
-    stale: bool
+    replace_cause: ReplaceCause | None = None
     absence: Absence | None = None
-    outgoing: bool = False  # stale through recycling or an interruption
+
+    @property
+    def stale(self) -> bool:
+        """Whether it is to be replaced, and so no longer counts towards the target."""
+        return self.replace_cause is not None
+
+    @property
+    def always_drained(self) -> bool:
+        """Whether it is drained even in a pool whose draining is off."""
+        return self.replace_cause in (ReplaceCause.RECYCLED, ReplaceCause.INTERRUPTED)
 
     @property
     def name(self) -> str:
@@ -60,7 +77,7 @@ class Member(Struct, gc=False):
 
     @property
     def late(self) -> bool:
-        """Launched under our eyes, and of no use by the boot deadline."""
+        """We saw it launch, and it was not a usable node by the boot deadline."""
         return self.state is State.STALLED or (self.state is State.ORPHAN and self.never_joined)
 
     @property
@@ -69,12 +86,16 @@ class Member(Struct, gc=False):
 
     @property
     def interrupted(self) -> bool:
-        return self.outgoing and self.node is not None and self.node.interrupted
+        return self.replace_cause is ReplaceCause.INTERRUPTED
 
     @property
-    def vacated(self) -> bool:
-        """Of no more use to anyone, so its removal takes nothing from the budget."""
+    def interrupted_and_empty(self) -> bool:
+        """Such a node is of no use, so its removal is not charged to the budget."""
         return self.interrupted and self.node is not None and not self.node.load.tasks
+
+    def is_evicted_under(self, policy: Policy) -> bool:
+        """Whether draining it evicts its pods."""
+        return (policy.draining.turned_on() if self.always_drained else policy.draining).mode is DrainMode.EVICT
 
     def age(self, now: float) -> float:
         return 0.0 if self.instance.launched is None else now - self.instance.launched
@@ -87,10 +108,13 @@ def is_startup(taint: Taint, policy: Policy) -> bool:
 
 def is_lasting(taint: Taint, policy: Policy) -> bool:
     """Whether a new node of the same group would keep this taint."""
-    return not is_startup(taint, policy) and not taint.key.startswith(_PASSING_TAINTS)
+    return not is_startup(taint, policy) and not taint.key.startswith(_TEMPORARY_TAINTS)
 
 
-def enrol(group: Group, finder: NodeFinder, now: float, policy: Policy, memory: Memory) -> list[Member]:
+def members_of(
+    group: Group, finder: NodeFinder, now: float, policy: Policy, memory: Memory, awaited: Set[str]
+) -> list[Member]:
+    """`awaited` names the extended resources that pending pods ask for."""
     members = []
     young_since, marks = now - policy.boot_deadline, memory.recycling.marks
     for instance in group.alive:
@@ -105,18 +129,31 @@ def enrol(group: Group, finder: NodeFinder, now: float, policy: Policy, memory: 
         else:
             state = _state_of(node, instance.id, young, policy, memory)
         if (
-            state is State.SERVING
+            young
             and node
-            and node.taints
-            and young
-            and _sheds_taints(node, instance.id, group, memory)
+            and state is State.SERVING
+            and (
+                (node.taints and _has_unusual_taint(node, instance.id, group, memory))
+                or (awaited and _lacks_device(node, instance, group, memory, awaited))
+            )
         ):
             state = State.STARTING
-        outgoing = instance.id in marks or bool(node and node.taints and node.interrupted)
-        members.append(
-            Member(instance, group.id, node, state, outgoing or instance.stale or group.stale, absence, outgoing)
-        )
+        cause = None
+        if node and node.taints and node.interrupted:
+            cause = ReplaceCause.INTERRUPTED
+        elif instance.id in marks:
+            cause = ReplaceCause.RECYCLED
+        elif instance.stale or group.stale:
+            cause = ReplaceCause.MARKED_STALE
+        members.append(Member(instance, group.id, node, state, cause, absence))
     return members
+
+
+def _lacks_device(node: Node, instance: Instance, group: Group, memory: Memory, awaited: Set[str]) -> bool:
+    """Whether the node has not yet advertised a device that its type has and that a pod waits for."""
+    known = memory.groups.get(group.id, GroupMemory())
+    promised = promised_devices(group, instance.type, usable_templates(group, known))
+    return any(not node.allocatable.get(name) for name in promised if name in awaited)
 
 
 def _state_of(node: Node, instance_id: str, young: bool, policy: Policy, memory: Memory) -> State:
@@ -133,7 +170,7 @@ def _state_of(node: Node, instance_id: str, young: bool, policy: Policy, memory:
     return State.SERVING if node.ready else State.UNREADY
 
 
-def _sheds_taints(node: Node, instance_id: str, group: Group, memory: Memory) -> bool:
+def _has_unusual_taint(node: Node, instance_id: str, group: Group, memory: Memory) -> bool:
     """Whether a new, empty node has a taint that its group's earlier nodes did not keep."""
     known = memory.groups.get(group.id)
     if node.load.tasks or not known or not known.templates or known.recipe != group.recipe:
@@ -148,6 +185,6 @@ def _first_absence(instance: Instance, now: float, policy: Policy, memory: Memor
         return Absence(now, had_joined=True)
     if memory.observed_at is None:
         return Absence(now)
-    # After a long gap in our observations, it may have joined and done a day's work unseen.
+    # After a long gap in our observations, it may have joined and run pods without our seeing it.
     earliest = max(memory.observed_at, now - policy.orphan_instance_uptime_threshold_seconds) - CLOCK_SLACK_SECONDS
     return Absence(now, saw_launch=instance.launched is None or instance.launched >= earliest)

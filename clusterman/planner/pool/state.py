@@ -1,10 +1,10 @@
-"""The pool as one snapshot shows it. Signals and the decision both read this, so nothing is worked out twice."""
+"""The pool as one snapshot shows it. Signals and the decision both read this, so nothing is computed twice."""
 
 import copy
 import math
 import operator
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from msgspec import structs
@@ -17,7 +17,7 @@ from clusterman.core.resources import RESOURCES, Resources, add_to, is_extended
 from clusterman.core.snapshot import Snapshot
 from clusterman.planner.pool.demand import Demand, assess_demand
 from clusterman.planner.pool.group_state import GroupState
-from clusterman.planner.pool.members import Member, State, enrol
+from clusterman.planner.pool.members import Member, State, members_of
 
 _REJECTIONS_REPORTED_SECONDS = 900
 _MOST_REJECTIONS = 200
@@ -32,62 +32,61 @@ class PoolState:
         self.groups = {
             group.id: GroupState(
                 group,
-                enrol(group, self.finder, self.now, policy, memory),
+                members_of(group, self.finder, self.now, policy, memory, awaited),
                 self.now,
                 policy,
                 memory.groups.get(group.id, GroupMemory()),
-                awaited,
             )
             for group in sorted(snapshot.groups, key=lambda group: group.id)
         }
-        supplies = self.groups.values()
-        self.target = sum(supply.target for supply in supplies)
-        self.serving_weight = sum(supply.serving_weight for supply in supplies)
-        self.total = Resources.total(supply.serving_size for supply in supplies)
-        self.unsettled = sorted((member for s in supplies for member in s.unsettled), key=lambda m: m.instance.id)
+        groups = self.groups.values()
+        self.target = sum(group.target for group in groups)
+        self.serving_weight = sum(group.serving_weight for group in groups)
+        self.total = Resources.total(group.serving_size for group in groups)
+        self.not_serving = sorted((member for s in groups for member in s.not_serving), key=lambda m: m.instance.id)
 
     def renewed(self, snapshot: Snapshot, memory: Memory) -> "PoolState":
-        """The survey of a later snapshot. If no machine has changed and none is awaited, that costs nothing."""
+        """The state at a later snapshot. If no machine has changed and none is expected, this costs nothing."""
         before = self.snapshot
         unchanged = (
             snapshot.cluster.nodes is before.cluster.nodes
             and len(snapshot.groups) == len(before.groups)
             and all(map(operator.is_, snapshot.groups, before.groups))
             and snapshot.history == before.history
-            and not (memory.recycling.marks or any(supply.stale for supply in self.groups.values()))
-            and not (snapshot.cluster.pending or before.cluster.pending or self.unsettled)
-            and not any(supply.unfilled or supply.backoff for supply in self.groups.values())
+            and not (memory.recycling.marks or any(group.stale for group in self.groups.values()))
+            and not (snapshot.cluster.pending or before.cluster.pending or self.not_serving)
+            and not any(group.unfilled or group.backoff for group in self.groups.values())
             and not any(group.backoff for group in memory.groups.values())
         )
         if not unchanged:
             return PoolState(snapshot, self.policy, memory)
-        survey = object.__new__(PoolState)
-        vars(survey).update(vars(self), snapshot=snapshot, memory=memory, now=snapshot.now)
+        pool = object.__new__(PoolState)
+        vars(pool).update(vars(self), snapshot=snapshot, memory=memory, now=snapshot.now)
         for name in ("allocated", "pending", "rejections", "rejected"):
-            vars(survey).pop(name, None)
-        return survey
+            vars(pool).pop(name, None)
+        return pool
 
     def within(self, least: int | None, most: int | None) -> "PoolState":
-        """The same pool under narrower limits. Where a floor and a ceiling cross, the floor wins."""
+        """The same pool under narrower limits. If the two conflict, the minimum wins."""
         if least is None and most is None:
             return self
-        policy, survey = self.policy, copy.copy(self)
+        policy, pool = self.policy, copy.copy(self)
         floor = int(min(max(policy.min_capacity, least or 0), policy.ceiling))
         ceiling = policy.max_capacity if most is None else int(max(min(most, policy.ceiling), floor))
-        survey.policy = structs.replace(policy, min_capacity=floor, max_capacity=ceiling)
-        return survey
+        pool.policy = structs.replace(policy, min_capacity=floor, max_capacity=ceiling)
+        return pool
 
     @property
     def most_capacity(self) -> int:
-        return int(min(self.policy.ceiling, sum(supply.group.max_size for supply in self.groups.values())))
+        return int(min(self.policy.ceiling, sum(group.cloud.max_size for group in self.groups.values())))
 
     def members(self) -> Iterator[Member]:
-        for supply in self.groups.values():
-            yield from supply.members
+        for group in self.groups.values():
+            yield from group.members
 
     def in_state(self, *states: State) -> list[Member]:
         """Members in any state but serving."""
-        return [member for member in self.unsettled if member.state in states]
+        return [member for member in self.not_serving if member.state in states]
 
     @cached_property
     def joined(self) -> frozenset[str]:
@@ -123,8 +122,8 @@ class PoolState:
         return round(math.fsum(known), 6) if known else None, len(prices) - len(known)
 
     @cached_property
-    def supply_at_target(self) -> Resources:
-        return self.supply_at({group: supply.target for group, supply in self.groups.items()})
+    def resources_at_target(self) -> Resources:
+        return self.resources_at({name: group.target for name, group in self.groups.items()})
 
     @cached_property
     def _bound(self) -> Resources:
@@ -132,7 +131,7 @@ class PoolState:
         allocated = Resources.total(load.allocated for load in loads)
         if self.policy.exclude_daemonset_pods:
             allocated -= Resources.total(Resources.of(load.daemons) for load in loads)
-        # An evicted pod's replacement counts already; counting both would call off the very drain that evicted it.
+        # An evicted pod's replacement counts already; counting both would cancel the drain that evicted it.
         emptying = self.in_state(State.DRAINING, State.INTERRUPTED)
         return allocated - Resources.total(member.node.load.terminating for member in emptying if member.node)
 
@@ -163,22 +162,22 @@ class PoolState:
 
     @cached_property
     def sizes(self) -> dict[str, Resources]:
-        """Each group's resources per weight; zero where it has none or nothing tells."""
+        """Each group's resources per weight; zero where it has none or the size is unknown."""
         average = self.total * (1 / self.serving_weight) if self.serving_weight else self.snapshot.history
         sizes = {}
-        for supply in self.groups.values():
-            size = supply.measured_size()
+        for group in self.groups.values():
+            size = group.measured_size()
             if size is None:
-                size = supply.expected_size()
-                if average and not supply.seen_templates:
+                size = group.expected_size()
+                if average and not group.seen_templates:
                     # Only devices are known to be absent when the catalogue does not list them.
-                    known = supply.group.types and self.serving_weight
+                    known = group.cloud.types and self.serving_weight
                     guess = Resources(average.cpus, average.mem, average.disk, 0 if known else average.gpus)
                     size = size.or_else(guess) if self.serving_weight else guess.or_else(size)
-            sizes[supply.id] = size
+            sizes[group.id] = size
         return sizes
 
-    def supply_at(self, targets: dict[str, int]) -> Resources:
+    def resources_at(self, targets: Mapping[str, int]) -> Resources:
         return Resources.total(size * targets[group] for group, size in self.sizes.items())
 
     @cached_property

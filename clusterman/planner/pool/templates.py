@@ -1,4 +1,4 @@
-"""What a group's next node will look like: its live nodes, else the last ones seen, else the catalogue."""
+"""What a group's next node will look like: its live nodes, or else the last ones seen, or else the catalogue."""
 
 from collections.abc import Sequence
 from typing import Final
@@ -10,8 +10,9 @@ from clusterman.core.memory import DaemonPod, GroupMemory, Template
 from clusterman.core.nodes import Levels, Node, NumaZone
 from clusterman.core.pods import Role
 from clusterman.core.policy import Policy
-from clusterman.core.resources import CPU, DISK, MEMORY, PODS, is_extended
+from clusterman.core.resources import CPU, DISK, MEMORY, PODS
 from clusterman.core.selectors import HOSTNAME, ZONE_LABELS
+from clusterman.planner.pool.devices import promised_devices, usable_templates
 from clusterman.planner.pool.members import Member, State, is_lasting
 
 _KUBELET_DEFAULT_PODS: Final = 110
@@ -19,22 +20,10 @@ _USABLE: Final = (State.SERVING, State.DRAINING, State.CORDONED, State.INTERRUPT
 
 
 def remembered_templates(group: Group, memory: GroupMemory, policy: Policy) -> tuple[Template, ...]:
-    if memory.recipe != group.recipe:
-        return ()
-    launchable = {kind.name for kind in group.types}
     return tuple(
         structs.replace(template, taints=tuple(taint for taint in template.taints if is_lasting(taint, policy)))
-        for template in memory.templates
-        if not launchable or template.instance_type in launchable
+        for template in usable_templates(group, memory)
     )
-
-
-def promised_devices(group: Group, instance_type: str, remembered: Sequence[Template]) -> dict[str, int]:
-    """The extended resources that a node of this type should come to advertise."""
-    sources = [kind.resources for kind in group.types if kind.name == instance_type]
-    sources += [template.allocatable for template in remembered if template.instance_type == instance_type]
-    sources.append(group.resources)
-    return {name: amount for source in sources for name, amount in source.items() if amount and is_extended(name)}
 
 
 def live_templates(
@@ -43,19 +32,19 @@ def live_templates(
     """One for each instance type that has a working node."""
     usable = [member for member in members if member.state in _USABLE and member.node and member.node.allocatable]
     by_type: dict[str, list[Member]] = {}
-    for member in [member for member in usable if not member.stale] or usable:
+    for member in [member for member in usable if not member.replace_cause] or usable:
         by_type.setdefault(member.instance.type, []).append(member)
     templates = []
     for instance_type, peers in by_type.items():
         nodes = [member.node for member in peers if member.node]
-        # The newest shows the current launch settings, unless its DaemonSet pods have yet to arrive.
+        # The newest shows the current launch settings, unless its DaemonSet pods have not arrived yet.
         model = max(nodes, key=lambda node: (node.created, node.name))
         daemons = model if model.load.daemons else max(nodes, key=lambda node: (bool(node.load.daemons), node.name))
         # A taint that only some nodes carry was put there by somebody, not by the launch.
         taints = {taint for taint in model.taints if is_lasting(taint, policy)}
         if taints:
             taints = taints.intersection(*(node.taints for node in nodes))
-        # So was one that the group's nodes did not have before.
+        # The same goes for a taint that the group's nodes did not have before.
         for earlier in remembered:
             if earlier.instance_type == instance_type:
                 taints &= {*earlier.taints, *group.taints}
@@ -77,7 +66,7 @@ def live_templates(
 
 
 def catalogue_templates(group: Group, policy: Policy) -> tuple[Template, ...]:
-    """Optimistic: nothing is reserved and what is unknown suffices, so a first node is bought and then measured."""
+    """Optimistic: nothing is reserved and unknown amounts are enough. So one node is launched, and then measured."""
     templates = []
     for kind in group.types or (InstanceType(""),):
         allocatable = {PODS: _KUBELET_DEFAULT_PODS, **kind.resources, **group.resources}

@@ -9,14 +9,14 @@ from clusterman.core.record import PoolId
 from clusterman.planner.pool.state import PoolState
 
 
-def samples_of(survey: PoolState, pool: PoolId) -> Iterator[Sample]:
+def samples_of(pool: PoolState, pool_id: PoolId) -> Iterator[Sample]:
     values: list[Value] = [
-        *(max(round(amount, 6), 0) for amount in structs.astuple(survey.allocated) + structs.astuple(survey.pending)),
-        survey.demand.pods,
-        *(round(amount, 6) for amount in structs.astuple(survey.total)),
-        survey.target,
-        survey.serving_weight,
-        survey.markets,
+        *(max(round(amount, 6), 0) for amount in structs.astuple(pool.allocated) + structs.astuple(pool.pending)),
+        pool.demand.pods,
+        *(round(amount, 6) for amount in structs.astuple(pool.total)),
+        pool.target,
+        pool.serving_weight,
+        pool.markets,
     ]
-    for (kind, key), value in zip(series_of(pool), values, strict=True):
-        yield Sample(kind, key, int(survey.now), value)
+    for (kind, key), value in zip(series_of(pool_id), values, strict=True):
+        yield Sample(kind, key, int(pool.now), value)

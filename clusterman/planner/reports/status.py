@@ -105,44 +105,44 @@ class Status(Struct, frozen=True, kw_only=True):
     doubts: tuple[str, ...]
 
 
-def status_of(survey: PoolState, pool: PoolId, doubts: Iterable[str] = (), *, migrations: bool = False) -> Status:
-    groups = tuple(_group(survey, supply) for supply in survey.groups.values())
+def status_of(pool: PoolState, pool_id: PoolId, doubts: Iterable[str] = (), *, migrations: bool = False) -> Status:
+    groups = tuple(_group(pool, state) for state in pool.groups.values())
     agents = [agent for group in groups for agent in group.agents]
-    snapshot, policy = survey.snapshot, survey.policy
+    snapshot, policy = pool.snapshot, pool.policy
     return Status(
         disabled=snapshot.pause is not None,
-        target_capacity=survey.target,
+        target_capacity=pool.target,
         fulfilled_capacity=sum(group.fulfilled_capacity for group in groups),
         non_orphan_fulfilled_capacity=sum(agent.weight for agent in agents if agent.node),
         min_capacity=policy.min_capacity,
-        max_capacity=survey.most_capacity,
+        max_capacity=pool.most_capacity,
         resource_groups=groups,
-        migrations=_migrations(snapshot.cluster.migrations, pool) if migrations else (),
-        timestamp=survey.now,
-        **structs.asdict(pool),
+        migrations=_migrations(snapshot.cluster.migrations, pool_id) if migrations else (),
+        timestamp=pool.now,
+        **structs.asdict(pool_id),
         pause=snapshot.pause,
         offset=snapshot.offset,
         setpoint=policy.setpoint,
-        usage=_uses(survey.allocated, survey.total),
+        usage=_uses(pool.allocated, pool.total),
         levels=_summed(agent.levels for agent in agents),
-        pending=survey.demand.reports,
-        rejections=survey.rejections,
-        hourly_cost=survey.running_cost[0],
-        unpriced_instances=survey.running_cost[1],
+        pending=pool.demand.reports,
+        rejections=pool.rejections,
+        hourly_cost=pool.running_cost[0],
+        unpriced_instances=pool.running_cost[1],
         max_hourly_cost=policy.max_hourly_cost,
         doubts=(*doubts, *snapshot.cluster.doubts, *(group.doubt for group in snapshot.groups if group.doubt)),
     )
 
 
-def _migrations(migrations: Iterable[Migration], pool: PoolId) -> tuple[MigrationStatus, ...]:
+def _migrations(migrations: Iterable[Migration], pool_id: PoolId) -> tuple[MigrationStatus, ...]:
     """Those that are open, and the one that ended last."""
     ordered = sorted(migrations, key=lambda migration: (migration.created, migration.name))
     ended = [migration for migration in ordered if migration.phase not in OPEN][-1:]
     return tuple(
         MigrationStatus(
             resource_name=migration.name,
-            cluster=pool.cluster,
-            pool=pool.pool,
+            cluster=pool_id.cluster,
+            pool=pool_id.pool,
             label_selectors=migration.label_selectors,
             condition=Condition(
                 f"ConditionTrait.{migration.condition.trait.upper()}",
@@ -160,27 +160,27 @@ def _migrations(migrations: Iterable[Migration], pool: PoolId) -> tuple[Migratio
     )
 
 
-def _group(survey: PoolState, supply: GroupState) -> GroupStatus:
-    group = supply.group
-    troubles = (group.cannot_launch, group.cannot_shrink, supply.launch_trouble, supply.failing_to_join)
+def _group(pool: PoolState, state: GroupState) -> GroupStatus:
+    group = state.cloud
+    troubles = (group.cannot_launch, group.cannot_shrink, state.launch_problem, state.failing_to_join)
     return GroupStatus(
         id=group.id,
         fulfilled_capacity=group.fulfilled,
-        target_capacity=supply.target,
-        status=group.state or ("rolling" if supply.stale else "active"),
-        agents=tuple(_agent(survey, member) for member in sorted(supply.members, key=lambda member: member.name)),
+        target_capacity=state.target,
+        status=group.state or ("rolling" if state.stale else "active"),
+        agents=tuple(_agent(pool, member) for member in sorted(state.members, key=lambda member: member.name)),
         desired=group.desired,
         min_size=group.min_size,
         max_size=group.max_size,
-        backoff=supply.backed_off,
+        backoff=state.backed_off,
         troubles=tuple(dict.fromkeys(filter(None, troubles))),
     )
 
 
-def _agent(survey: PoolState, member: Member) -> Agent:
+def _agent(pool: PoolState, member: Member) -> Agent:
     instance, node = member.instance, member.node
     tasks = len(node.load.tasks) if node else 0
-    backoff = survey.memory.drain_backoffs.get(instance.id, 0)
+    backoff = pool.memory.drain_backoffs.get(instance.id, 0)
     return Agent(
         agent_state="AgentState." + ("RUNNING" if tasks else "IDLE" if node else "ORPHANED"),
         aws_state=instance.lifecycle,
@@ -188,7 +188,7 @@ def _agent(survey: PoolState, member: Member) -> Agent:
         ip_address=instance.address,
         market=InstanceMarket(instance.type, instance.zone),
         task_count=tasks,
-        uptime=round(member.age(survey.now), 3),
+        uptime=round(member.age(pool.now), 3),
         weight=instance.weight,
         resources=_uses(node.load.allocated, node.size) if node else _uses(Resources(), Resources()),
         node=node.name if node else None,
@@ -197,7 +197,7 @@ def _agent(survey: PoolState, member: Member) -> Agent:
         hourly_price=instance.price,
         protection=instance.protection or (node and (node.protection or node.load.protection)) or None,
         draining_since=node.draining_since if node else None,
-        drain_backoff_until=backoff if backoff > survey.now else None,
+        drain_backoff_until=backoff if backoff > pool.now else None,
         levels=node.levels() if node else {},
         numa_zones=node.numa_zones if node else (),
     )

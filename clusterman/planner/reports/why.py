@@ -12,10 +12,13 @@ from clusterman.core.resources import Resources, spell
 from clusterman.core.wording import count, duration, figure
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import PackingState
+from clusterman.planner.ledger import Ledger
+from clusterman.planner.ledger.placements import Placements
 from clusterman.planner.pool.group_choice import GroupChooser
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
-from clusterman.planner.scale_down.safety import Safety
+from clusterman.planner.scale_down.safety import pods_to_move, reserve, unremovable
+from clusterman.planner.sizing import Goal
 
 _LIMITS = (
     ReasonCode.PAUSED,
@@ -40,7 +43,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     fate: str
     summary: str
     reasons: tuple[Reason, ...] = ()
-    # For a node: what would happen if it went, and where each task would fit.
+    # For a node: what would happen if it were removed, and where each task would fit.
     if_removed: tuple[Reason, ...] = ()
     moves: dict[str, str] = {}
     groups: tuple[GroupFit, ...] = ()  # for a pod
@@ -57,7 +60,7 @@ def node_in_plan(plan: Plan, name: str) -> Explanation | None:
     """None if the plan does not mention it. `name` is a node's or an instance's."""
     lists = (
         (plan.removals, "removed", "is chosen for removal"),
-        (plan.withdrawals, "drain_called_off", "stays: its drain is called off"),
+        (plan.withdrawals, "drain_called_off", "stays: its drain is cancelled"),
         (plan.kept, "kept", "could go, but is kept"),
     )
     for entries, fate, summary in lists:
@@ -75,27 +78,27 @@ def node_in_plan(plan: Plan, name: str) -> Explanation | None:
 
 
 def pod_in_plan(plan: Plan, key: str) -> Explanation | None:
-    """None if the plan does not name it, which it does for only the first few of a fate."""
+    """None if the plan does not name it, which it does for only the first few pods with each reason."""
     report = next((report for report in plan.pending if key in report.pods), None)
     return _pending(plan, key, report, ()) if report else None
 
 
-def explain_node(survey: PoolState, plan: Plan, name: str) -> Explanation | None:
+def explain_node(pool: PoolState, plan: Plan, name: str) -> Explanation | None:
     """None if there is no such node or instance."""
     subject = f"node/{name}"
-    member = next((m for m in survey.members() if name in spellings(m.name, m.instance.id)), None)
+    member = next((m for m in pool.members() if name in spellings(m.name, m.instance.id)), None)
     if member is None:
-        if all(name not in spellings(node.name, node.instance_id or "") for node in survey.snapshot.cluster.nodes):
+        if all(name not in spellings(node.name, node.instance_id or "") for node in pool.snapshot.cluster.nodes):
             return None
-        summary = f"is not this pool's to remove: no running instance of {' or '.join(survey.groups)} matches it"
+        summary = f"does not belong to this pool: no running instance of {' or '.join(pool.groups)} matches it"
         return Explanation(subject=subject, timestamp=plan.timestamp, fate="not_in_pool", summary=summary)
 
     mention = node_in_plan(plan, member.instance.id)
     if member.state is State.INTERRUPTED and not (mention and mention.fate == "removed"):
-        summary = f"({member.instance.id} of {member.group}) is going: the cloud has given notice for it"
+        summary = f"({member.instance.id} of {member.group}) is being interrupted: the cloud has sent a notice for it"
         mention = Explanation(subject=subject, timestamp=plan.timestamp, fate="interrupted", summary=summary)
-    reasons = mention.reasons if mention else tuple(_not_surplus(survey, plan, member))
-    consequences, moves = _if_removed(survey, plan, member)
+    reasons = mention.reasons if mention else tuple(_not_surplus(pool, plan, member))
+    consequences, moves = _if_removed(pool, plan, member)
     return Explanation(
         subject=subject,
         timestamp=plan.timestamp,
@@ -109,23 +112,24 @@ def explain_node(survey: PoolState, plan: Plan, name: str) -> Explanation | None
     )
 
 
-def _not_surplus(survey: PoolState, plan: Plan, member: Member) -> Iterator[Reason]:
-    if protection := Safety(survey).forbids(member):
-        yield protection
+def _not_surplus(pool: PoolState, plan: Plan, member: Member) -> Iterator[Reason]:
+    if blocker := unremovable(pool, member):
+        yield blocker.reason
     if plan.paused:
         yield from (reason for reason in plan.reasons if reason.code == ReasonCode.PAUSED)
     elif member.state is State.BOOTING:
-        yield Reason(ReasonCode.BOOTING, f"it launched {duration(member.age(survey.now))} ago, and has not joined yet")
+        yield Reason(ReasonCode.BOOTING, f"it launched {duration(member.age(pool.now))} ago, and has not joined yet")
     elif plan.removals:
         yield Reason(ReasonCode.NOT_CHOSEN, f"the pool shrinks to {plan.applied_target}, and other nodes go first")
     elif any(change.target > change.current_target for change in plan.groups):
         yield Reason(ReasonCode.NOT_SURPLUS, f"the pool is growing to {plan.applied_target}")
     elif plan.kept:
         yield Reason(
-            ReasonCode.NOT_CHOSEN, "other nodes stand for the surplus, and are kept; `clusterman why` lists them"
+            ReasonCode.NOT_CHOSEN,
+            "other nodes were chosen as the surplus, but have to be kept; `clusterman why` lists them",
         )
     else:
-        yield Reason(ReasonCode.NOT_SURPLUS, f"the pool's target is {plan.applied_target}, which leaves it no surplus")
+        yield Reason(ReasonCode.NOT_SURPLUS, f"the pool's target is {plan.applied_target}, so it has no surplus")
     sizing = (
         ReasonCode.SETPOINT,
         ReasonCode.FROM_ZERO,
@@ -138,16 +142,17 @@ def _not_surplus(survey: PoolState, plan: Plan, member: Member) -> Iterator[Reas
     yield from (reason for reason in plan.reasons if reason.code in sizing)
 
 
-def _if_removed(survey: PoolState, plan: Plan, member: Member) -> tuple[list[Reason], dict[str, str]]:
-    node, safety, policy = member.node, Safety(survey), survey.policy
-    reasons = [reason for reason in (safety.forbids(member), safety.clear(member)) if reason]
+def _if_removed(pool: PoolState, plan: Plan, member: Member) -> tuple[list[Reason], dict[str, str]]:
+    node, policy = member.node, pool.policy
+    blockers = unremovable(pool, member), reserve(Ledger(pool, Goal(wanted=pool.target)), member)
+    reasons = [blocker.reason for blocker in blockers if blocker]
     if node is None:
         return reasons or [Reason(ReasonCode.NO_NODE, "it has no node, so no pod would be lost")], {}
     resource = plan.most_constrained_resource
     going = {removal.node for removal in plan.removals} - {node.name}
-    others = [other for other in survey.members() if other.name in going]
+    others = [other for other in pool.members() if other.name in going]
     lost = Resources.total(m.node.size for m in (member, *others) if m.node and m.state is State.SERVING)
-    if resource and (left := survey.total[resource] - lost[resource]) > 0:
+    if resource and (left := pool.total[resource] - lost[resource]) > 0:
         asked = getattr(plan.request, resource)
         message = f"{figure(asked)} of {figure(left)} {resource} would be requested: {asked / left:.0%}"
         along = f"with the {count(len(others), 'chosen node')} gone too, " if others else ""
@@ -157,20 +162,25 @@ def _if_removed(survey: PoolState, plan: Plan, member: Member) -> tuple[list[Rea
         return [*reasons, Reason(ReasonCode.IDLE, "it runs no task, so nothing would be evicted")], {}
     if policy.draining.mode is DrainMode.WAIT:
         return [*reasons, Reason(ReasonCode.TASKS_FINISH, f"it would be tainted until its {tasks} had finished")], {}
-    found = Safety(survey).destinations(node, (other.node for other in others if other.node))
-    if isinstance(found, str):
+    placements = Placements(pool)
+    for other in others:
+        if other.node:
+            placements.reschedule(other.node, pods_to_move(policy, other))
+    if problem := placements.reschedule(node, pods_to_move(policy, member)):
         return [
             *(reason for reason in reasons if reason.code != ReasonCode.NO_ROOM),
-            Reason(ReasonCode.NO_ROOM, found),
+            Reason(ReasonCode.NO_ROOM, problem),
         ], {}
-    return [*reasons, Reason(ReasonCode.TASKS_FIT, f"its {tasks} would fit on other nodes")], found
+    return [*reasons, Reason(ReasonCode.TASKS_FIT, f"its {tasks} would fit on other nodes")], placements.destinations(
+        node
+    )
 
 
-def explain_pod(survey: PoolState, plan: Plan, key: str) -> Explanation | None:
+def explain_pod(pool: PoolState, plan: Plan, key: str) -> Explanation | None:
     """None if no such pod is running, unschedulable or rejected."""
-    cluster, policy = survey.snapshot.cluster, survey.policy
+    cluster, policy = pool.snapshot.cluster, pool.policy
 
-    def settled(fate: str, summary: str, *reasons: Reason, groups: tuple[GroupFit, ...] = ()) -> Explanation:
+    def answer(fate: str, summary: str, *reasons: Reason, groups: tuple[GroupFit, ...] = ()) -> Explanation:
         return Explanation(
             subject=f"pod/{key}", timestamp=plan.timestamp, fate=fate, summary=summary, reasons=reasons, groups=groups
         )
@@ -181,24 +191,24 @@ def explain_pod(survey: PoolState, plan: Plan, key: str) -> Explanation | None:
                 holds = (
                     [Reason(ReasonCode.PROTECTED, f"it keeps its node: it {pod.protection}")] if pod.protection else []
                 )
-                return settled("bound", f"is bound to {node.name}, so it waits for no node", *holds)
+                return answer("bound", f"is bound to {node.name}, so it waits for no node", *holds)
     pod_or_none = next((pod for pod in cluster.pending if pod.key == key), None)
     if pod_or_none is None:
-        for rejection in (*cluster.rejections, *survey.rejections):
+        for rejection in (*cluster.rejections, *pool.rejections):
             if rejection.pod == key:
-                return settled("pod_rejected", rejection.story)
+                return answer("pod_rejected", rejection.story)
         return None
 
     pod = pod_or_none
     asks = ", ".join(spell(name, amount) for name, amount in pod.needs.requests if name != "pods") or "nothing"
     requests = Reason(
-        ReasonCode.REQUESTS, f"it requests {asks}, and was created {duration(survey.now - pod.created)} ago"
+        ReasonCode.REQUESTS, f"it requests {asks}, and was created {duration(pool.now - pod.created)} ago"
     )
     if pod.nominated_node:
-        return settled("nominated", f"is nominated for {pod.nominated_node}, where room is being made", requests)
-    for report, pods in zip(survey.demand.reports, survey.demand.reported, strict=True):
+        return answer("nominated", f"is nominated for {pod.nominated_node}, where room is being made", requests)
+    for report, pods in zip(pool.demand.reports, pool.demand.reported, strict=True):
         if any(other.uid == pod.uid for other in pods):
-            return _pending(plan, key, report, _fits(survey, plan, pod, report), requests)
+            return _pending(plan, key, report, _fits(pool, plan, pod, report), requests)
     owner = pod.labels.get(policy.pool_label_key)
     if owner not in (None, policy.pool):
         cause = f"its label {policy.pool_label_key} names pool {owner}"
@@ -207,8 +217,10 @@ def explain_pod(survey: PoolState, plan: Plan, key: str) -> Explanation | None:
     elif pod.role == "daemon":
         cause = "a DaemonSet's pod waits for room on its own node"
     else:
-        cause = "it names no pool, and admits none of this pool's nodes"
-    return settled("not_in_pool", f"is not this pool's: {cause}", requests, groups=_fits(survey, plan, pod, None))
+        cause = "it names no pool, and accepts none of this pool's nodes"
+    return answer(
+        "not_in_pool", f"does not belong to this pool: {cause}", requests, groups=_fits(pool, plan, pod, None)
+    )
 
 
 def _pending(plan: Plan, key: str, report: PendingPods, groups: tuple[GroupFit, ...], *more: Reason) -> Explanation:
@@ -232,20 +244,20 @@ def _pending(plan: Plan, key: str, report: PendingPods, groups: tuple[GroupFit, 
     )
 
 
-def _fits(survey: PoolState, plan: Plan, pod: Pod, report: PendingPods | None) -> tuple[GroupFit, ...]:
-    board = PackingState(survey.snapshot.cluster)
-    obstacles = GroupChooser(survey.groups, board, list[Bin](), survey.now).obstacles(board.rules(pod))
+def _fits(pool: PoolState, plan: Plan, pod: Pod, report: PendingPods | None) -> tuple[GroupFit, ...]:
+    packing_state = PackingState(pool.snapshot.cluster)
+    obstacles = GroupChooser(pool.groups, packing_state, list[Bin](), pool.now).obstacles(packing_state.rules(pod))
     fits = []
     for change in plan.groups:
         code = report.reason.code if report and change.id in report.groups else None
-        supply, obstacle = survey.groups[change.id], obstacles[change.id]
+        group_state, obstacle = pool.groups[change.id], obstacles[change.id]
         grows = code == ReasonCode.POD_NEEDS_NODE and change.desired > change.current_desired
-        coming = code == ReasonCode.POD_AWAITS_NODE or (code == ReasonCode.POD_NEEDS_NODE and supply.unfilled > 0)
+        coming = code == ReasonCode.POD_AWAITS_NODE or (code == ReasonCode.POD_NEEDS_NODE and group_state.unfilled > 0)
         if grows:
             message = f"grows from {change.current_desired} to {change.desired} for it"
         elif coming:
             message = "has a node on its way for it" + (
-                f", but {supply.launch_trouble}" if supply.launch_trouble else ""
+                f", but {group_state.launch_problem}" if group_state.launch_problem else ""
             )
         else:
             message = obstacle.message if obstacle else "a new node could hold it"

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from clusterman.core.resources import Resources
+from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member, State
-from clusterman.planner.pool.state import PoolState
-from clusterman.planner.targets import Targets
 
 _UPTIME_CAP_SECONDS = 900
 _Key = tuple[float, ...]
@@ -15,12 +14,11 @@ _Key = tuple[float, ...]
 class Candidates:
     """Yields the best candidate each time, given the removals reported to it so far."""
 
-    def __init__(
-        self, survey: PoolState, targets: Targets, members: Iterable[Member], ending: Iterable[Member]
-    ) -> None:
-        self._survey, self._targets = survey, targets
-        self._zones = {group: Counter(supply.zone_counts) for group, supply in survey.groups.items()}
-        for member in ending:
+    def __init__(self, ledger: Ledger, members: Iterable[Member]) -> None:
+        self._ledger, self._pool = ledger, ledger.pool
+        self._positions = {name: position for position, name in enumerate(ledger.pool.groups)}
+        self._zones = {name: Counter(group.zone_counts) for name, group in ledger.pool.groups.items()}
+        for member, _ in ledger.removals:
             self.removed(member)
         self._queues: dict[tuple[str, str], list[tuple[_Key, _Key, str, Member]]] = {}
         for member in members:
@@ -38,36 +36,36 @@ class Candidates:
             self._zones[member.group][member.instance.zone] -= 1
 
     def held_for_balance(self) -> list[Member]:
-        """Once iteration has ended: those left, best first."""
+        """After the iteration: the members that were never yielded, best first."""
         entries = [entry for queue in self._queues.values() for entry in queue]
         return [entry[3] for entry in sorted(entries, key=lambda entry: entry[:3])]
 
     def _keeps_balance(self, member: Member) -> bool:
-        """Otherwise the cloud would even the zones out itself, by ending an instance that nobody drained."""
-        if member.stale or not self._survey.groups[member.group].group.rebalances:
+        """Otherwise the cloud would balance the zones itself, by terminating an instance that nobody drained."""
+        cloud = self._pool.groups[member.group].cloud
+        if member.stale or not cloud.rebalances:
             return True
-        zones, zone = self._zones[member.group], member.instance.zone
-        return zone not in zones or zones[zone] == max(zones.values())
+        return cloud.zone_rule.stays_balanced_without(self._zones[member.group], member.instance.zone)
 
     def _keys(self, member: Member) -> tuple[_Key, _Key]:
-        """What comes before the even split between groups, and what comes after it."""
-        policy, node = self._survey.policy, member.node
-        launched = member.instance.launched or self._survey.now
+        """The sort keys that rank above the even split between groups, and those that rank below it."""
+        policy, node, now = self._pool.policy, member.node, self._pool.now
+        launched = member.instance.launched or now
         if node is None:
             return (0, 0, 0), (-launched,)
         load = node.load
-        young = member.age(self._survey.now) < min(policy.min_node_scalein_uptime_seconds, _UPTIME_CAP_SECONDS)
+        young = member.age(now) < min(policy.min_node_scalein_uptime_seconds, _UPTIME_CAP_SECONDS)
         largest = 0.0
         if policy.killable_nodes_prioritizing_v2:
             sizes = (Resources.of(dict(pod.needs.requests)) for pod in load.tasks)
             largest = max((2 * size.cpus + size.mem / 1000 for size in sizes), default=0.0)
-        before = (1 if member.stale else 2, young, bool(load.tasks))
-        return before, (member.state is State.SERVING, load.batch_tasks, largest, len(load.tasks), -launched)
+        above = (1 if member.stale else 2, young, bool(load.tasks))
+        return above, (member.state is State.SERVING, load.batch_tasks, largest, len(load.tasks), -launched)
 
     def _rank(self, queue: list[tuple[_Key, _Key, str, Member]]) -> tuple[object, ...]:
-        before, after, instance_id, member = queue[-1]
-        group = self._survey.groups[member.group].group
-        # Of equal groups the last shrinks first, as the first grows first.
-        position = list(self._targets.of).index(group.id)
-        crowding = self._zones[group.id][member.instance.zone] if member.stale else 0
-        return before, group.priority, -self._targets.of[group.id], -crowding, after[:-1], -position, after, instance_id
+        above, below, instance_id, member = queue[-1]
+        group = member.group
+        priority, target = self._pool.groups[group].cloud.priority, self._ledger.targets[group]
+        crowding = self._zones[group][member.instance.zone] if member.stale else 0
+        # Among equal groups the last shrinks first, just as the first grows first.
+        return above, priority, -target, -crowding, below[:-1], -self._positions[group], below, instance_id

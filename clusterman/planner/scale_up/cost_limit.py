@@ -10,16 +10,16 @@ from clusterman.planner.pool.state import PoolState
 
 
 class CostLimit:
-    """Prices the targets, which leave out stale and draining instances."""
+    """The hourly cost of the targets, which leave out stale and draining instances."""
 
-    def __init__(self, survey: PoolState, limit: float) -> None:
+    def __init__(self, pool: PoolState, limit: float) -> None:
         self.limit = limit
-        rates = {group: _rate(supply) for group, supply in survey.groups.items()}
+        rates = {group: _rate(group_state) for group, group_state in pool.groups.items()}
         self.unpriced = [group for group, rate in rates.items() if rate is None]
         self._rates = {group: rate or 0.0 for group, rate in rates.items()}
         self._staying: dict[str, tuple[int, float]] = {}
-        for group, supply in survey.groups.items():
-            members = [m for m in supply.members if not m.stale and m.state is not State.DRAINING]
+        for group, group_state in pool.groups.items():
+            members = [m for m in group_state.members if not m.stale and m.state is not State.DRAINING]
             prices = (
                 m.instance.weight * self._rates[group] if m.instance.price is None else m.instance.price
                 for m in members
@@ -43,9 +43,9 @@ class CostLimit:
         return running + left // self._rates[group] if self._rates[group] else math.inf
 
 
-def _rate(supply: GroupState) -> float | None:
+def _rate(group_state: GroupState) -> float | None:
     """The most that a new unit of weight may cost."""
-    group = supply.group
+    group = group_state.cloud
     for priced in (group.types, group.alive):
         if rates := [each.price / each.weight for each in priced if each.price is not None]:
             return max(rates)

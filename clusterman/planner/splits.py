@@ -1,59 +1,7 @@
-"""The groups' targets while a plan is being made, and how added weight is split among them."""
+"""How weight is split between groups."""
 
 import heapq
 from collections.abc import Mapping
-
-from clusterman.core.resources import Resources
-from clusterman.planner.pool.members import Member
-from clusterman.planner.pool.state import PoolState
-
-
-class Targets:
-    def __init__(self, survey: PoolState) -> None:
-        self._survey = survey
-        groups = survey.groups
-        self.of = {group: supply.target for group, supply in groups.items()}
-        # The part of the desired capacity that is not target: stale instances and drains under way.
-        self._carried = {group: supply.stale + supply.leaving for group, supply in groups.items()}
-        self._leaving = {group: supply.leaving for group, supply in groups.items()}
-        self._unchanged = dict(self.of)
-
-    @property
-    def total(self) -> int:
-        return sum(self.of.values())
-
-    @property
-    def supply(self) -> Resources:
-        return self._survey.supply_at(self.of)
-
-    def desired(self, group: str) -> int:
-        if self.of[group] == self._unchanged[group]:
-            return self._survey.groups[group].group.desired
-        return self.of[group] + self._carried[group]
-
-    def room(self, group: str) -> int:
-        supply = self._survey.groups[group]
-        limit = supply.group.desired if supply.cannot_grow else supply.group.max_size
-        return 0 if supply.group.stale else max(limit - self._carried[group] - self.of[group], 0)
-
-    def short_of_desired(self, group: str, desired: int) -> int:
-        return max(desired - self._carried[group] - self.of[group], 0)
-
-    def regained_by(self, member: Member) -> int:
-        return 0 if member.stale else min(member.instance.weight, self._leaving[member.group])
-
-    def drain_withdrawn(self, member: Member) -> None:
-        self._shift(member.group, self.regained_by(member))
-
-    def drain_begun(self, member: Member) -> None:
-        """The target falls now, and the desired capacity when the instance ends."""
-        self._shift(member.group, -member.instance.weight)
-
-    def _shift(self, group: str, weight: int) -> None:
-        self.of[group] += weight
-        self._unchanged[group] += weight
-        self._carried[group] -= weight
-        self._leaving[group] -= weight
 
 
 def split_evenly(sizes: Mapping[str, int], rooms: Mapping[str, int], weight: int) -> dict[str, int]:

@@ -1,0 +1,92 @@
+"""What a plan may still remove: weight, tasks, and evictions under each PodDisruptionBudget."""
+
+import copy
+from collections import Counter
+from collections.abc import Sequence
+
+from clusterman.core.pods import Pod
+from clusterman.core.reasons import ReasonCode
+from clusterman.core.wording import count
+from clusterman.planner.blockers import Blocker, Scope
+from clusterman.planner.pool.disruption_budgets import BudgetIndex
+from clusterman.planner.pool.members import Member, State
+from clusterman.planner.pool.state import PoolState
+
+
+class Budgets:
+    """Each `over_` method says why a removal would exceed a budget, and changes nothing."""
+
+    def __init__(self, pool: PoolState) -> None:
+        self._policy, self._index = pool.policy, BudgetIndex(pool.snapshot.cluster.budgets)
+        self._weight_left, self._tasks_left = pool.policy.max_weight_to_remove, pool.policy.max_tasks_to_kill
+        self._evictions: Counter[str] = Counter()  # by PodDisruptionBudget
+        self._decrements: Counter[str] = Counter()  # weight, by group
+
+    def copy(self) -> "Budgets":
+        other = copy.copy(self)
+        other._evictions, other._decrements = self._evictions.copy(), self._decrements.copy()
+        return other
+
+    @property
+    def weight_left(self) -> int:
+        return self._weight_left
+
+    def decrements(self, group: str) -> int:
+        """The weight by which the chosen removals will lower the group's desired capacity."""
+        return self._decrements[group]
+
+    def over_weight(self, member: Member) -> Blocker | None:
+        weight, limit = member.instance.weight, self._policy.max_weight_to_remove
+        if member.interrupted_and_empty:
+            return None
+        if weight > limit:
+            message = f"it weighs {weight}, more than max_weight_to_remove ({limit}) ever allows"
+            return Blocker(ReasonCode.TOO_HEAVY, message)
+        if weight > self._weight_left:
+            message = f"max_weight_to_remove ({limit}) is used up for now"
+            return Blocker(ReasonCode.WEIGHT_BUDGET, message, Scope.MOMENT)
+        return None
+
+    def over_tasks(self, member: Member, evicted: Sequence[Pod]) -> Blocker | None:
+        limit = self._policy.max_tasks_to_kill
+        # The pods of an interrupted node are lost whatever the budget says.
+        if len(evicted) <= self._tasks_left or member.interrupted:
+            return None
+        allowance = f"is {limit:g}" if self._tasks_left == limit else f"({limit:g}) has {self._tasks_left:g} left"
+        message = f"it runs {count(len(evicted), 'task')}, and max_tasks_to_kill {allowance}"
+        return Blocker(ReasonCode.TASK_BUDGET, message)
+
+    def over_disruptions(self, member: Member, evicted: Sequence[Pod]) -> Blocker | None:
+        needed: Counter[str] = Counter()
+        allowed = {}
+        for pod in evicted:
+            covering = self._index.covering(pod)
+            if len(covering) > 1:
+                names = " and ".join(budget.key for budget in covering)
+                message = f"pod {pod.key} cannot be evicted: it is under both {names}"
+                return Blocker(ReasonCode.DISRUPTION_BUDGET, message)
+            for budget in covering:
+                needed[budget.key] += 1
+                allowed[budget.key] = max(budget.allowed - self._evictions[budget.key], 0)
+        evicting = member.is_evicted_under(self._policy)
+        if evicting and member.state is State.DRAINING:
+            return None  # its own evictions have used the budget, and the API server paces the rest
+        for key, evictions in sorted(needed.items()):
+            # A stale node has to go some day, so its pods may leave one at a time.
+            if allowed[key] < (1 if evicting and member.stale else evictions):
+                message = f"{key} allows {count(allowed[key], 'more eviction')}, not {evictions}"
+                return Blocker(ReasonCode.DISRUPTION_BUDGET, message)
+        return None
+
+    def charge(self, member: Member, evicted: Sequence[Pod]) -> None:
+        self._weight_left -= 0 if member.interrupted_and_empty else member.instance.weight
+        self._tasks_left -= 0 if member.interrupted else len(evicted)
+        for pod in evicted:
+            for budget in self._index.covering(pod):
+                self._evictions[budget.key] += 1
+
+    def spend_weight(self, weight: int) -> None:
+        self._weight_left -= weight
+
+    def count_decrement(self, member: Member) -> None:
+        self._decrements[member.group] += member.instance.weight

@@ -1,0 +1,81 @@
+"""The groups' targets while a plan is being made."""
+
+import copy
+from collections.abc import Mapping
+
+from clusterman.core.resources import Resources
+from clusterman.planner.pool.members import Member
+from clusterman.planner.pool.state import PoolState
+
+
+class Targets:
+    def __init__(self, pool: PoolState) -> None:
+        self._pool = pool
+        self._targets = {name: group.target for name, group in pool.groups.items()}
+        # The weight of drains under way. It is still in the desired capacity, but no longer in the target.
+        self._draining = {name: group.leaving for name, group in pool.groups.items()}
+        # What each target would be if only drains had moved it.
+        self._unresized = dict(self._targets)
+        self._total = pool.target
+
+    def copy(self) -> "Targets":
+        other = copy.copy(self)
+        other._targets, other._draining = dict(self._targets), dict(self._draining)
+        other._unresized = dict(self._unresized)
+        return other
+
+    def __getitem__(self, group: str) -> int:
+        return self._targets[group]
+
+    @property
+    def by_group(self) -> Mapping[str, int]:
+        return self._targets
+
+    @property
+    def total(self) -> int:
+        return self._total
+
+    @property
+    def resources(self) -> Resources:
+        return self._pool.resources_at(self._targets)
+
+    def desired(self, group: str) -> int:
+        """The desired capacity that gives the group its target."""
+        if self._targets[group] == self._unresized[group]:
+            return self._pool.groups[group].cloud.desired
+        return self._with_outgoing(group)
+
+    def room(self, group: str) -> int:
+        """The weight that the group can still add."""
+        state = self._pool.groups[group]
+        limit = state.cloud.desired if state.cannot_grow else state.cloud.max_size
+        return 0 if state.cloud.stale else max(limit - self._with_outgoing(group), 0)
+
+    def short_of_desired(self, group: str, desired: int) -> int:
+        return max(desired - self._with_outgoing(group), 0)
+
+    def regained_by(self, member: Member) -> int:
+        """The weight that its group's target gets back if the member's drain is cancelled."""
+        return 0 if member.stale else min(member.instance.weight, self._draining[member.group])
+
+    def add(self, group: str, weight: int) -> None:
+        self._targets[group] += weight
+        self._total += weight
+
+    def lower(self, group: str, weight: int) -> None:
+        self.add(group, -weight)
+
+    def begin_drain(self, member: Member) -> None:
+        """The target falls now. The desired capacity falls when the instance is terminated."""
+        self._move_to_draining(member.group, member.instance.weight)
+
+    def cancel_drain(self, member: Member) -> None:
+        self._move_to_draining(member.group, -self.regained_by(member))
+
+    def _move_to_draining(self, group: str, weight: int) -> None:
+        self.lower(group, weight)
+        self._unresized[group] -= weight
+        self._draining[group] += weight
+
+    def _with_outgoing(self, group: str) -> int:
+        return self._targets[group] + self._pool.groups[group].stale + self._draining[group]

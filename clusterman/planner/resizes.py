@@ -1,0 +1,30 @@
+"""From a group's target to its desired capacity, and the scale-in protection that makes the change safe."""
+
+from typing import Final
+
+from clusterman.core.memory import GroupMemory
+from clusterman.core.plan import GroupChange
+from clusterman.planner.ledger import Ledger
+from clusterman.planner.pool.group_state import GroupState
+
+# A launch that was under way when we lowered the desired capacity is visible after this long.
+_PROTECTION_SECONDS: Final = 300
+
+
+def group_change(ledger: Ledger, group: GroupState) -> GroupChange:
+    pool, cloud, desired = ledger.pool, group.cloud, ledger.targets.desired(group.id)
+    memory = pool.memory.groups.get(group.id, GroupMemory())
+    protect: tuple[str, ...] = ()
+    unprotect: tuple[str, ...] = ()
+    may_unprotect = pool.now - memory.shielded_at >= _PROTECTION_SECONDS and not (group.excess or pool.snapshot.pause)
+    heaviest = max((kind.weight for kind in cloud.types), default=0)
+    if desired < cloud.desired:
+        # An instance may launch at any moment, and the cloud would then pick one to terminate.
+        protect = tuple(sorted(instance.id for instance in cloud.alive if not instance.shielded))
+    elif desired > cloud.fulfilled and any(instance.weight < heaviest for instance in cloud.alive):
+        # A heavy launch may overshoot by a light instance or more, which the cloud would then terminate.
+        exposed = (i.id for i in cloud.alive if i.weight < heaviest and not i.shielded)
+        protect = tuple(sorted(exposed)) if desired > cloud.desired else ()
+    elif memory.shielded and may_unprotect:
+        unprotect = tuple(sorted({i.id for i in cloud.alive if i.shielded} & set(memory.shielded)))
+    return GroupChange(group.id, group.target, ledger.targets[group.id], cloud.desired, desired, protect, unprotect)

@@ -1,0 +1,62 @@
+"""Nodes that are already on their way out: drains under way, and interrupted nodes."""
+
+from clusterman.core.nodes import Node
+from clusterman.core.plan import Reason
+from clusterman.core.reasons import ReasonCode
+from clusterman.core.wording import duration
+from clusterman.planner.blockers import Blocker, Scope
+from clusterman.planner.ledger import Ledger
+from clusterman.planner.pool.members import Member, State
+from clusterman.planner.scale_down.removal import try_remove
+from clusterman.planner.scale_down.safety import unremovable, unremovable_now
+
+
+def cancel_needed_drains(ledger: Ledger) -> bool:
+    """Take draining nodes back into the pool if demand has returned. Says whether it took any."""
+    pool, targets, goal = ledger.pool, ledger.targets, ledger.goal
+    cancelled = False
+    for member, node in reversed(_draining(ledger)):
+        if pool.memory.just_ended(member.instance.id, pool.now) or not targets.regained_by(member):
+            continue
+        short = any(node.size[name] > 0 for name in targets.resources.short_of(goal.need))
+        has_room = targets.total + targets.regained_by(member) <= pool.policy.ceiling
+        needed = node.ready and (short or targets.total < goal.at_least) and has_room
+        if needed or member.instance.id in pool.demand.reserved:
+            ledger.cancel_drain(member, Reason(ReasonCode.NEEDED_AGAIN, "demand has returned"))
+            cancelled = True
+    return cancelled
+
+
+def continue_drains(ledger: Ledger) -> None:
+    """Go on with each remaining drain that is still safe, and cancel the others."""
+    pool, doubt = ledger.pool, ledger.doubt
+    cancelled = {verdict.instance_id for verdict in ledger.withdrawals}
+    for member, node in _draining(ledger):
+        if member.instance.id in cancelled:
+            continue
+        waited = pool.now - (node.draining_since or 0)
+        blocker = unremovable(pool, member)
+        if blocker and blocker.code is ReasonCode.ENDING:
+            ledger.keep(member, blocker)
+        elif blocker:
+            ledger.cancel_drain(member, blocker.reason)
+        elif doubt and waited < pool.policy.draining.timeout_seconds:
+            ledger.keep(member, Blocker(ReasonCode.DOUBT, f"its drain waits: {doubt.message}", Scope.POOL))
+        elif doubt:
+            ledger.cancel_drain(member, doubt)
+        elif blocker := try_remove(ledger, member, Reason(ReasonCode.DRAINING, f"draining for {duration(waited)}")):
+            ledger.cancel_drain(member, blocker.reason)
+
+
+def remove_interrupted(ledger: Ledger) -> None:
+    """Terminate the interrupted nodes that are empty. If the cloud took them first, it would replace them again."""
+    reason = Reason(ReasonCode.STALE, "it has an interruption notice, and it is empty")
+    for member in ledger.pool.in_state(State.INTERRUPTED):
+        if member.interrupted_and_empty and not unremovable_now(ledger, member):
+            try_remove(ledger, member, reason)
+
+
+def _draining(ledger: Ledger) -> list[tuple[Member, Node]]:
+    """Those closest to finishing come first."""
+    draining = [(member, member.node) for member in ledger.pool.in_state(State.DRAINING) if member.node]
+    return sorted(draining, key=lambda entry: (len(entry[1].load.tasks), entry[1].draining_since))

@@ -1,0 +1,108 @@
+"""Removing stale instances, and those that the goal does not need."""
+
+from collections.abc import Collection
+
+from clusterman.core.plan import Reason
+from clusterman.core.reasons import ReasonCode
+from clusterman.core.resources import Resources
+from clusterman.core.wording import count
+from clusterman.planner.blockers import Blocker, Scope
+from clusterman.planner.ledger import Ledger
+from clusterman.planner.pool.members import Member, ReplaceCause
+from clusterman.planner.scale_down.candidates import Candidates
+from clusterman.planner.scale_down.removal import try_remove
+from clusterman.planner.scale_down.safety import unremovable_now
+
+
+def remove_stale_and_surplus(ledger: Ledger, *, only_stale: bool, running_need: Resources | None = None) -> None:
+    """Pass `running_need` when pending pods wait at max_capacity: what the pool needs without them.
+
+    Their demand must not keep nodes that cannot hold them, so the other groups shrink to that need and make room.
+    """
+    pool, surplus = ledger.pool, ledger.surplus
+    spared: Collection[str] = ()
+    if running_need is not None:
+        surplus.lower_goal(running_need)
+        spared = pool.demand.shares or ()
+    surplus.recount()
+    shrinking = not only_stale and (surplus.weight > ledger.goal.at_least or surplus.any_excess)
+    any_stale = any(group.stale for group in pool.groups.values())
+    if not any_stale and not (shrinking and surplus.may_exist()):
+        return
+
+    kept = {member.instance.id for member, _ in ledger.kept}
+    decided = kept | {v.instance_id for v in ledger.withdrawals} | {member.instance.id for member, _ in ledger.removals}
+    members = [
+        member
+        for member in pool.members()
+        if ((shrinking and member.group not in spared) or member.stale)
+        and (member.instance.id not in decided or (member.late and member.instance.id in kept))
+    ]
+    candidates = Candidates(ledger, members)
+    for member in candidates:
+        if _consider(ledger, member):
+            candidates.removed(member)
+        if not member.stale and not any_stale and not surplus.may_exist():
+            return
+    _keep_for_zone_balance(ledger, candidates.held_for_balance())
+
+
+def _consider(ledger: Ledger, member: Member) -> bool:
+    """Remove the member if it is stale or surplus and nothing blocks that. Says whether it was removed."""
+    surplus = ledger.surplus
+    if not (member.stale or surplus.includes(member) or surplus.is_excess(member)):
+        return False
+    blocker = unremovable_now(ledger, member) or _not_yet(ledger, member)
+    blocker = blocker or try_remove(ledger, member, _why_removed(ledger, member))
+    if blocker is None:
+        return True
+    if not member.late:  # the orphan step has already said why it waits
+        ledger.keep(member, blocker)
+    # Count it as the surplus that has to wait. The nodes after it are then not surplus, and need no reason to stay.
+    if blocker.code in (ReasonCode.WEIGHT_BUDGET, ReasonCode.DOUBT):
+        surplus.discount(member)
+    elif blocker.code is ReasonCode.STILL_NEEDED and not member.stale:
+        surplus.discount(member, serving=False)
+    return False
+
+
+def _not_yet(ledger: Ledger, member: Member) -> Blocker | None:
+    if member.node is None and not member.never_joined:
+        return Blocker(ReasonCode.ORPHAN_GRACE, "it has no node, and we did not see it launch")
+    if ledger.surplus.can_spare_now(member):
+        return None
+    if not member.stale:
+        message = "it is needed until other instances have joined"
+    elif ledger.goal.has_request:
+        message = "it is needed until its replacement has joined"
+    else:
+        message = "it is stale, but the signal made no request, so it is unknown whether it has been replaced"
+    return Blocker(ReasonCode.STILL_NEEDED, message, Scope.POOL)
+
+
+def _why_removed(ledger: Ledger, member: Member) -> Reason:
+    match member.replace_cause:
+        case ReplaceCause.INTERRUPTED:
+            return Reason(ReasonCode.STALE, "it has an interruption notice")
+        case ReplaceCause.RECYCLED:
+            mark = ledger.pool.memory.recycling.marks[member.instance.id]
+            return Reason(ReasonCode.STALE, f"it is recycled: {mark.why}")
+        case ReplaceCause.MARKED_STALE:
+            return Reason(ReasonCode.STALE, "it is marked stale")
+    if member.node is None:
+        return Reason(ReasonCode.SURPLUS, "it has not joined, and is not needed")
+    tasks = len(member.node.load.tasks)
+    return Reason(ReasonCode.SURPLUS, f"it is surplus, and {'runs ' + count(tasks, 'task') if tasks else 'idle'}")
+
+
+def _keep_for_zone_balance(ledger: Ledger, members: list[Member]) -> None:
+    groups = set()
+    for member in members:
+        if ledger.surplus.includes(member) and ledger.surplus.can_spare_now(member):
+            message = f"removing it would leave {member.instance.zone} with too few instances"
+            ledger.keep(member, Blocker(ReasonCode.ZONE_BALANCE, message))
+            ledger.surplus.discount(member)
+            groups.add(member.group)
+    for group in sorted(groups):
+        hint = f"suspend {ledger.pool.groups[group].cloud.zone_rule.rebalancer} on it to let any zone shrink"
+        ledger.note(Reason(ReasonCode.AZ_REBALANCE, f"{group} shrinks only from its fullest zones; {hint}"))

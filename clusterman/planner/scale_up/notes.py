@@ -1,0 +1,45 @@
+"""The reasons that explain how the pool grew, and what stopped it from growing further."""
+
+from collections.abc import Iterator, Mapping
+
+from clusterman.core.plan import Reason
+from clusterman.core.reasons import ReasonCode
+from clusterman.core.wording import money, some
+from clusterman.planner.ledger.targets import Targets
+from clusterman.planner.pool.state import PoolState
+from clusterman.planner.scale_up.limits import GrowthLimits, Unmet
+
+
+def growth_notes(
+    pool: PoolState, targets: Targets, limits: GrowthLimits, start: Mapping[str, int], unmet: Unmet
+) -> Iterator[Reason]:
+    grown = [group for group, before in start.items() if targets[group] > before]
+    for name, group in pool.groups.items():
+        if grown and group.stuck and (moved := start[name] - targets[name]) > 0:
+            message = f"{moved} that {name} has not launched is requested from other groups"
+            yield Reason(ReasonCode.SHORTFALL_MOVED, message)
+    if limits.cost and (unpriced := [group for group in limits.cost.unpriced if group in grown]):
+        hint = "add its instance types to on_demand_prices"
+        yield Reason(ReasonCode.PRICE_UNKNOWN, f"max_hourly_cost cannot limit {some(unpriced)}; {hint}")
+    blocked = any(report.reason.code == ReasonCode.POD_BLOCKED for report in pool.demand.reports)
+    if (blocked or unmet & (Unmet.PODS | Unmet.SETPOINT)) and (limit := _limit_reached(pool, targets, limits, unmet)):
+        yield limit
+
+
+def _limit_reached(pool: PoolState, targets: Targets, limits: GrowthLimits, unmet: Unmet) -> Reason | None:
+    policy, groups = pool.policy, pool.groups.values()
+    if limits.cost and Unmet.BECAUSE_OF_COST in unmet and targets.total < policy.ceiling:
+        spent = f"the target costs {money(limits.cost.cost(targets.by_group))} an hour"
+        message = f"more is needed, but {spent}, and max_hourly_cost is {limits.cost.limit:g}"
+        return Reason(ReasonCode.MAX_HOURLY_COST, message)
+    if targets.total >= policy.ceiling or (Unmet.PODS in unmet and limits.most_total >= policy.ceiling):
+        return Reason(ReasonCode.MAX_CAPACITY, f"more is needed, but max_capacity is {policy.max_capacity}")
+    if targets.total >= limits.most_total:
+        return Reason(ReasonCode.STEP_LIMIT, f"max_weight_to_add allows {limits.step:g} more for now")
+    if all(group.cannot_grow for group in groups):
+        causes = "; ".join(f"{group.id}: {group.cannot_grow}" for group in groups)
+        return Reason(ReasonCode.NO_GROUP_CAN_GROW, f"more is needed, but no group can grow ({causes})")
+    if full := [group for group in groups if not group.cannot_grow and not targets.room(group.id)]:
+        sizes = ", ".join(f"{group.id} is at its MaxSize of {group.cloud.max_size}" for group in full)
+        return Reason(ReasonCode.MAX_CAPACITY, f"more is needed, but {sizes}")
+    return None
