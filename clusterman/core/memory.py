@@ -12,7 +12,7 @@ from clusterman.core.policy import Policy
 from clusterman.core.resources import Amounts
 from clusterman.core.selectors import Labels, Taint
 
-# How long the cloud may go on describing an instance as running after we asked it to end it.
+# How long the cloud may go on describing an instance as running after we asked it to terminate it.
 TERMINATION_ECHO_SECONDS: Final = 120
 
 
@@ -29,7 +29,7 @@ class Template(Struct, frozen=True, omit_defaults=True):
     labels: Labels = {}
     taints: tuple[Taint, ...] = ()
     allocatable: Amounts = {}
-    unknown: tuple[str, ...] = ()  # resources assumed to suffice, for lack of a figure
+    unknown: tuple[str, ...] = ()  # resources assumed to be enough, because their amounts are unknown
     overhead: Amounts = {}  # of DaemonSet pods
     ports: tuple[Port, ...] = ()
     daemons: tuple[DaemonPod, ...] = ()
@@ -67,7 +67,7 @@ class GroupMemory(Struct, frozen=True, omit_defaults=True):
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
-    """A pending pod about which the scheduler may know better than we do."""
+    """A pending pod that the scheduler may refuse for a reason that we do not model."""
 
     fits_since: float | None = None
     refused_through: float | None = None  # nodes created up to this time are no use to it
@@ -89,7 +89,7 @@ class Campaign(Struct, frozen=True, omit_defaults=True):
     since: float
     failed_drains: int = 0
     failed_at: float = 0.0
-    failure: str | None = None  # why a migration has ended, kept in case its status cannot be written
+    failure: str | None = None  # why a migration has failed, kept in case its status cannot be written
 
 
 class Recycling(Struct, frozen=True, omit_defaults=True):
@@ -110,8 +110,8 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     joined: frozenset[str] = frozenset()
     absences: Mapping[str, Absence] = {}
     starting: frozenset[str] = frozenset()  # joined, and never yet able to take a pod
-    leaving: frozenset[str] = frozenset()  # our own removals, which are no loss
-    ended: Mapping[str, float] = {}
+    leaving: frozenset[str] = frozenset()  # our own removals, which do not count as lost nodes
+    ended: Mapping[str, float] = {}  # instances that we terminated, and when
     drain_backoffs: Mapping[str, float] = {}
     peaks: tuple[tuple[float, float], ...] = ()  # (time, wanted), falling
     added: int = 0  # weight, since this period began
@@ -119,13 +119,13 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     trials: Mapping[str, Trial] = {}
     rejections: tuple[Rejection, ...] = ()
     recycling: Recycling = Recycling()
-    afforded: int | None = None  # the target, less whatever it has gained while above max_hourly_cost
+    afforded: int | None = None  # the target, minus what it has gained while above max_hourly_cost
 
     def just_ended(self, instance_id: str, now: float) -> bool:
         return instance_id in self.ended and now - self.ended[instance_id] < TERMINATION_ECHO_SECONDS
 
     def after(self, outcomes: Iterable[Outcome], policy: Policy) -> "Memory":
-        """This memory, and what came of acting on it."""
+        """This memory, updated with the outcomes of the actions."""
         ended, backoffs, groups = dict(self.ended), dict(self.drain_backoffs), dict(self.groups)
         recycling = self.recycling
         for outcome in outcomes:

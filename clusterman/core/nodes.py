@@ -25,7 +25,7 @@ class Levels(Struct, frozen=True):
 
     @classmethod
     def ordered(cls, capacity: int, allocatable: int, available: int) -> "Levels":
-        # The scheduler believes allocatable, so the other two yield to it.
+        # The scheduler believes allocatable, so the other two are adjusted to it.
         allocatable = max(allocatable, 0)
         return cls(max(capacity, allocatable), allocatable, min(max(available, 0), allocatable))
 
@@ -42,7 +42,7 @@ class Load(Struct, frozen=True):
     promised: Amounts  # to companions that have not arrived
     daemons: Amounts
     allocated: Resources  # requested and promised
-    terminating: Resources  # of pods whose successors exist
+    terminating: Resources  # of pods whose replacements exist
     tasks: tuple[Pod, ...]
     batch_tasks: int
     ports: tuple[Port, ...]
@@ -131,7 +131,7 @@ def _summarise(pods: tuple[Pod, ...]) -> Load:
         if pod.protection and not pod.terminating:
             protections.append(f"pod {pod.key} {pod.protection}")
         if pod.companion and not pod.terminating:
-            add_to(promised, _still_to_come(pod, pods).items())
+            add_to(promised, _not_yet_started(pod, pods).items())
     return Load(
         requested=requested,
         promised=promised,
@@ -146,7 +146,7 @@ def _summarise(pods: tuple[Pod, ...]) -> Load:
     )
 
 
-def _still_to_come(pod: Pod, neighbours: tuple[Pod, ...]) -> dict[str, int]:
+def _not_yet_started(pod: Pod, neighbours: tuple[Pod, ...]) -> dict[str, int]:
     outstanding = dict(pod.companion)
     for other in neighbours:
         if other.companion_of == pod.name and other.namespace == pod.namespace:

@@ -1,4 +1,4 @@
-"""A decision, with its reasons, and what came of it. These are the fields of the JSON record."""
+"""A decision, with its reasons, and its outcomes. These are the fields of the JSON record."""
 
 from enum import StrEnum
 from typing import Final
@@ -61,7 +61,7 @@ class Lowering(StrEnum):
 
     DECREMENT = "decrement"
     REPLACE = "replace"  # unchanged, so the cloud launches another
-    EXCESS = "excess"  # unchanged, because the group runs more than it desires
+    EXCESS = "excess"  # unchanged, because the group is above its desired capacity
 
 
 class Removal(Struct, frozen=True):
@@ -71,7 +71,7 @@ class Removal(Struct, frozen=True):
     weight: int
     lowering: Lowering
     reason: Reason
-    pods: tuple[str, ...] = ()  # the tasks that were checked; any other calls the removal off
+    pods: tuple[str, ...] = ()  # the tasks that were checked; any other cancels the removal
     draining_since: float | None = None
     stale: bool = False
     always_drained: bool = False  # even in a pool whose draining is off
@@ -87,7 +87,7 @@ class Verdict(Struct, frozen=True):
 
 
 class PendingPods(Struct, frozen=True):
-    """Pods that share a fate."""
+    """Pending pods that have the same reason."""
 
     count: int
     pods: tuple[str, ...]  # the first few
@@ -112,7 +112,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     applied_target: int | None = None
     groups: tuple[GroupChange, ...] = ()
     removals: tuple[Removal, ...] = ()
-    withdrawals: tuple[Verdict, ...] = ()  # drains that are called off
+    withdrawals: tuple[Verdict, ...] = ()  # drains that are cancelled
     kept: tuple[Verdict, ...] = ()
     pending: tuple[PendingPods, ...] = ()
     hourly_cost: float | None = None  # of the running instances that have a price
@@ -132,9 +132,9 @@ class Action(StrEnum):
 class Result(StrEnum):
     DONE = "done"
     CALLED_OFF = "called_off"  # a recheck found the action no longer safe or needed
-    DEFERRED = "deferred"  # called off, and not to be tried again soon
+    DEFERRED = "deferred"  # cancelled, and not to be tried again soon
     TIMED_OUT = "timed_out"
-    UNCONFIRMED = "unconfirmed"  # sent once, with no sign yet of whether it took effect
+    UNCONFIRMED = "unconfirmed"  # sent once, and it is not known whether it took effect
     FAILED = "failed"
 
 

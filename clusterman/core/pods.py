@@ -22,7 +22,7 @@ class Port(Struct, frozen=True):
 
 
 class PodTerm(Struct, frozen=True, cache_hash=True):
-    """The pods that a required affinity or anti-affinity term speaks of, and what counts as near them."""
+    """The pods that a required affinity or anti-affinity term selects, and what counts as near them."""
 
     topology_key: str
     selector: Selector
@@ -78,7 +78,7 @@ class Pod(Struct, frozen=True, gc=False):
     protection: str | None = None  # why it must not be evicted
     claims: tuple[str, ...] = ()
     nominated_node: str | None = None
-    ignored: bool = False  # annotated as no reason to grow
+    ignored: bool = False  # an annotation says not to scale up for it
     companion: Requests = ()  # of a pod that it will start on its own node
     companion_of: str | None = None
 
@@ -88,7 +88,7 @@ class Pod(Struct, frozen=True, gc=False):
 
     @property
     def replaced(self) -> bool:
-        """Whether it is on its way out with its successor already made. A StatefulSet waits until it has gone."""
+        """Whether it is terminating and its replacement already exists. A StatefulSet waits until it has gone."""
         return self.terminating and not self.owner.startswith("StatefulSet/")
 
     @property
@@ -116,7 +116,7 @@ class Rejection(Struct, frozen=True):
         lacking = self.resource if self.shortfall is None else spell(self.resource, self.shortfall)
         return (
             f"arrived assigned to {self.node}, which was short of {lacking}; "
-            "it has failed, and a new node cannot rescue it"
+            "it has failed, and a new node would not help it"
         )
 
 

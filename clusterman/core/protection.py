@@ -5,7 +5,7 @@ from clusterman.core.policy import DrainMode
 
 
 def protection_of(node: Node, mode: DrainMode) -> str | None:
-    """What forbids draining this node. Waiting evicts nothing, so there a pod's protection only delays the end."""
+    """What forbids draining this node. Wait mode evicts nothing, so there a protected pod only delays the drain."""
     if node.protection:
         return node.protection
     if node.cordoned:

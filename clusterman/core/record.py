@@ -10,7 +10,7 @@ from clusterman.core.wording import moment, some
 
 RECORD_VERSION: Final = 1
 FAILURES: Final = frozenset({ReasonCode.OBSERVATION_FAILED, ReasonCode.SIGNAL_FAILED, ReasonCode.STORE_FAILED})
-MANUAL: Final = "manage"  # stands where the signal's name would, when an operator set the target
+MANUAL: Final = "manage"  # used in place of the signal's name when an operator set the target
 
 
 class PoolId(Struct, frozen=True):
@@ -30,7 +30,7 @@ class Record(Plan, frozen=True, kw_only=True):
     scheduler: str
     dry_run: bool
     ok: bool
-    # Actions that ended since the previous record, whichever cycle began them.
+    # Actions that finished since the previous record, whichever cycle started them.
     outcomes: tuple[Outcome, ...] = ()
 
     @property

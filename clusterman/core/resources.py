@@ -1,6 +1,6 @@
 """The two ways of counting resources.
 
-Signals and sizing speak of four totals: cpus, mem and disk (MB of 10^6 bytes) and gpus. Fit speaks as the
+Signals and sizing use four totals: cpus, mem and disk (MB of 10^6 bytes) and gpus. Fit counts as the
 scheduler does, in whole millicores, bytes and devices under any name, so that a comparison is exact.
 """
 
@@ -99,7 +99,7 @@ class Request(Struct, frozen=True):
 
     @classmethod
     def of(cls, resources: Resources) -> "Request":
-        # Sums of floats can leave dust on either side of zero.
+        # Sums of floats can be slightly above or below zero.
         return cls(*[round(amount, 6) if amount > 0 else 0.0 for amount in structs.astuple(resources)])
 
     def stated(self, excluded: Iterable[str] = ()) -> dict[str, float]:

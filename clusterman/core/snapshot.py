@@ -47,13 +47,13 @@ class Reading(Struct, frozen=True):
     signal: str
     request: Request
     doubts: tuple[Reason, ...] = ()
-    # Whatever exceeds the allocated resources is asked for on account of the pending pods.
+    # Whatever exceeds the allocated resources is asked for for the pending pods.
     follows_pods: bool = False
     shares: tuple[Share, ...] = ()
     notes: tuple[Reason, ...] = ()
     min_capacity: int | None = None
     max_capacity: int | None = None
-    target: int | None = None  # an operator's, in place of the request
+    target: int | None = None  # set by an operator, in place of the request
 
 
 def in_force(setting: _Temporary | None, now: float) -> _Temporary | None:

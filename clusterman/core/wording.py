@@ -1,4 +1,4 @@
-"""Numbers, times and lists as reasons spell them."""
+"""Numbers, times and lists formatted for messages."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
