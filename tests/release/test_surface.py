@@ -11,6 +11,7 @@ from clusterman.cli.app import app
 from clusterman.config.loading import load_settings
 from clusterman.config.schema import PoolFile
 from clusterman.config.signal_schema import BUILT_IN
+from clusterman.core.reasons import ReasonCode
 from tests.release import scene, surface
 from tests.release.surface import fixture, lost, released
 
@@ -110,4 +111,4 @@ def test_a_daemon_keeps_what_it_serves(daemon, part, served):
 
 
 def test_every_reason_code_remains():
-    assert lost(fixture("reason_codes.json"), surface.strings_in(surface.package_nodes())) == []
+    assert lost(fixture("reason_codes.json"), list(ReasonCode)) == []
