@@ -143,7 +143,7 @@ def test_precedence(precedence, first):
 def test_no_replacement_is_bought_for_a_node_that_cannot_go():
     world = busy(4)
     record = minutes(world, 3, recycling=HALF_A_DAY, max_tasks_to_kill=0)[-1]
-    assert "cannot go: it runs 2 tasks, and max_tasks_to_kill is 0 (3 others" in message(record, "recycling")
+    assert "cannot be removed: it runs 2 tasks, and max_tasks_to_kill is 0 (3 others" in message(record, "recycling")
     protected = nodes(world)[0]
     world.cluster.change(protected, protection="it is precious")
     minutes(world, 30, recycling=HALF_A_DAY)
@@ -157,7 +157,7 @@ def test_a_node_that_its_budget_holds_for_ever_does_not_hold_up_the_rest():
     world.cluster.budgets.append(Budget("db", selector_of({"app": "db"}), 0))
     records = minutes(world, 45, recycling=structs.replace(HALF_A_DAY, nodes=1))
     assert (stuck in nodes(world), set(others) & set(nodes(world))) == (True, set())
-    assert "1 node passed over" in message(records[-1], "recycling_skipped")
+    assert "1 node skipped" in message(records[-1], "recycling_skipped")
 
 
 def test_too_many_failed_drains_fail_a_migration():

@@ -25,7 +25,7 @@ def test_the_demo_has_a_rush_an_orphan_and_no_harm(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
     for words in (
         "grows 12 to 30",
-        "it gave no ready node",
+        "it did not become a ready node",
         "drains 30 to 26",
         "0 nodes ended with work still running",
     ):

@@ -79,7 +79,7 @@ def test_a_troubled_pool_at_80_columns_and_in_a_pipe(tmp_path, monkeypatch):
         } <= set(rows(text))
         assert {"Pending pods", "Rejected pods", "Drains", "Back-offs", "NUMA zones"} <= set(rows(text))
     assert any(row.endswith("numa-0 cpu 2 1.5 0.5") for row in rows(piped))
-    assert any(row.startswith("ci/job arrived") and row.endswith("cannot rescue it") for row in rows(piped))
+    assert any(row.startswith("ci/job arrived") and row.endswith("would not help it") for row in rows(piped))
 
 
 def test_a_thousand_nodes_fit_a_screen_that_lists_the_odd_one(tmp_path):

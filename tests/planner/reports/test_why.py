@@ -29,10 +29,8 @@ def test_a_needed_node_says_what_its_loss_would_do():
     world.cluster.bind(make_pod("medium", 3), "node-002")
     world.cluster.bind(make_pod("large", 4), "node-003")
     found = why(world, "node-001")
-    assert (found.fate, said(found.reasons)["not_surplus"]) == (
-        "stays",
-        "the pool's target is 3, which leaves it no surplus",
-    )
+    assert found.fate == "stays"
+    assert said(found.reasons)["not_surplus"] == "the pool's target is 3, so it has no surplus"
     assert said(found.if_removed)["usage"] == "8 of 8 cpus would be requested: 100%, against a setpoint of 70%"
     assert found.moves == {"default/small": "node-002"}
     stuck = why(world, "node-003")
@@ -86,7 +84,8 @@ def test_an_interrupted_node_is_not_said_to_stay():
     run_on(world, nodes(world), protection="is precious")
     world.cluster.condemn("node-001", world.now())
     found = why(world, "node-001")
-    assert (found.fate, "has given notice" in found.summary) == ("interrupted", True)
+    assert found.fate == "interrupted"
+    assert "has sent a notice" in found.summary
 
 
 def test_only_ec2s_domain_may_be_left_off():
@@ -135,7 +134,7 @@ def test_any_of_many_like_pods_is_explained_though_the_record_names_few():
         ({}, {"claim_unlabelled_pods": False}, "claim_unlabelled_pods is false"),
         ({"role": Role.DAEMON}, {}, "DaemonSet"),
         ({"nominated_node": "node-001"}, {}, "is nominated for node-001"),
-        ({"needs": Needs(node_selector=selector_of({"os": "plan9"}))}, {}, "admits none of this pool's nodes"),
+        ({"needs": Needs(node_selector=selector_of({"os": "plan9"}))}, {}, "accepts none of this pool's nodes"),
     ],
 )
 def test_a_pod_that_the_pool_does_not_grow_for(fields, settings, words):
