@@ -34,7 +34,7 @@ def test_an_instance_that_never_joins_is_reaped(lab):
     lab.add_group(2)
     lab.configure(autoscale_signal=EVERY_TWO_SECONDS, autoscaling={"orphan_instance_uptime_threshold_seconds": 8})
     lab.kube.create(kube.DEPLOYMENTS, kube.deployment("web", 2, "2500m"))
-    lab.kubelets.duds = 1
+    lab.kubelets.failed_boots = 1
     daemon = lab.daemon()
     daemon.wait_for(lambda: len(lab.running()) == 2 and daemon.records(), "2 pods")
     lab.kube.patch(f"{kube.DEPLOYMENTS}/web", {"spec": {"replicas": 4}})

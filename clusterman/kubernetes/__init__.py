@@ -1,1 +1,1 @@
-"""The scheduler port, on Kubernetes."""
+"""The Scheduler port for Kubernetes."""

@@ -15,14 +15,14 @@ from clusterman.kubernetes.credentials import Credentials
 _T = TypeVar("_T")
 PAGE_SIZE: Final = 500
 _TIMEOUT_SECONDS: Final = 20.0
-_CURES: Final = {
+_HINTS: Final = {
     HTTPStatus.UNAUTHORIZED: "; renew the credentials",
     HTTPStatus.FORBIDDEN: "; grant it in RBAC",
 }
 
 
 class ApiError(ClustermanError):
-    """`status` is 0 when no answer came."""
+    """`status` is 0 when there was no response."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -35,7 +35,7 @@ class _ListMeta(msgspec.Struct, rename={"version": "resourceVersion", "token": "
 
 
 class Page(msgspec.Struct, Generic[_T]):
-    # Both are required, so that some other service's `{}` is not taken for an empty cluster.
+    # Both are required, so that some other service's `{}` is not mistaken for an empty cluster.
     metadata: _ListMeta
     items: list[_T] | None
 
@@ -57,14 +57,14 @@ class Api:
         try:
             return msgspec.json.decode(data, type=kind)
         except msgspec.DecodeError as error:
-            raise ApiError(0, f"the API server's answer to GET {path} cannot be read: {error}") from error
+            raise ApiError(0, f"the API server's response to GET {path} cannot be read: {error}") from error
 
     def send(self, method: str, path: str, body: object, timeout: float | None = None) -> bytes:
         with self.open(method, path, body=body, timeout=timeout) as response:
             return response.read()
 
     def pages(self, path: str, kind: type[_T], query: Mapping[str, Any] | None = None) -> Iterator[Page[_T]]:
-        """Raises ApiError 410 if the listing takes so long that it must begin again."""
+        """Raises ApiError 410 if the listing takes so long that it must be restarted."""
         parameters = {**(query or {}), "limit": PAGE_SIZE}
         while True:
             page = self.get(path, Page[kind], parameters)  # type: ignore[valid-type]
@@ -113,7 +113,7 @@ class Api:
                 self._credentials.forget()
             with contextlib.closing(response):
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-                    raise _refusal(method, path, response)
+                    raise _error_of(method, path, response)
                 yield response
         except (urllib3.exceptions.HTTPError, OSError) as error:
             raise ApiError(0, _unreachable(host, method, path, error, timeout)) from error
@@ -121,14 +121,14 @@ class Api:
             raise ApiError(0, str(error)) from error
 
 
-def _refusal(method: str, path: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+def _error_of(method: str, path: str, response: urllib3.BaseHTTPResponse) -> ApiError:
     try:
         detail = msgspec.json.decode(response.read(), type=Status).message
     except msgspec.DecodeError:
         detail = response.reason or ""
-    cure = next((cure for status, cure in _CURES.items() if status == response.status), "")
+    hint = next((hint for status, hint in _HINTS.items() if status == response.status), "")
     return ApiError(
-        response.status, f"the API server answered {method} {path} with {response.status}: {detail:.400}{cure}"
+        response.status, f"the API server answered {method} {path} with {response.status}: {detail:.400}{hint}"
     )
 
 
@@ -136,4 +136,4 @@ def _unreachable(host: str, method: str, path: str, error: Exception, timeout: f
     if isinstance(error, urllib3.exceptions.ReadTimeoutError):
         return f"the API server at {host} did not answer {method} {path} within {timeout:g} s"
     cause = error.__cause__ or error
-    return f"the API server at {host} cannot be reached ({cause}); check that it runs, and the kubeconfig"
+    return f"the API server at {host} cannot be reached ({cause}); check that it is running, and check the kubeconfig"

@@ -1,4 +1,4 @@
-"""The cluster as last seen. A node, with its totals, is rebuilt only when it or one of its pods has changed."""
+"""The last known state of the cluster. A node is rebuilt only when it or one of its pods has changed."""
 
 import threading
 from collections.abc import Callable
@@ -55,7 +55,7 @@ class ClusterCache:
         self._with_claims = self._selecting_namespaces = 0
 
     def extras(self) -> list[AnyMirror]:
-        """What is worth reading besides nodes and pods, given the pods that there are."""
+        """Returns the mirrors that the current pods need, besides those of nodes and pods."""
         mirrors: list[AnyMirror] = [self.budgets, self.topologies]
         if self.migrations:
             mirrors.append(self.migrations)
@@ -63,10 +63,10 @@ class ClusterCache:
             mirrors += [self.claims, self.volumes]
         return [*mirrors, self.namespaces] if self._selecting_namespaces else mirrors
 
-    def may_lack(self, mirror: AnyMirror, status: int) -> bool:
-        """Whether a refusal to list it means only that the cluster has no such resource."""
+    def is_undefined(self, mirror: AnyMirror, status: int) -> bool:
+        """Whether this status from a list request only means that the cluster does not define the resource."""
         if mirror is self.topologies:
-            # Few clusters have NUMA topologies, and RBAC refuses an unknown resource before it is found missing.
+            # Few clusters have NUMA topologies, and RBAC can answer 403 for a resource that does not exist.
             return status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
         return mirror is self.migrations and status == HTTPStatus.NOT_FOUND
 
@@ -109,7 +109,7 @@ class ClusterCache:
             self.on_interrupted(new)
 
     def _pod_changed(self, key: str, old: Placed | Rejection | None, new: Placed | Rejection | None) -> None:
-        waited = self._pending.pop(key, None)
+        was_pending = self._pending.pop(key, None)
         self._rejections.pop(key, None)
         if isinstance(old, Placed):
             self._count(old.pod, -1)
@@ -129,7 +129,7 @@ class ClusterCache:
                 self._changed.add(new.node)
             else:
                 self._pending[key] = new.pod
-                if waited is None or waited.uid != new.pod.uid:
+                if was_pending is None or was_pending.uid != new.pod.uid:
                     self.on_unschedulable(new.pod)
 
     def _count(self, pod: Pod, change: int) -> None:

@@ -1,4 +1,4 @@
-"""A pool's state in a ConfigMap, where every replica and any laptop with a kubeconfig can reach it."""
+"""A pool's state in a ConfigMap, where every replica, and anyone with a kubeconfig, can read it."""
 
 import base64
 import contextlib
@@ -22,7 +22,7 @@ from clusterman.ports import Store
 _T = TypeVar("_T")
 _VERSION: Final = "1"
 _TIMEOUT_SECONDS: Final = 3
-# One cycle reads the pause, the offset and the memory; this makes those one request, or one timeout.
+# A cycle reads the pause, the offset and the memory. Reusing the response costs one request, or one timeout.
 _REUSE_SECONDS: Final = 0.2
 
 
@@ -32,7 +32,7 @@ class _ConfigMap(msgspec.Struct, rename="camel"):
 
 
 class ConfigMapStore:
-    """The pause and the offset are plain JSON, for people to read. History stays in another store."""
+    """The pause and the offset are plain JSON, so that people can read them. History is kept in another store."""
 
     def __init__(
         self, api: Api, namespace: str, name: str, history: Store, leading: Callable[[], bool] = lambda: True
@@ -82,7 +82,7 @@ class ConfigMapStore:
         return self._history.metric_keys(kind, prefix, start, end)
 
     def _plain(self, key: str, kind: type[_T]) -> _T | None:
-        with self._failing():
+        with self._storage_errors():
             text = self._read().data.get(key)
             return msgspec.json.decode(text, type=kind) if text else None
 
@@ -90,7 +90,7 @@ class ConfigMapStore:
         self._write({key: None if value is None else msgspec.json.encode(value).decode()}, {})
 
     def _packed(self, key: str, kind: type[_T]) -> _T | None:
-        with self._failing():
+        with self._storage_errors():
             data = self._read().binary_data.get(key)
             return unpack(data, kind) if data else None
 
@@ -106,14 +106,14 @@ class ConfigMapStore:
         if isinstance(last[1], ApiError):
             raise last[1]
         if (version := last[1].data.get("version", _VERSION)) != _VERSION:
-            raise ValueError(f"it has format version {version:.10}, and this clusterman knows {_VERSION}; upgrade")
+            raise ValueError(f"it has format version {version:.10}, and this clusterman supports {_VERSION}; upgrade")
         return last[1]
 
     def _write(self, data: dict[str, str | None], binary: dict[str, bytes]) -> None:
-        """Patches only its own keys, so a pause cannot be lost to the daemon's write of the memory."""
+        """Patches only its own keys, so that saving the memory cannot overwrite a pause."""
         encoded = {key: base64.b64encode(value).decode() for key, value in binary.items()}
         patch = {"data": {**data, "version": _VERSION}, "binaryData": encoded}
-        with self._failing():
+        with self._storage_errors():
             self._read()
             self._last = None
             if not self._leading():
@@ -134,7 +134,7 @@ class ConfigMapStore:
                 raise
 
     @contextlib.contextmanager
-    def _failing(self) -> Iterator[None]:
+    def _storage_errors(self) -> Iterator[None]:
         try:
             yield
         except (ApiError, ValueError, msgspec.DecodeError) as error:

@@ -1,4 +1,4 @@
-"""A pod's constraints, in the core's terms."""
+"""Converts a pod's scheduling constraints to core values."""
 
 import functools
 

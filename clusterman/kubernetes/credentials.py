@@ -1,4 +1,4 @@
-"""Finding the API server and proving who we are, with the official client's loaders."""
+"""Finds the API server and the credentials for it, using the official client's loaders."""
 
 import os
 import threading
@@ -21,7 +21,7 @@ _TOKEN_VALID_SECONDS: Final = 30
 
 
 def current_context(kubeconfig: Path | None) -> str | None:
-    """None where the credentials are a pod's."""
+    """Returns None if there is no kubeconfig, as in a pod that uses its service account."""
     try:
         current = config.list_kube_config_contexts(str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG"))[1]
     except config.ConfigException:
@@ -42,7 +42,7 @@ class Credentials:
         self._ever_loaded = False
 
     def current(self) -> tuple[urllib3.PoolManager, str, dict[str, str]]:
-        """A connection pool, the server's address and the headers that authenticate a request."""
+        """Returns a connection pool, the server's address and the headers that authenticate a request."""
         with self._lock:
             if self._pool is None:
                 self._configuration = self._bounded(self._load)
@@ -55,14 +55,14 @@ class Credentials:
             return self._pool, self._configuration.host.rstrip("/"), self._headers
 
     def forget(self) -> None:
-        """Load everything again for the next request: the server no longer accepts what we have."""
+        """Reloads the credentials on the next request, because the server no longer accepts them."""
         with self._lock:
             self._pool = None
 
     def _load(self) -> Any:
         configuration = Configuration()
         configuration.connection_pool_maxsize = 24
-        # What the pool's config says wins, so that running in a pod cannot switch to another cluster.
+        # The configured kubeconfig comes first, so that running in a pod cannot select another cluster.
         path = str(self._kubeconfig) if self._kubeconfig else os.environ.get("KUBECONFIG")
         in_cluster = not path and "KUBERNETES_SERVICE_HOST" in os.environ
         path = path or os.path.expanduser("~/.kube/config")
@@ -72,7 +72,7 @@ class Credentials:
             else:
                 context = self._context or os.environ.get("KUBECONTEXT")
                 config.load_kube_config(path, context, configuration, persist_config=False)
-        except Exception as error:  # the loaders let the errors of YAML, base64 and files through
+        except Exception as error:  # the loaders also raise YAML, base64 and file errors
             # Only the client's own messages are known not to quote a secret.
             cause = (
                 str(error) if isinstance(error, config.ConfigException) else f"it is malformed ({type(error).__name__})"
@@ -90,6 +90,8 @@ class Credentials:
             return self._within_deadline(call)
         except TimeoutError:
             seconds = self._within_deadline.seconds
-            raise ObservationError(f"the kubeconfig's exec plugin gave no credentials within {seconds:g} s") from None
+            raise ObservationError(
+                f"the kubeconfig's exec plugin returned no credentials within {seconds:g} s"
+            ) from None
         except (OSError, config.ConfigException) as error:
             raise ObservationError(f"the Kubernetes credentials could not be renewed: {error}") from error

@@ -1,4 +1,4 @@
-"""A record, as Events for `kubectl describe`."""
+"""Publishes a decision record as Events, which `kubectl describe` shows."""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from clusterman.core.wording import moment
 from clusterman.kubernetes.api import Api
 
 _REPEAT_SECONDS: Final = 1800
-_MOST_IN_A_MINUTE: Final = 60
+_MAX_PER_MINUTE: Final = 60
 _TIMEOUT_SECONDS: Final = 3
 
 
@@ -27,21 +27,21 @@ class Event(Struct, frozen=True):
 
 
 class Events:
-    """Tells each object of each reason once in half an hour, and at most 60 in a minute."""
+    """Posts one Event per object and reason every half hour, and at most 60 Events a minute."""
 
     def __init__(self, api: Api, uid_of_pending: Callable[[str], str | None]) -> None:
         self._api, self._uid_of = api, uid_of_pending
-        self._told: dict[tuple[str, str], float] = {}
-        self._nodes: dict[str, str] = {}  # of the removals under way, by instance
+        self._posted: dict[tuple[str, str], float] = {}
+        self._nodes: dict[str, str] = {}  # node names of the removals in progress, by instance id
 
     def due(self, record: Record) -> list[Event]:
         now = record.timestamp
-        self._told = {key: time for key, time in self._told.items() if now - time < _REPEAT_SECONDS}
-        allowance = _MOST_IN_A_MINUTE - sum(now - time < 60 for time in self._told.values())
+        self._posted = {key: time for key, time in self._posted.items() if now - time < _REPEAT_SECONDS}
+        allowance = _MAX_PER_MINUTE - sum(now - time < 60 for time in self._posted.values())
         events: list[Event] = []
         for event in self._events_of(record):
-            if len(events) < allowance and (event.uid, event.reason) not in self._told:
-                self._told[event.uid, event.reason] = now
+            if len(events) < allowance and (event.uid, event.reason) not in self._posted:
+                self._posted[event.uid, event.reason] = now
                 events.append(event)
         return events
 
@@ -61,7 +61,7 @@ class Events:
         self._api.send("POST", f"/api/v1/namespaces/{namespace or 'default'}/events", body, _TIMEOUT_SECONDS)
 
     def _events_of(self, record: Record) -> Iterator[Event]:
-        # kubectl finds a node's events by its name in place of a uid.
+        # kubectl finds a node's events by its name instead of a uid.
         nodes = self._nodes | {removal.instance_id: removal.node for removal in record.removals if removal.node}
         for removal in record.removals:
             if removal.node:

@@ -1,6 +1,6 @@
 """Leader election on a Lease.
 
-No clock is compared across machines: a lease has expired when we have seen it unchanged for its whole duration.
+Clocks are never compared across machines. A lease has expired once we have seen it unchanged for its whole duration.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ class LeaseElector:
 
     @property
     def leading(self) -> bool:
-        """False a third of a lease before anyone else may take over, even if the renewing thread is stuck."""
+        """Becomes False a third of a lease before another replica may take over, even if renewal is stuck."""
         return time.monotonic() - self._renewed_at < self._seconds * 2 / 3
 
     def start(self, on_change: Callable[[], None]) -> None:
@@ -43,7 +43,7 @@ class LeaseElector:
         self._thread.start()
 
     def close(self) -> None:
-        """Give the lease up, so that a standby need not wait for it to expire."""
+        """Releases the lease, so that a standby need not wait for it to expire."""
         self._stopping.set()
         self._thread.join(self._timeout)
         was_leading, self._renewed_at = self.leading, float("-inf")
@@ -55,9 +55,9 @@ class LeaseElector:
 
     def _run(self) -> None:
         while True:
-            led = self.leading
+            was_leading = self.leading
             try:
-                self._stand()
+                self._acquire_or_renew()
                 self.trouble = None
             except ClustermanError as error:
                 lost_a_race = isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT
@@ -65,12 +65,12 @@ class LeaseElector:
                     if self.trouble != str(error):
                         logger.warning("leader election: %s", error)
                     self.trouble = str(error)
-            if self.leading != led:
+            if self.leading != was_leading:
                 self._on_change()
             if self._stopping.wait(self._seconds * (2 if self.leading else 1) / 15):
                 return
 
-    def _stand(self) -> None:
+    def _acquire_or_renew(self) -> None:
         began = time.monotonic()
         lease = self._read()
         spec = (lease or {}).get("spec", {})
@@ -103,7 +103,7 @@ class LeaseElector:
             raise
 
     def _write(self, lease: dict[str, Any] | None, spec: dict[str, Any]) -> None:
-        """Conflicts if the lease has been created or changed since it was read."""
+        """Fails with 409 if the lease has been created or changed since it was read."""
         if lease is None:
             self._api.send("POST", self._collection, {"metadata": {"name": self._name}, "spec": spec}, self._timeout)
         else:

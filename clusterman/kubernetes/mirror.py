@@ -18,7 +18,7 @@ def key_of(meta: wire.Meta) -> str:
 
 
 class Mirror(Generic[_Raw, _Kept]):
-    """`items` changes only under `lock`, and `on_change` hears of each change there, with the old and new value."""
+    """`items` changes only under `lock`, and `on_change` is called under it with each old and new value."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Mirror(Generic[_Raw, _Kept]):
             for raw in page.items or ():
                 if (value := self._converted(raw)) is not None:
                     key = key_of(raw.metadata)
-                    # Keeping the old copy of what has not changed keeps a second listing from doubling the memory.
+                    # Reuse unchanged objects, so that a second listing does not double the memory use.
                     known = self.items.get(key)
                     listed[key] = known if known is not None and known == value else value
         return listed, version

@@ -3,11 +3,11 @@ import re
 
 from clusterman.core.record import PoolId
 
-_LONGEST = 52
+_MAX_LENGTH = 52
 
 
 def object_name(pool: PoolId) -> str:
-    """The name of a pool's Lease and ConfigMap. The Helm chart works it out in the same way."""
+    """Returns the name of a pool's Lease and ConfigMap. The Helm chart computes it in the same way."""
     plain = f"clusterman-{pool.cluster}-{pool.pool}"
-    safe = re.sub("[^a-z0-9]+", "-", plain.lower())[:_LONGEST].rstrip("-")
+    safe = re.sub("[^a-z0-9]+", "-", plain.lower())[:_MAX_LENGTH].rstrip("-")
     return safe if safe == plain else f"{safe}-{hashlib.sha256(plain.encode()).hexdigest()[:8]}"

@@ -1,4 +1,4 @@
-"""From Kubernetes' objects to the core's, keeping only what is used and sharing what repeats."""
+"""Converts Kubernetes objects to core values. Unused fields are dropped, and repeated values are shared."""
 
 import functools
 import logging
@@ -33,7 +33,7 @@ _NO_ANNOTATIONS: Final[Mapping[str, str]] = {}
 
 
 class Placed(msgspec.Struct, frozen=True, gc=False):
-    """A pod and its node; with no node, it is unschedulable."""
+    """A pod and its node's name. An empty name means that the pod is unschedulable."""
 
     node: str
     pod: Pod
@@ -45,7 +45,7 @@ class Topology(msgspec.Struct, frozen=True):
 
 
 def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Placed | Rejection | None:
-    """None for a pod that neither holds resources nor waits for them."""
+    """Returns None for a pod that neither holds resources nor waits for them."""
     meta, spec, status = raw.metadata, raw.spec, raw.status
     if status.phase in ("Succeeded", "Failed"):
         return _rejection(raw) if spec.node_name and status.reason.startswith("OutOf") else None
@@ -115,7 +115,7 @@ def to_volume(raw: wire.PersistentVolume) -> tuple[NodeAffinity, ...]:
     affinities = []
     if raw.spec.node_affinity and raw.spec.node_affinity.required:
         affinities.append(node_affinity_of(raw.spec.node_affinity.required))
-    # Older volumes give their zones in a label, which either spelling of the node's label satisfies.
+    # Older volumes list their zones in a label. A node matches with the current or the deprecated zone label.
     for key in ZONE_LABELS[:2]:
         if zones := (raw.metadata.labels or {}).get(key):
             values = tuple(zones.split("__"))
@@ -148,7 +148,7 @@ def _is_unschedulable(status: wire.PodStatus) -> bool:
 
 @functools.lru_cache(maxsize=16384)
 def _shared(text: str) -> str:
-    # Not sys.intern, whose strings Python 3.12 never frees.
+    # sys.intern is not used, because Python 3.12 never frees interned strings.
     return text
 
 
@@ -179,7 +179,7 @@ def _pod_protection(annotations: Mapping[str, str], safe_to_evict: tuple[str, ..
 
 @functools.lru_cache(maxsize=256)
 def _companion(text: str) -> Requests:
-    """Written as `cpu=2,memory=4Gi` or as a JSON object."""
+    """Parses `cpu=2,memory=4Gi`, or a JSON object."""
     try:
         if text.lstrip().startswith("{"):
             quantities = msgspec.json.decode(text, type=wire.Quantities)

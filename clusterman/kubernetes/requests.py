@@ -1,4 +1,4 @@
-"""A pod's effective request, as the scheduler reckons it."""
+"""A pod's effective request, as the scheduler computes it."""
 
 from collections.abc import Callable
 
@@ -31,7 +31,7 @@ def effective_requests(pod: wire.Pod) -> Requests:
 
 
 def _containers_total(pod: wire.Pod) -> dict[str, int]:
-    """During a resize a pod holds the most of what it asks for, what it was granted and what it runs with."""
+    """During an in-place resize, a pod holds the largest of its requested, allocated and actual resources."""
     statuses = {status.name: status for status in (*pod.status.container_statuses, *pod.status.init_container_statuses)}
     infeasible = any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in pod.status.conditions)
 
@@ -63,7 +63,7 @@ def _total(spec: wire.PodSpec, source: _Source) -> dict[str, int]:
         if is_sidecar(container):
             add_to(steady, amounts.items())
         else:
-            add_to(amounts, steady.items())  # it runs beside the sidecars listed before it
+            add_to(amounts, steady.items())  # it runs together with the sidecars listed before it
             _raise_to(startup, amounts)
     for container in spec.containers:
         add_to(steady, amounts_of(source(container)).items())

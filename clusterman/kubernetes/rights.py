@@ -1,4 +1,4 @@
-"""The rights that a daemon needs, and asking the API server whether we have them."""
+"""The RBAC permissions that the daemon needs, and a check of them against the API server."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""A cluster from what `kubectl get -o json` or `-o yaml` printed."""
+"""Reads a cluster from the output of `kubectl get -o json` or `-o yaml`."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from clusterman.kubernetes.cache import AnyMirror, ClusterCache
 from clusterman.kubernetes.credentials import Credentials
 
 EXPORT: Final = "kubectl get nodes,pods,pdb,pvc,pv,namespaces --all-namespaces -o json"
-_MOST_DEPTH: Final = 200
+_MAX_DEPTH: Final = 200
 _LOADER: Final = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -27,7 +27,7 @@ class SavedCluster:
     """An object replaces an earlier one of the same name."""
 
     def __init__(self, safe_to_evict: tuple[str, ...]) -> None:
-        cache = self._cache = ClusterCache(Api(Credentials(None, None)), safe_to_evict)  # which is never called
+        cache = self._cache = ClusterCache(Api(Credentials(None, None)), safe_to_evict)  # the API is never called
         self._mirrors: dict[str, AnyMirror] = {
             "Node": cache.nodes,
             "Pod": cache.pods,
@@ -39,7 +39,7 @@ class SavedCluster:
         }
         self.kinds: Counter[str] = Counter()
         self.ignored: Counter[str] = Counter()
-        self.latest = 0.0  # the last time that any object tells of
+        self.latest = 0.0  # the latest creation time of any object
 
     def add(self, text: str, origin: str) -> None:
         try:
@@ -48,7 +48,7 @@ class SavedCluster:
             several = "; save each kubectl command to a file of its own" if "trailing characters" in str(error) else ""
             raise ConfigError(f"{origin}: is not the output of `{EXPORT}`: {error}{several}") from None
         except yaml.MarkedYAMLError as error:
-            # Without the parser's excerpt, which could hold a secret.
+            # The parser's excerpt is left out, because it could contain a secret.
             line = error.problem_mark.line + 1 if error.problem_mark else "?"
             raise ConfigError(f"{origin}: line {line}: not valid YAML: {error.problem}; save `{EXPORT}`") from None
         except (yaml.YAMLError, RecursionError):
@@ -60,7 +60,7 @@ class SavedCluster:
         return self._cache.cluster(())
 
     def homeless_pods(self) -> int:
-        """Those bound to a node that no file holds."""
+        """Counts the pods that are bound to a node that is in none of the files."""
         nodes = self._cache.nodes.items
         return sum(bool(pod.node) and pod.node not in nodes for pod in self._cache.pods.items.values())
 
@@ -91,8 +91,8 @@ def _documents(text: str) -> Iterator[bytes]:
     depth = 0
     for event in yaml.parse(text, _LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > _MOST_DEPTH:
-            raise ValueError(f"it is nested deeper than the limit of {_MOST_DEPTH}")
+        if depth > _MAX_DEPTH:
+            raise ValueError(f"it is nested deeper than the limit of {_MAX_DEPTH}")
         if isinstance(event, yaml.AliasEvent):
             raise ValueError("it has a YAML alias, which kubectl never writes")
     for document in yaml.load_all(text, _LOADER):

@@ -1,4 +1,4 @@
-"""Reading the cluster, and the writes that a drain needs."""
+"""Reads the cluster, and makes the changes that a drain needs."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -32,23 +32,23 @@ class KubernetesScheduler:
 
     def cluster(self) -> Cluster:
         cache = self.cache
-        with _failing_as(ObservationError):
+        with _raising(ObservationError):
             doubts = [self._refresh(cache.nodes), self._refresh(cache.pods)]
         for mirror in cache.extras():
             try:
                 doubts.append(self._refresh(mirror))
             except ApiError as error:
-                if not cache.may_lack(mirror, error.status):
+                if not cache.is_undefined(mirror, error.status):
                     doubts.append(str(error))
         return cache.cluster(tuple(filter(None, doubts)))
 
     def _refresh(self, mirror: AnyMirror) -> str | None:
-        """Bring a mirror up to date, or say why it may be behind."""
+        """Updates a mirror. Returns why it may be out of date, or None."""
         mirror.relist()
         return None
 
     def node(self, name: str) -> Node | None:
-        with _failing_as(ObservationError):
+        with _raising(ObservationError):
             try:
                 node = to_node(self._api.get(_node_path(name), wire.Node))
             except ApiError as error:
@@ -60,8 +60,8 @@ class KubernetesScheduler:
             return structs.replace(node, pods=tuple(entry.pod for entry in found if isinstance(entry, Placed)))
 
     def nodes(self) -> list[Node]:
-        """Read afresh, without their pods."""
-        with _failing_as(ObservationError):
+        """Lists the nodes from the API server, without their pods."""
+        with _raising(ObservationError):
             return [to_node(raw) for page in self._api.pages(NODES, wire.Node) for raw in page.items or ()]
 
     def has_node(self, instance: Instance) -> bool:
@@ -74,7 +74,7 @@ class KubernetesScheduler:
         self._add_taint(name, INTERRUPTED_TAINT, since)
 
     def untaint(self, name: str) -> None:
-        with _failing_as(ActionError):
+        with _raising(ActionError):
             try:
                 self._change_taints(name, lambda taints: [taint for taint in taints if taint.get("key") != DRAIN_TAINT])
             except ApiError as error:
@@ -89,7 +89,7 @@ class KubernetesScheduler:
             # A StatefulSet's replacement has the same name.
             "deleteOptions": {"preconditions": {"uid": pod.uid}},
         }
-        with _failing_as(ActionError):
+        with _raising(ActionError):
             try:
                 self._api.send("POST", f"{_pod_path(pod)}/eviction", eviction)
             except ApiError as error:
@@ -100,7 +100,7 @@ class KubernetesScheduler:
         return True
 
     def kill(self, pod: Pod) -> None:
-        with _failing_as(ActionError):
+        with _raising(ActionError):
             try:
                 self._api.send("DELETE", _pod_path(pod), {"preconditions": {"uid": pod.uid}})
             except ApiError as error:
@@ -112,13 +112,13 @@ class KubernetesScheduler:
 
     def _add_taint(self, name: str, key: str, since: float) -> None:
         ours = {"key": key, "value": str(int(since)), "effect": "NoSchedule"}
-        with _failing_as(ActionError):
+        with _raising(ActionError):
             self._change_taints(
                 name, lambda taints: taints if any(taint.get("key") == key for taint in taints) else [*taints, ours]
             )
 
     def _change_taints(self, name: str, change: Callable[[_Taints], _Taints]) -> None:
-        """A patch replaces the whole list, so it holds only if the node is as we read it."""
+        """A patch replaces the whole list, so it is conditional on the version of the node that we read."""
         for attempts_left in reversed(range(_PATCH_ATTEMPTS)):
             node = self._api.get(_node_path(name), dict[str, Any])
             taints = node.get("spec", {}).get("taints") or []
@@ -142,7 +142,7 @@ def _node_path(name: str) -> str:
 
 
 @contextlib.contextmanager
-def _failing_as(kind: type[ClustermanError]) -> Iterator[None]:
+def _raising(kind: type[ClustermanError]) -> Iterator[None]:
     try:
         yield
     except (ApiError, ValueError) as error:

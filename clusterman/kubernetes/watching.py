@@ -1,4 +1,4 @@
-"""List once, then follow the changes."""
+"""Lists each kind of object once, then watches it for changes."""
 
 import logging
 import threading
@@ -18,11 +18,12 @@ from clusterman.kubernetes.scheduler import KubernetesScheduler
 
 logger = logging.getLogger(__name__)
 
-# Bookmarks are not guaranteed, but a live server ends a watch when asked to. So short watches tell quiet from dead.
+# Bookmarks are not guaranteed, but a healthy server closes a watch at its timeout. Short watches therefore show
+# whether a quiet connection is still alive.
 WATCH_SECONDS: Final = 10
 _LONGEST_RETRY_SECONDS: Final = 15
 _GIVE_UP_SECONDS: Final = 300
-_LOOK_AGAIN_SECONDS: Final = 300
+_RECHECK_SECONDS: Final = 300
 
 
 class _Event(msgspec.Struct):
@@ -35,18 +36,20 @@ class Watcher:
         self._mirror, self._stopping, self._seconds = mirror, stopping, seconds
         self._decode_event = msgspec.json.Decoder(_Event).decode
         self._decode_object = msgspec.json.Decoder(mirror.kind).decode
-        self._heard_at = time.monotonic()
-        self._trouble: str | None = None
+        self._confirmed_at = time.monotonic()
+        self._problem: str | None = None
         self.thread = threading.Thread(target=self._run, name=f"clusterman-watch{mirror.path}", daemon=True)
 
     @property
     def silent_for(self) -> float:
-        return time.monotonic() - self._heard_at
+        return time.monotonic() - self._confirmed_at
 
     def doubt(self) -> str | None:
-        trouble = self._trouble or ("it has gone silent" if self.silent_for > 1.5 * self._seconds else None)
+        problem = self._problem or (
+            "the server has stopped responding" if self.silent_for > 1.5 * self._seconds else None
+        )
         what = self._mirror.path.rpartition("/")[2]
-        return trouble and f"the watch on {what} was last known good {duration(self.silent_for)} ago: {trouble}"
+        return problem and f"the watch on {what} was last known good {duration(self.silent_for)} ago: {problem}"
 
     def take(self, line: bytes) -> None:
         event = self._decode_event(line)
@@ -59,19 +62,19 @@ class Watcher:
             raw = self._decode_object(event.object)
             self._mirror.update(raw, deleted=event.type == "DELETED")
         self._mirror.version = raw.metadata.resource_version
-        self._heard_at = time.monotonic()
+        self._confirmed_at = time.monotonic()
 
     def _run(self) -> None:
         failures = 0
         while not self._stopping.is_set():
             try:
-                if self._trouble:
+                if self._problem:
                     self._mirror.relist()
-                    self._heard_at, self._trouble = time.monotonic(), None
+                    self._confirmed_at, self._problem = time.monotonic(), None
                 self._watch()
                 failures = 0
-            except Exception as error:  # whatever went wrong, this thread's death would freeze the view unnoticed
-                self._trouble = str(error) or type(error).__name__
+            except Exception as error:  # if this thread died, the cache would go stale without notice
+                self._problem = str(error) or type(error).__name__
                 expired = isinstance(error, ApiError) and error.status == HTTPStatus.GONE
                 if not failures and not self._stopping.is_set():
                     logger.log(logging.DEBUG if expired else logging.WARNING, "listing again: %s", self.doubt())
@@ -95,8 +98,8 @@ class Watcher:
                     self.take(line)
                 if self._stopping.is_set():
                     return
-        self._heard_at = time.monotonic()
-        # A proxy that ends every watch at once must not turn this into a flood.
+        self._confirmed_at = time.monotonic()
+        # Do not flood a proxy that closes every watch immediately.
         self._stopping.wait(max(began + self._seconds / 10 - time.monotonic(), 0))
 
 
@@ -116,7 +119,7 @@ class WatchingScheduler(KubernetesScheduler):
         self._absent: dict[str, tuple[float, ApiError]] = {}
 
     def close(self) -> None:
-        """Each watcher ends with its current request. They only read, so nothing waits for them."""
+        """Each watcher stops after its current request. They only read, so there is no need to wait for them."""
         self._stopping.set()
 
     def _refresh(self, mirror: AnyMirror) -> str | None:
@@ -134,11 +137,11 @@ class WatchingScheduler(KubernetesScheduler):
         return doubt
 
     def _first_listing(self, mirror: AnyMirror) -> None:
-        if (absent := self._absent.get(mirror.path)) and time.monotonic() - absent[0] < _LOOK_AGAIN_SECONDS:
+        if (absent := self._absent.get(mirror.path)) and time.monotonic() - absent[0] < _RECHECK_SECONDS:
             raise ApiError(absent[1].status, str(absent[1]))
         try:
             mirror.relist()
         except ApiError as error:
-            if self.cache.may_lack(mirror, error.status):
+            if self.cache.is_undefined(mirror, error.status):
                 self._absent[mirror.path] = time.monotonic(), error
             raise

@@ -1,4 +1,4 @@
-"""The fields that we read of Kubernetes' objects. The decoder skips the rest without building them."""
+"""The fields of Kubernetes objects that we read. The decoder skips the rest without building them."""
 
 from datetime import datetime
 

@@ -1,1 +1,1 @@
-"""The Scheduler port on a Mesos master."""
+"""The Scheduler port for Mesos."""

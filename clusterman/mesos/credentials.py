@@ -1,4 +1,4 @@
-"""The principal and secret that a master asks for. No message quotes them."""
+"""The principal and secret for a Mesos master. They never appear in a message."""
 
 import base64
 import os
@@ -10,7 +10,7 @@ import msgspec
 from clusterman.errors import ConfigError
 
 SECRET_VARIABLE: Final = "PAASTA_SECRET_MESOS_SLAVE"
-_MOST_BYTES: Final = 65_536
+_MAX_BYTES: Final = 65_536
 
 
 class _Credential(msgspec.Struct):
@@ -19,12 +19,12 @@ class _Credential(msgspec.Struct):
 
 
 def authorization(secret_file: Path | None) -> dict[str, str]:
-    """The header to send, if any. The file is read each time, so that a rotated secret needs no restart."""
+    """Returns the header to send, if any. The file is read each time, so that a rotated secret needs no restart."""
     if secret_file:
         origin = f"{secret_file} (mesos.mesos_agent_secret_path)"
         try:
             with secret_file.open("rb") as file:
-                data = file.read(_MOST_BYTES)
+                data = file.read(_MAX_BYTES)
         except OSError as error:
             raise ConfigError(f"{origin} cannot be read: {error.strerror}") from error
     elif not (data := os.fsencode(os.environ.get(SECRET_VARIABLE, ""))):

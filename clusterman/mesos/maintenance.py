@@ -1,4 +1,4 @@
-"""The master's maintenance schedule, which is shared with everybody else and can only be replaced whole."""
+"""The master's maintenance schedule, which other tools also use, and which can only be replaced as a whole."""
 
 from collections.abc import Mapping, Set
 from http import HTTPStatus
@@ -33,7 +33,7 @@ class Maintenance:
 
     @classmethod
     def read(cls, leader: Leader, taken_down: Set[wire.Machine]) -> "Maintenance":
-        """`taken_down` is what we know ourselves, for a master or a proxy that does not tell."""
+        """`taken_down` lists the machines that we took down. It is used if the master has no status endpoint."""
         try:
             down = frozenset(leader.get("/master/maintenance/status", wire.MaintenanceStatus).down_machines)
         except MasterError as error:
@@ -43,11 +43,11 @@ class Maintenance:
         return cls(leader.get(_SCHEDULE, dict[str, Any]), down)
 
     def foreign_window(self, machine: wire.Machine) -> Window | None:
-        """One that gives only the hostname or the address does nothing in Mesos, but shows what somebody means."""
+        """Also matches a window with only a hostname or an address. Mesos ignores it, but its intent is clear."""
         return self._theirs_by_part.get(machine.hostname) or self._theirs_by_part.get(machine.ip)
 
     def write(self, leader: Leader, changes: Mapping[wire.Machine, dict[str, int]], seconds: float) -> None:
-        """Give these machines these taints, and send every other window back as it came."""
+        """Sets these machines' taints, and sends every other window back unchanged."""
         windows = []
         for raw, entry in zip(self._document.get("windows", ()), self._windows, strict=True):
             pairs = zip(raw["machine_ids"], entry.machine_ids, strict=True)

@@ -1,4 +1,4 @@
-"""Finding the leading master, and requests to it, each bounded in time and size."""
+"""Finds the leading master and sends requests to it, each with a limit on time and size."""
 
 import contextlib
 import time
@@ -16,18 +16,18 @@ from clusterman.mesos.credentials import SECRET_VARIABLE, authorization
 _T = TypeVar("_T")
 MOST_BYTES: Final = 256_000_000
 _TIMEOUT_SECONDS: Final = 20.0
-_MOST_HOPS: Final = 4
-_CURES: Final[dict[int, str]] = {
-    HTTPStatus.TEMPORARY_REDIRECT: "; it has just lost the lead",
+_MAX_REDIRECTS: Final = 4
+_HINTS: Final[dict[int, str]] = {
+    HTTPStatus.TEMPORARY_REDIRECT: "; it is no longer the leader",
     HTTPStatus.UNAUTHORIZED: f"; check mesos.mesos_agent_secret_path or ${SECRET_VARIABLE}",
-    HTTPStatus.FORBIDDEN: "; allow it to our principal in the master's ACLs",
+    HTTPStatus.FORBIDDEN: "; allow this request for our principal in the master's ACLs",
     HTTPStatus.NOT_FOUND: "; check that mesos_master_fqdn names a Mesos master",
-    HTTPStatus.SERVICE_UNAVAILABLE: "; no master leads at present",
+    HTTPStatus.SERVICE_UNAVAILABLE: "; there is no leading master at the moment",
 }
 
 
 class MasterError(ClustermanError):
-    """`status` is 0 when no usable answer came."""
+    """`status` is 0 when there was no usable response."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -41,7 +41,7 @@ class _Reply(NamedTuple):
 
 
 class Masters:
-    """A cluster's masters, known by the URL of any one of them."""
+    """A cluster's masters, found from the URL of any one of them."""
 
     def __init__(self, url: str, secret_file: Path | None = None, timeout: float = _TIMEOUT_SECONDS) -> None:
         self._url, self._secret_file, self._timeout = url, secret_file, timeout
@@ -49,7 +49,7 @@ class Masters:
         self._last_leader = url
 
     def leader(self) -> "Leader":
-        """Asked afresh each time: a deposed master of an old version serves an empty cluster and no error."""
+        """Asks every time, because in old Mesos versions a former leader returns an empty cluster and no error."""
         try:
             self._last_leader = self._follow(self._url)
         except MasterError as error:
@@ -62,9 +62,9 @@ class Masters:
         return Leader(self, self._last_leader)
 
     def _follow(self, url: str) -> str:
-        """Only a server that names itself as the leader is taken for one, and so given the secret."""
+        """A server is accepted as the leader, and is sent the secret, only if it names itself as the leader."""
         asked: list[str] = []
-        while url not in asked and len(asked) < _MOST_HOPS:
+        while url not in asked and len(asked) < _MAX_REDIRECTS:
             asked.append(url)
             try:
                 reply = self.request("GET", url, "/master/redirect", trusted=url == self._url)
@@ -73,7 +73,7 @@ class Masters:
                     raise
                 raise MasterError(error.status, f"{asked[-2]} names {url} as the leader, but {error}") from error
             if reply.status != HTTPStatus.TEMPORARY_REDIRECT:
-                raise _refusal(url, "GET", "/master/redirect", reply)
+                raise _error_of(url, "GET", "/master/redirect", reply)
             url = _named_by(url, reply.location)
             if url == asked[-1]:
                 return url
@@ -115,7 +115,9 @@ class Masters:
         except (urllib3.exceptions.HTTPError, OSError) as error:
             cause = error.__cause__ or error
             raise MasterError(
-                0, f"the Mesos master at {url} cannot be reached ({cause}); check that it runs, and mesos_master_fqdn"
+                0,
+                f"the Mesos master at {url} cannot be reached ({cause}); "
+                "check that it is running, and check mesos_master_fqdn",
             ) from error
         return _Reply(response.status, response.headers.get("Location", ""), data)
 
@@ -130,7 +132,7 @@ class Leader:
         try:
             return msgspec.json.decode(self._call("GET", path), type=kind)
         except (msgspec.DecodeError, UnicodeError) as error:
-            raise MasterError(0, f"the answer from {self.url}{path} cannot be read: {error}") from error
+            raise MasterError(0, f"the response from {self.url}{path} cannot be read: {error}") from error
 
     def post(self, path: str, body: object) -> None:
         self._call("POST", path, body)
@@ -138,18 +140,18 @@ class Leader:
     def _call(self, method: str, path: str, body: object = None) -> bytearray:
         reply = self._masters.request(method, self.url, path, body)
         if reply.status != HTTPStatus.OK:
-            raise _refusal(self.url, method, path, reply)
+            raise _error_of(self.url, method, path, reply)
         return reply.body
 
 
 def _named_by(url: str, location: str) -> str:
-    """A master gives its leader as `//host:port`. Through a proxy it may come with a scheme and a path."""
+    """A master names its leader as `//host:port`. A proxy may add a scheme and a path."""
     try:
         named = urlsplit(urljoin(url, location))
-        sound = location and named.hostname and named.port != 0 and "@" not in named.netloc
+        valid = location and named.hostname and named.port != 0 and "@" not in named.netloc
     except ValueError:
-        sound = False
-    if not sound or named.scheme not in ("https", urlsplit(url).scheme):
+        valid = False
+    if not valid or named.scheme not in ("https", urlsplit(url).scheme):
         raise MasterError(
             HTTPStatus.TEMPORARY_REDIRECT,
             f"the Mesos master at {url} names a leader whose address is malformed, or is not HTTPS when its own is",
@@ -157,8 +159,8 @@ def _named_by(url: str, location: str) -> str:
     return f"{named.scheme}://{named.netloc.lower()}{named.path.rstrip('/')}"
 
 
-def _refusal(url: str, method: str, path: str, reply: _Reply) -> MasterError:
+def _error_of(url: str, method: str, path: str, reply: _Reply) -> MasterError:
     detail = " ".join(reply.body[:300].decode(errors="replace").split())
-    said = f"{reply.status}: {detail}" if detail else reply.status
-    cure = _CURES.get(reply.status, _CURES[HTTPStatus.NOT_FOUND] if reply.status == HTTPStatus.OK else "")
-    return MasterError(reply.status, f"the Mesos master at {url} answered {method} {path} with {said}{cure}")
+    status = f"{reply.status}: {detail}" if detail else reply.status
+    hint = _HINTS.get(reply.status, _HINTS[HTTPStatus.NOT_FOUND] if reply.status == HTTPStatus.OK else "")
+    return MasterError(reply.status, f"the Mesos master at {url} answered {method} {path} with {status}{hint}")

@@ -1,4 +1,4 @@
-"""Machines as nodes. A node is a machine and not an agent, because maintenance takes all of a machine's agents."""
+"""Converts machines to nodes. A node is a machine, not an agent, because maintenance stops all agents on it."""
 
 import contextlib
 import ipaddress
@@ -20,7 +20,7 @@ from clusterman.mesos.maintenance import Maintenance
 from clusterman.mesos.tasks import Work, excess, resources_of
 from clusterman.mesos.windows import Window
 
-NODE_LABEL: Final = "clusterman.com/mesos-node"  # on a pod, which has no other way to name its node
+NODE_LABEL: Final = "clusterman.com/mesos-node"  # a pod label, because a Pod has no field for its node
 RESERVED_TAINT: Final = "clusterman.com/mesos-role"
 _EC2_HOSTNAME: Final = re.compile(r"ip-(\d+)-(\d+)-(\d+)-(\d+)(?:\.|$)")
 
@@ -30,16 +30,16 @@ class Conventions(Struct, frozen=True):
     non_batch_prefixes: tuple[str, ...] = ("marathon",)
 
 
-class Site(Struct):
+class Host(Struct):
     """What is known of one machine."""
 
     machine: wire.Machine
     agents: list[wire.Agent] = []
-    former: list[wire.Agent] = []  # as last seen, while it has no agent
+    former: list[wire.Agent] = []  # its last known agents, while it has none
     recovering: bool = False
 
-    def outlived(self, window: Window, now: float) -> bool:
-        """Whether a window of ours was left behind, so that it may be about an earlier machine at this address."""
+    def is_stale(self, window: Window, now: float) -> bool:
+        """Whether our window is left over, in which case it may belong to an earlier machine at this address."""
         if not self.agents:
             return now > window.end and not self.recovering
         # A failover renews registered_time, and sets reregistered_time too.
@@ -48,7 +48,7 @@ class Site(Struct):
 
 
 def address_in(hostname: str) -> str:
-    """The address that a hostname spells out, if it does."""
+    """Returns the IP address contained in a hostname, or an empty string."""
     if spelled := _EC2_HOSTNAME.match(hostname):
         return ".".join(spelled.groups())
     with contextlib.suppress(ValueError):
@@ -62,42 +62,42 @@ def machine_of(agent: wire.Agent) -> wire.Machine:
 
 
 def name_of(machine: wire.Machine) -> str:
-    """Hostnames need not be unique, and a name must not change when a namesake comes or goes."""
+    """Hostnames need not be unique, and a name must not change when a duplicate appears or disappears."""
     hostname, ip = machine.hostname, machine.ip
     return f"{hostname}@{ip}" if hostname and ip and address_in(hostname) != ip else hostname or ip
 
 
-def sites_of(listing: wire.Agents, maintenance: Maintenance, seen: Mapping[str, wire.Agent]) -> dict[str, Site]:
-    """By name. `seen` has agents of earlier listings, by id."""
-    sites: dict[str, Site] = {}
+def hosts_of(listing: wire.Agents, maintenance: Maintenance, seen: Mapping[str, wire.Agent]) -> dict[str, Host]:
+    """Returns the hosts by name. `seen` holds the agents from earlier listings, by id."""
+    hosts: dict[str, Host] = {}
 
-    def site(machine: wire.Machine) -> Site:
-        return sites.setdefault(name_of(machine), Site(machine))
+    def host(machine: wire.Machine) -> Host:
+        return hosts.setdefault(name_of(machine), Host(machine))
 
     for agent in listing.slaves:
-        site(machine_of(agent)).agents.append(agent)
+        host(machine_of(agent)).agents.append(agent)
     scheduled = {machine.hostname: machine for machine in maintenance.ours}
     for recovered in listing.recovered_slaves:
         known = seen.get(recovered.id if isinstance(recovered.id, str) else recovered.id.get("value", ""))
         hostname = recovered.hostname.lower()
         guess = scheduled.get(hostname) or wire.Machine(hostname, address_in(hostname))
-        site(machine_of(known) if known else guess).recovering = True
-    # Their agents have gone, but their instances are no orphans.
+        host(machine_of(known) if known else guess).recovering = True
+    # Machines that are down have no agents, but their instances are not orphans.
     for machine in maintenance.down:
-        site(machine if machine.ip else wire.Machine(machine.hostname, address_in(machine.hostname)))
-    if bare := {each.machine: each for each in sites.values() if not each.agents}:
+        host(machine if machine.ip else wire.Machine(machine.hostname, address_in(machine.hostname)))
+    if bare := {each.machine: each for each in hosts.values() if not each.agents}:
         for agent in seen.values():
             if found := bare.get(machine_of(agent)):
                 found.former.append(agent)
-    return sites
+    return hosts
 
 
 def to_node(
-    site: Site, work: Mapping[str, Sequence[Work]], maintenance: Maintenance, conventions: Conventions, now: float
+    host: Host, work: Mapping[str, Sequence[Work]], maintenance: Maintenance, conventions: Conventions, now: float
 ) -> Node:
-    name, known = name_of(site.machine), site.agents or site.former
-    active = [agent for agent in site.agents if agent.active]
-    # An agent that restarted under a new id is listed beside its old self for a while.
+    name, known = name_of(host.machine), host.agents or host.former
+    active = [agent for agent in host.agents if agent.active]
+    # An agent that restarted under a new id is listed under both ids for a while.
     counted = active or sorted(known, key=lambda agent: agent.registered_time)[-1:]
     size = Resources.total(resources_of(agent.resources) for agent in counted)
     pools = sorted({_pool_of(agent) for agent in counted})
@@ -106,19 +106,19 @@ def to_node(
     taints = [Taint(RESERVED_TAINT, reserved)] if reserved else []
     protection = None
 
-    if any(kept.disk and kept.disk.persistence for a in site.agents for kept in _reservations(a)):
+    if any(kept.disk and kept.disk.persistence for a in host.agents for kept in _reservations(a)):
         protection = "it holds a persistent volume"
-    if site.recovering:
+    if host.recovering:
         protection = "its agent has not registered again since the master's failover"
-    if theirs := maintenance.foreign_window(site.machine):
+    if theirs := maintenance.foreign_window(host.machine):
         protection = "somebody else has scheduled maintenance for it"
         if theirs.end <= now:
             protection += f", which ended at {moment(theirs.end)}; take that window off the master's schedule"
-        if theirs.start <= now < theirs.end or site.machine in maintenance.down:
+        if theirs.start <= now < theirs.end or host.machine in maintenance.down:
             taints.append(Taint(CORDON_TAINT))
-    if ours := maintenance.ours.get(site.machine):
-        if site.outlived(ours, now):
-            # The planner calls off the drain of a protected node, and that clears the window.
+    if ours := maintenance.ours.get(host.machine):
+        if host.is_stale(ours, now):
+            # The planner cancels the drain of a protected node, and that clears the window.
             protection = "its maintenance window is left over from an earlier removal"
             taints.append(Taint(DRAIN_TAINT, str(int(ours.start))))
         else:
@@ -126,7 +126,7 @@ def to_node(
 
     return Node(
         name,
-        addresses=(site.machine.ip,) if site.machine.ip else (),
+        addresses=(host.machine.ip,) if host.machine.ip else (),
         labels=labels,
         taints=tuple(taints),
         capacity=size.amounts(),
@@ -135,7 +135,7 @@ def to_node(
         created=max((agent.registered_time for agent in known), default=0.0),
         protection=protection,
         pods=tuple(
-            pod for agent in site.agents for pod in _pods(agent, work.get(agent.id, ()), name, reserved, conventions)
+            pod for agent in host.agents for pod in _pods(agent, work.get(agent.id, ()), name, reserved, conventions)
         ),
     )
 
@@ -152,7 +152,7 @@ def _reservations(agent: wire.Agent) -> Iterator[wire.Reservation]:
 
 
 def _reserved_for(agents: Sequence[wire.Agent], size: Resources) -> str | None:
-    """The role that has all of the cpus, as on a public agent of DC/OS."""
+    """Returns the role that has reserved all the cpus, as on a public agent of DC/OS."""
     cpus: defaultdict[str, float] = defaultdict(float)
     for agent in agents:
         for role, reserved in agent.reserved_resources.items():
@@ -182,8 +182,8 @@ def _pods(
             Role.SERVICE if framework.name.startswith(conventions.non_batch_prefixes) else Role.BATCH,
             owner=f"Task/{each.name}",
             created=each.started,
-            terminating=each.ending,
+            terminating=each.terminating,
         )
     if agent.used_resources and (hidden := excess(resources_of(agent.used_resources), work)).amounts():
-        why = "stands for usage that no listed task explains; let our principal view every framework, task and executor"
+        why = "represents usage that no listed task explains; let our principal view every framework, task and executor"
         yield Pod("mesos", "unlisted", f"{agent.id}/unlisted", needs(hidden), labels, Role.BATCH, protection=why)

@@ -1,4 +1,4 @@
-"""Reading a Mesos cluster, and draining its machines through the maintenance schedule."""
+"""Reads a Mesos cluster, and drains its machines through the maintenance schedule."""
 
 import contextlib
 import threading
@@ -15,7 +15,7 @@ from clusterman.errors import ActionError, ClustermanError, ObservationError
 from clusterman.mesos import wire
 from clusterman.mesos.maintenance import Maintenance
 from clusterman.mesos.master import Leader, MasterError, Masters
-from clusterman.mesos.nodes import NODE_LABEL, Conventions, Site, machine_of, name_of, sites_of, to_node
+from clusterman.mesos.nodes import NODE_LABEL, Conventions, Host, hosts_of, machine_of, name_of, to_node
 from clusterman.mesos.tasks import Work, work_by_agent
 
 _Taints = dict[str, int]
@@ -24,7 +24,7 @@ _LOCK_SECONDS: Final = 60
 
 
 class MesosScheduler:
-    _writing = threading.Lock()  # of all pools, since the drainer's share one schedule
+    _writing = threading.Lock()  # shared by all pools, because the drainer's pools use one schedule
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class MesosScheduler:
 
     def cluster(self) -> Cluster:
         doubts: list[str] = []
-        with _failing_as(ObservationError):
+        with _raising(ObservationError):
             leader = self._masters.leader()
             unread, work = None, {}
             try:
@@ -51,7 +51,7 @@ class MesosScheduler:
                 unread = error
             listing = _agents(leader)
             if unread:
-                # The agents' own totals are enough to grow by.
+                # The agents' own totals are enough for a scale-up.
                 if any(agent.used_resources is None for agent in listing.slaves):
                     raise unread
                 doubts.append(str(unread))
@@ -62,26 +62,26 @@ class MesosScheduler:
                 doubts.append(str(error))
         if absent := sorted(agent.hostname for agent in listing.recovered_slaves):
             doubts.append(
-                f"{count(len(absent), 'agent')} ({some(absent)}) did not yet return after a master's failover"
+                f"{count(len(absent), 'agent')} ({some(absent)}) did not register again yet after a master's failover"
             )
-        sites = self._sites(listing, maintenance).values()
-        self._seen = {agent.id: agent for site in sites for agent in site.agents or site.former}
+        hosts = self._hosts(listing, maintenance).values()
+        self._seen = {agent.id: agent for host in hosts for agent in host.agents or host.former}
         now = self._now()
-        nodes = tuple(to_node(site, work, maintenance, self._conventions, now) for site in sites)
+        nodes = tuple(to_node(host, work, maintenance, self._conventions, now) for host in hosts)
         return Cluster(nodes, doubts=tuple(doubts))
 
     def node(self, name: str) -> Node | None:
-        with _failing_as(ObservationError):
+        with _raising(ObservationError):
             return self._node(self._masters.leader(), name)
 
     def has_node(self, instance: Instance) -> bool:
-        with _failing_as(ObservationError):
+        with _raising(ObservationError):
             leader = self._masters.leader()
-            sites = self._sites(_agents(leader), Maintenance.read(leader, self._taken_down)).values()
-        if instance.address and any(site.machine.ip == instance.address for site in sites):
+            hosts = self._hosts(_agents(leader), Maintenance.read(leader, self._taken_down)).values()
+        if instance.address and any(host.machine.ip == instance.address for host in hosts):
             return True
-        if unplaced := [site.machine.hostname for site in sites if site.recovering and not site.machine.ip]:
-            raise ObservationError(f"{instance.id} may be {some(unplaced)}, not yet back after a master's failover")
+        if unplaced := [host.machine.hostname for host in hosts if host.recovering and not host.machine.ip]:
+            raise ObservationError(f"{instance.id} may be {some(unplaced)}, not registered since a master's failover")
         return False
 
     def taint(self, name: str, since: float) -> None:
@@ -97,25 +97,26 @@ class MesosScheduler:
         self._change(name, lambda taints: {})
 
     def evict(self, pod: Pod) -> bool:
-        """Mesos cannot evict one task. Frameworks have the notice in which to move theirs; then the rest are ended."""
+        """Mesos cannot evict one task. Frameworks get a notice period to move tasks; the rest are then killed."""
         return self._take_down(pod, self._notice_seconds)
 
     def kill(self, pod: Pod) -> None:
         self._take_down(pod, None)
 
     def _node(self, leader: Leader, name: str) -> Node | None:
-        # Tasks first: one that starts between the reads then shows as usage, and one that ends leaves none unexplained.
+        # Read the tasks first. A task that starts between the two reads then shows as usage, and a task that
+        # finishes between them leaves no unexplained usage.
         work = _work(leader)
         listing, maintenance = _agents(leader), Maintenance.read(leader, self._taken_down)
-        site = self._sites(listing, maintenance).get(name)
-        return to_node(site, work, maintenance, self._conventions, self._now()) if site else None
+        host = self._hosts(listing, maintenance).get(name)
+        return to_node(host, work, maintenance, self._conventions, self._now()) if host else None
 
-    def _sites(self, listing: wire.Agents, maintenance: Maintenance) -> dict[str, Site]:
-        return sites_of(listing, maintenance, self._seen)
+    def _hosts(self, listing: wire.Agents, maintenance: Maintenance) -> dict[str, Host]:
+        return hosts_of(listing, maintenance, self._seen)
 
     def _take_down(self, pod: Pod, notice: float | None) -> bool:
         name = pod.labels[NODE_LABEL]
-        with _failing_as(ActionError):
+        with _raising(ActionError):
             leader = self._masters.leader()
             maintenance = Maintenance.read(leader, self._taken_down)
             machine = next((machine for machine in maintenance.ours if name_of(machine) == name), None)
@@ -128,10 +129,10 @@ class MesosScheduler:
                 return True
             if machine is None or all(taint.key not in (DRAIN_TAINT, INTERRUPTED_TAINT) for taint in node.taints):
                 raise ActionError(f"{name} is not taken down, because it has no maintenance window of ours")
-            doomed = any(taint.key == INTERRUPTED_TAINT for taint in node.taints)
-            if not doomed and (cause := node.protection or node.load.protection):
+            interrupted = any(taint.key == INTERRUPTED_TAINT for taint in node.taints)
+            if not interrupted and (cause := node.protection or node.load.protection):
                 raise ActionError(f"{name} is not taken down: {cause}")
-            with self._turn():
+            with self._write_lock():
                 try:
                     leader.post("/master/machine/down", [machine])
                 except MasterError:
@@ -141,55 +142,55 @@ class MesosScheduler:
         return True
 
     def _change(self, name: str, change: Callable[[_Taints], _Taints]) -> None:
-        """Mesos has no conditional write, so the schedule is read last of all, and read again to see that it held."""
-        with _failing_as(ActionError):
+        """Mesos has no conditional write, so the schedule is read just before the write, and checked after it."""
+        with _raising(ActionError):
             leader = self._masters.leader()
             listing = _agents(leader)
-            with self._turn():
+            with self._write_lock():
                 refusal = None
                 for attempts_left in reversed(range(_WRITE_ATTEMPTS + 1)):
                     maintenance = Maintenance.read(leader, self._taken_down)
-                    sites = self._sites(listing, maintenance)
-                    changes = self._wanted(name, change, sites, maintenance)
+                    hosts = self._hosts(listing, maintenance)
+                    changes = self._wanted(name, change, hosts, maintenance)
                     if not changes:
                         return
                     if attempts_left:
-                        refusal = self._write(leader, maintenance, self._left_behind(sites, maintenance) | changes)
+                        refusal = self._write(leader, maintenance, self._stale_windows(hosts, maintenance) | changes)
         raise refusal or ActionError(
-            f"the change to {name}'s maintenance window does not hold; another writer may be replacing the schedule, "
+            f"the change to {name}'s maintenance window was not kept; another writer may be replacing the schedule, "
             "or our principal may not be allowed to view it"
         )
 
     def _wanted(
-        self, name: str, change: Callable[[_Taints], _Taints], sites: dict[str, Site], maintenance: Maintenance
+        self, name: str, change: Callable[[_Taints], _Taints], hosts: dict[str, Host], maintenance: Maintenance
     ) -> dict[wire.Machine, _Taints]:
-        """Nothing, if the schedule is as it should be."""
-        scheduled = (Site(machine) for machine in maintenance.ours if name_of(machine) == name)
-        site = sites.get(name) or next(scheduled, None)
-        window = maintenance.ours.get(site.machine) if site else None
-        current = window.taints if site and window and not site.outlived(window, self._now()) else {}
+        """Returns the changes to make, which are empty if the schedule is already correct."""
+        scheduled = (Host(machine) for machine in maintenance.ours if name_of(machine) == name)
+        host = hosts.get(name) or next(scheduled, None)
+        window = maintenance.ours.get(host.machine) if host else None
+        current = window.taints if host and window and not host.is_stale(window, self._now()) else {}
         taints = change(current)
         if taints == (window.taints if window else {}):
             return {}
-        if site is None or not site.machine.ip:
+        if host is None or not host.machine.ip:
             raise ActionError(f"there is no agent on {name}")
-        if site.machine in maintenance.theirs:
+        if host.machine in maintenance.theirs:
             raise ActionError(f"somebody else has scheduled maintenance for {name}, and Mesos allows it one window")
-        return {site.machine: taints}
+        return {host.machine: taints}
 
-    def _left_behind(self, sites: dict[str, Site], maintenance: Maintenance) -> dict[wire.Machine, _Taints]:
-        """Windows that a crash left, of any pool. They go with the next write, since observing must change nothing."""
+    def _stale_windows(self, hosts: dict[str, Host], maintenance: Maintenance) -> dict[wire.Machine, _Taints]:
+        """Returns windows left by a crash, in any pool. The next write deletes them, as a read must change nothing."""
         now = self._now()
         return {
             machine: {}
             for machine, window in maintenance.ours.items()
-            if sites.get(name_of(machine), Site(machine)).outlived(window, now)
+            if hosts.get(name_of(machine), Host(machine)).is_stale(window, now)
         }
 
     def _write(
         self, leader: Leader, maintenance: Maintenance, changes: dict[wire.Machine, _Taints]
     ) -> ActionError | None:
-        """Gives a refusal that another writer may have caused."""
+        """Returns the error, instead of raising it, if another writer may have caused it."""
         try:
             # A machine that is down cannot leave the schedule, and bringing it up rewrites the schedule.
             if down := [machine for machine, taints in changes.items() if not taints and machine in maintenance.down]:
@@ -204,7 +205,7 @@ class MesosScheduler:
         return None
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _write_lock(self) -> Iterator[None]:
         if not self._writing.acquire(timeout=_LOCK_SECONDS):
             raise ActionError(f"earlier changes to the maintenance schedule have taken over {_LOCK_SECONDS} s")
         try:
@@ -217,7 +218,7 @@ def _agents(leader: Leader) -> wire.Agents:
     listing = leader.get("/master/slaves", wire.Agents)
     for agent in listing.slaves:
         if not machine_of(agent).ip:
-            # Its instance would pass for an orphan.
+            # Its instance would be mistaken for an orphan.
             raise MasterError(0, f"agent {agent.hostname} has no address in its pid, {agent.pid!r:.80}")
     return listing
 
@@ -227,7 +228,7 @@ def _work(leader: Leader) -> dict[str, list[Work]]:
 
 
 @contextlib.contextmanager
-def _failing_as(kind: type[ClustermanError]) -> Iterator[None]:
+def _raising(kind: type[ClustermanError]) -> Iterator[None]:
     try:
         yield
     except MasterError as error:

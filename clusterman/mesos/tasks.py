@@ -1,4 +1,4 @@
-"""What frameworks run on each agent: tasks, carrying what their executors use."""
+"""The tasks on each agent. A task's usage includes its share of its executor's."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -9,7 +9,7 @@ from msgspec import Struct
 from clusterman.core.resources import Resources
 from clusterman.mesos import wire
 
-_ENDED: Final = frozenset(f"TASK_{state}" for state in ("FINISHED", "FAILED", "KILLED", "ERROR", "DROPPED", "GONE"))
+_TERMINAL: Final = frozenset(f"TASK_{state}" for state in ("FINISHED", "FAILED", "KILLED", "ERROR", "DROPPED", "GONE"))
 
 
 class Work(Struct):
@@ -23,11 +23,11 @@ class Work(Struct):
     executor: str = ""
     role: str = ""
     started: float = 0
-    ending: bool = False
+    terminating: bool = False
 
 
 def resources_of(scalars: wire.Scalars) -> Resources:
-    """Mesos's megabytes are taken as ours, so that signals and stored metrics keep the master's figures."""
+    """Mesos's megabytes are not converted, so that signals and stored metrics match the master's figures."""
     return Resources(scalars.cpus, scalars.mem, scalars.disk, scalars.gpus)
 
 
@@ -59,9 +59,9 @@ def _work_of(framework: wire.Framework) -> Iterator[Work]:
             task.state == "TASK_KILLING",
         )
         for position, task in enumerate(framework.tasks)
-        if task.state not in _ENDED
+        if task.state not in _TERMINAL
     ]
-    # An executor goes where its tasks go, so it is part of the room that they need elsewhere.
+    # An executor moves with its tasks, so they need room for it on another agent too.
     if framework.executors is None:
         _share(excess(resources_of(framework.used_resources), tasks), [t for t in tasks if t.executor] or tasks)
     served = defaultdict(list)
@@ -77,7 +77,7 @@ def _work_of(framework: wire.Framework) -> Iterator[Work]:
 
 
 def _share(overhead: Resources, tasks: list[Work]) -> None:
-    """In whole thousandths of a cpu and whole gpus, with the remainder on the first, so that no rounding is lost."""
+    """Splits the overhead into whole millicores and gpus. The first task gets the remainder, so the sum is exact."""
     if tasks:
         n = len(tasks)
         each = Resources(overhead.cpus * 1000 // n / 1000, overhead.mem // n, overhead.disk // n, overhead.gpus // n)

@@ -1,7 +1,7 @@
-"""Our taints as maintenance windows. A window has no field for an owner, so ours are marked below the second.
+"""Stores our taints as maintenance windows. A window has no owner field, so ours are marked in fractions of a second.
 
 Format 1: the start's microseconds are _MARK. The duration's nanoseconds are one digit for the taints in their order,
-and eight for the seconds between the two. Both outlast a tool that passes the schedule through doubles.
+and eight for the seconds between the two. Both survive a tool that converts the schedule's numbers to doubles.
 """
 
 import math
@@ -21,14 +21,14 @@ _ORDERS: Final = {
     3: (DRAIN_TAINT, INTERRUPTED_TAINT),
     4: (INTERRUPTED_TAINT, DRAIN_TAINT),
 }
-# Doubles hold every nanosecond of 104 days.
+# A double is exact to the nanosecond up to 104 days.
 _LONGEST_SECONDS: Final = 100 * 86_400
 
 
 class Window(Struct, frozen=True):
     start: float
     end: float
-    taints: dict[str, int]  # when each began; none in somebody else's window
+    taints: dict[str, int]  # when each taint was set; empty if the window is not ours
 
 
 def read_window(unavailability: wire.Unavailability) -> Window:
@@ -43,7 +43,7 @@ def read_window(unavailability: wire.Unavailability) -> Window:
 
 
 def write_window(machine: wire.Machine, taints: dict[str, int], seconds: float) -> dict[str, Any]:
-    """A window that lasts for `seconds` after the later taint."""
+    """Returns a window that lasts for `seconds` after the later taint."""
     keys = tuple(sorted(taints, key=taints.__getitem__))
     order = next(digit for digit, known in _ORDERS.items() if known == keys)
     since = taints[keys[0]]

@@ -1,4 +1,4 @@
-"""The parts of a master's replies that are read. A listing's own key is required, so `{}` is no empty cluster."""
+"""The parts of a master's replies that we read. Each list is required, so `{}` is not read as an empty cluster."""
 
 from typing import Annotated, Any
 
@@ -32,13 +32,13 @@ class Agent(Struct):
     attributes: dict[str, Any] = {}
     registered_time: float = 0
     reregistered_time: float | None = None
-    used_resources: Scalars | None = None  # 0.22 has none
+    used_resources: Scalars | None = None  # absent in Mesos 0.22
     reserved_resources: dict[str, Scalars] = {}
     reserved_resources_full: dict[str, list[Reservation]] = {}
 
 
 class RecoveredAgent(Struct):
-    """Known from the registry, and not heard from since a failover. It has no pid and no usage."""
+    """An agent in the registry that has not registered since a failover. It has no pid and no usage."""
 
     id: str | dict[str, str]
     hostname: str
@@ -75,7 +75,7 @@ class Framework(Struct):
     name: str
     tasks: list[Task]
     role: str = ""
-    executors: list[Executor] | None = None  # 0.22 lists none
+    executors: list[Executor] | None = None  # absent in Mesos 0.22
     used_resources: Scalars = Scalars()
 
 
@@ -84,7 +84,7 @@ class Frameworks(Struct):
 
 
 class Machine(Struct, frozen=True, order=True, omit_defaults=True):
-    """Mesos takes two for the same only if both fields agree, whatever the hostname's case."""
+    """Mesos treats two machines as the same only if both fields match. The hostname's case is ignored."""
 
     hostname: str = ""
     ip: str = ""
@@ -99,7 +99,7 @@ class Nanoseconds(Struct):
 
 class Unavailability(Struct):
     start: Nanoseconds
-    duration: Nanoseconds | None = None  # None is for ever
+    duration: Nanoseconds | None = None  # None means no end
 
 
 class Window(Struct):

@@ -29,22 +29,22 @@ class Lease:
 
 
 @pytest.fixture
-def stand(server):
+def start_elector(server):
     electors = []
 
-    def stand(identity):
+    def start_elector(identity):
         electors.append(LeaseElector(Api(Credentials(server.kubeconfig, None)), "ns", "lease", identity, 1.5))
         electors[-1].start(lambda: None)
         return electors[-1]
 
-    yield stand
+    yield start_elector
     for elector in electors:
         elector.close()
 
 
-def test_one_of_many_leads_steps_down_when_it_cannot_renew_and_one_leads_again(server, stand):
+def test_the_only_leader_steps_down_while_it_cannot_renew(server, start_elector):
     lease = server.routes["lease"] = Lease({})
-    electors = [stand(name) for name in "abc"]
+    electors = [start_elector(name) for name in "abc"]
 
     def leaders():
         count = sum(elector.leading for elector in electors)
@@ -59,9 +59,9 @@ def test_one_of_many_leads_steps_down_when_it_cannot_renew_and_one_leads_again(s
 
 
 @pytest.mark.parametrize("renewed", ["1990-01-01T00:00:00.000000Z", "2990-01-01T00:00:00.000000Z"])
-def test_the_holders_clock_is_ignored(server, stand, renewed):
+def test_the_holders_clock_is_ignored(server, start_elector, renewed):
     server.routes["lease"] = Lease({"holderIdentity": "other", "renewTime": renewed, "leaseDurationSeconds": 2})
-    elector = stand("us")
+    elector = start_elector("us")
     wait_for(lambda: elector.leading, "the takeover", every=0.01)
     assert [request.command for request in server.requests][:2] == ["GET", "GET"], (
         "it did not wait for the lease to expire"

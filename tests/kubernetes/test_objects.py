@@ -120,7 +120,7 @@ def test_a_companion(text):
 
 
 @pytest.mark.parametrize("text", ["cpu", "cpu=lots", "{", '{"cpu": [1]}'])
-def test_an_unreadable_companion_is_warned_of(text, caplog):
+def test_an_unreadable_companion_gets_a_warning(text, caplog):
     assert read({"clusterman.com/companion-requests": text}).pod.companion == ()
     assert "cpu=2,memory=4Gi" in caplog.text
 

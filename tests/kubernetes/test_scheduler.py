@@ -31,7 +31,7 @@ def test_every_page_is_read_and_an_expired_listing_begins_again(server):
 
 
 @pytest.mark.parametrize("answer", [(429, {}), (401, {}), (500, {}), (200, {}), (302, {})])
-def test_part_of_a_listing_is_no_listing(server, answer):
+def test_a_partial_listing_is_an_error(server, answer):
     server.routes["nodes"] = paged(lambda: answer)
     with pytest.raises(ObservationError):
         scheduler(server).cluster()
@@ -74,7 +74,7 @@ def test_a_malformed_kubeconfig_is_not_quoted(server):
     assert "hunter2" not in str(raised.value)
 
 
-def test_the_service_account_serves_only_when_no_kubeconfig_is_named(server, monkeypatch, tmp_path):
+def test_the_service_account_is_used_only_when_no_kubeconfig_is_named(server, monkeypatch, tmp_path):
     for constant in ("SERVICE_TOKEN_FILENAME", "SERVICE_CERT_FILENAME"):
         (tmp_path / constant).write_text("mounted")
         monkeypatch.setattr(incluster_config, constant, str(tmp_path / constant))

@@ -19,7 +19,7 @@ def pod(name, node="n", version="2", cpu="1"):
 
 
 class Pods:
-    """The pods route: `listed` answers a listing, and whatever is put in `events` goes down the watch."""
+    """The pods route: `listed` answers a listing, and whatever is put in `events` is sent to the watch."""
 
     def __init__(self):
         self.listed, self.events, self.watched_from = listing(pod("a")), queue.SimpleQueue(), []
@@ -95,14 +95,14 @@ def test_a_broken_watch_is_doubt_until_a_listing_succeeds(server, pods, event):
         return [doubt for doubt in scheduler.cluster().doubts if "pods" in doubt]
 
     wait_for(lambda: any("401" in doubt for doubt in doubts()), "doubt", every=0.01)
-    assert len(scheduler.cluster().nodes[0].pods) == 1, "a refusal was taken for an empty list"
+    assert len(scheduler.cluster().nodes[0].pods) == 1, "a refusal was mistaken for an empty list"
     pods.listed = listing(pod("c", cpu="3"))
     until_cpu(scheduler, 3000)
     wait_for(lambda: not doubts(), "the doubt to pass", every=0.01)
     scheduler.close()
 
 
-def test_a_view_that_stays_stale_is_no_observation(server, pods, monkeypatch):
+def test_a_cache_that_stays_stale_is_an_error(server, pods, monkeypatch):
     scheduler = watch(server)
     pods.listed = 500, {}
     pods.send("ERROR", {"code": 410})

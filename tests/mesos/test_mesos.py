@@ -106,14 +106,14 @@ def test_the_secret_goes_only_to_masters_across_a_failover(master, monkeypatch):
         assert scheduler.cluster().nodes == ()
         stranger.spoil["GET", "/master/redirect"] = lambda: (404, "")
         master.location = f"//{other.address}"
-        for location, cause in [(None, "no master leads"), (f"//{master.address}", "agree"), (stranger.url, "404")]:
+        for location, cause in [(None, "no leading master"), (f"//{master.address}", "agree"), (stranger.url, "404")]:
             other.location = location
             with pytest.raises(ObservationError, match=cause):
                 scheduler.cluster()
         assert stranger.requests == [("GET", "/master/redirect", None)]
 
 
-def test_the_last_leader_serves_when_the_configured_master_has_stopped(master):
+def test_the_last_leader_is_used_when_the_configured_master_has_stopped(master):
     with Master() as other:
         other.location = master.location
         scheduler = mesos(master, other.url)
@@ -131,7 +131,7 @@ def test_a_bad_secret_is_not_quoted(tmp_path):
 
 
 @pytest.mark.parametrize("reply", [(200, "{}"), (200, "<html>"), (401, ""), (200, '{"slaves": []}' + " " * 9000)])
-def test_a_bad_listing_is_no_empty_cluster(master, monkeypatch, reply):
+def test_a_bad_listing_is_not_an_empty_cluster(master, monkeypatch, reply):
     monkeypatch.setattr(client, "MOST_BYTES", 8000)
     master.spoil["GET", "/master/slaves"] = lambda: reply
     with pytest.raises(ObservationError, match="/master/slaves"):
@@ -146,7 +146,7 @@ def test_a_partial_view_is_a_doubt_that_keeps_the_usage(master, path):
     assert (len(cluster.doubts), [node.load.allocated.cpus for node in cluster.nodes]) == (1, [1.5] * 3)
 
 
-def test_a_recovered_agent_is_a_doubt_and_no_orphan(world, master):
+def test_a_recovered_agent_is_a_doubt_and_not_an_orphan(world, master):
     master.lose_in_failover(master.agents[0])
     assert all(map(mesos(master).has_node, world.cloud.group("a").instances))
     record = scaler(world, master).dry_run()
@@ -156,7 +156,7 @@ def test_a_recovered_agent_is_a_doubt_and_no_orphan(world, master):
         mesos(master).has_node(Instance("i-1", address="10.9.0.1"))
 
 
-def test_windows_merge_and_foreign_ones_come_back_whole(world, master):
+def test_windows_merge_and_foreign_ones_are_unchanged(world, master):
     theirs = [window(master.agents[0], {"hostname": "Elsewhere"}, start=5) | {"note": 1}]
     theirs[0]["unavailability"] = {"start": {"nanoseconds": 1_767_225_600_123_456_789}}
     master.windows, scheduler = copy.deepcopy(theirs), mesos(master)
@@ -178,13 +178,13 @@ def test_the_pools_of_one_process_take_turns_at_the_schedule(world, master):
     assert (len(master.windows), master.writes().count(SCHEDULE)) == (24, 24)
 
 
-def test_a_write_that_does_not_hold_is_an_error(world, master):
+def test_a_write_that_is_not_kept_is_an_error(world, master):
     master.spoil["POST", SCHEDULE] = lambda: (200, "")
-    with pytest.raises(ActionError, match="does not hold"):
+    with pytest.raises(ActionError, match="was not kept"):
         mesos(master).taint(master.agents[0]["hostname"], world.now())
 
 
-def test_a_drain_gives_notice_and_ends_after_a_restart(world, master):
+def test_a_drain_gives_notice_and_finishes_after_a_restart(world, master):
     busy(master)
     world.cycle(scaler(world, master))
     assert (len(master.windows), master.killed) == (1, [])
@@ -197,7 +197,7 @@ def test_a_drain_gives_notice_and_ends_after_a_restart(world, master):
     assert (desired(world), len(master.killed), master.windows, master.down) == ([2], 1, [], set())
 
 
-def test_a_failed_drain_ends_no_instance(world, master):
+def test_a_failed_drain_terminates_no_instance(world, master):
     busy(master)
     master.spoil["POST", DOWN] = lambda: (403, "")
     record = scaler(world, master).run(finish_removals=True)
@@ -205,7 +205,7 @@ def test_a_failed_drain_ends_no_instance(world, master):
 
 
 @pytest.mark.parametrize("down", [False, True])
-def test_a_window_left_by_a_crash_spares_the_next_machine_at_its_address(world, master, down):
+def test_a_window_left_by_a_crash_does_not_harm_the_next_machine_at_its_address(world, master, down):
     agent, name = busy(master)
     scheduler = mesos(master)
     scheduler.condemn(name, world.now())
@@ -219,7 +219,7 @@ def test_a_window_left_by_a_crash_spares_the_next_machine_at_its_address(world, 
     assert (removed(record), master.windows, master.down) == ([], [], set())
 
 
-def test_windows_left_by_a_crash_go_with_the_next_write(world, master):
+def test_windows_left_by_a_crash_are_deleted_by_the_next_write(world, master):
     _, name = busy(master)
     scheduler = mesos(master)
     scheduler.condemn(name, world.now())
@@ -251,7 +251,7 @@ def test_the_masters_address(tmp_path, given, url):
             load_settings(service, "prod", "web", None, tmp_path)
 
 
-def test_a_master_that_hangs_is_given_up_on(master):
+def test_a_master_that_hangs_times_out(master):
     released = threading.Event()
     master.spoil["GET", "/master/redirect"] = lambda: released.wait(30) and None
     with pytest.raises(ObservationError, match="did not answer"):
@@ -282,7 +282,7 @@ def test_a_later_agent_is_not_taken_down_under_an_old_window(world, master):
     assert master.killed == []
 
 
-def test_a_pool_grows_again_after_a_restart_ended_its_last_agent():
+def test_a_pool_grows_again_after_a_restart_terminated_its_last_agent():
     world = pool(1)
     with Master(world.now) as master:
         agent = master.add_agent(world.cloud.group("a").instances[0].address)

@@ -1,4 +1,4 @@
-"""An API server that says what a test tells it to, for faults that a real one will not produce on request."""
+"""An API server with scripted responses, for faults that a real one will not produce on request."""
 
 import json
 import threading
@@ -13,7 +13,7 @@ def listing(*items, token="", version="1"):
 
 
 class StandIn(ThreadingHTTPServer):
-    """`routes[last path segment]` is given the request. It gives a status and an object, or an iterator of events."""
+    """`routes[last path segment]` receives the request. It returns a status, and an object or an event iterator."""
 
     daemon_threads = True
 

@@ -1,7 +1,7 @@
 """What every Scheduler does. A test module imports these and supplies the `stage` fixture.
 
-A stage has `scheduler`, `now()`, and `busy_node()`, which adds a node with one pod of 1 cpu and gives its name and its
-instance. Evictions there need no notice.
+A stage has `scheduler`, `now()`, and `busy_node()`, which adds a node with one pod of 1 cpu and returns its name and
+its instance. Evictions there need no notice.
 """
 
 import pytest
@@ -49,7 +49,7 @@ def test_a_taint_keeps_its_first_start_and_touches_no_other_node(stage):
 
 
 @pytest.mark.parametrize("gap", [-7, 0, 7])
-def test_condemning_outlasts_a_drain(stage, gap):
+def test_the_interrupted_taint_stays_when_a_drain_is_cancelled(stage, gap):
     (name, _), since = stage.busy_node(), int(stage.now())
     stage.scheduler.taint(name, since)
     stage.scheduler.condemn(name, since + gap)
@@ -58,7 +58,7 @@ def test_condemning_outlasts_a_drain(stage, gap):
     assert _taints(stage, name) == {INTERRUPTED_TAINT: since + gap}
 
 
-def test_an_evicted_pod_goes_and_its_node_stays_tainted(stage):
+def test_an_evicted_pod_is_gone_and_its_node_stays_tainted(stage):
     (name, instance), (other, _), since = stage.busy_node(), stage.busy_node(), int(stage.now())
     (pod,) = _staying(stage, name)
     stage.scheduler.taint(name, since)
@@ -67,7 +67,7 @@ def test_an_evicted_pod_goes_and_its_node_stays_tainted(stage):
     assert NodeFinder(stage.scheduler.cluster().nodes).find(instance).draining_since == since
 
 
-def test_a_killed_pod_goes(stage):
+def test_a_killed_pod_is_gone(stage):
     name, _ = stage.busy_node()
     (pod,) = _staying(stage, name)
     stage.scheduler.condemn(name, stage.now())

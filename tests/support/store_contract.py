@@ -10,7 +10,7 @@ from clusterman.core.snapshot import Offset, Pause
 from tests.support.builders import add_pending, deploy, minutes, pool
 
 
-def test_a_pause_ends_inclusively_or_when_lifted(store):
+def test_a_pause_lasts_through_its_end_time_unless_lifted(store):
     assert store.pause(0) is None
     pause = Pause(10, 20, "ops", "it's '; DROP TABLE state")
     store.set_pause(pause)
@@ -21,7 +21,7 @@ def test_a_pause_ends_inclusively_or_when_lifted(store):
     assert store.pause(15) is None
 
 
-def test_times_come_back_exactly(store):
+def test_times_are_stored_exactly(store):
     pause, offset = Pause(1_700_000_000.123456, 1_700_000_120.5), Offset(-0.1, 10.25)
     store.set_pause(pause)
     store.set_offset(offset)
@@ -35,7 +35,7 @@ def test_an_offset(store):
     assert [store.offset(now) for now in (20, 21)] == [Offset(5, 10, 20), None]
 
 
-def test_memory_and_records_come_back_whole(store):
+def test_memory_and_records_are_stored_whole(store):
     assert store.memory() == Memory()
     world = pool(3)
     deploy(world, "web", 3, 5)
@@ -71,7 +71,7 @@ def test_keys_within_a_range(store):
     assert store.metric_keys(MetricType.APP, "", 100, 100) == ["app,b", "apple,e"]
 
 
-def test_values_come_back_exactly(store):
+def test_values_are_stored_exactly(store):
     values = [0.1, -1e-9, 1e22, 0, {}, {"cpus": 0.3}, {"value": 1, "key": 2}]
     for kind in MetricType:
         store.add_samples(Sample(kind, "a,b", time, value) for time, value in [(0, 7), *enumerate(values)])

@@ -1,4 +1,4 @@
-"""Leaves the lab running, for a person to play with."""
+"""Leaves the lab running, for manual testing."""
 
 import contextlib
 import shlex
@@ -25,7 +25,7 @@ with contextlib.suppress(KeyboardInterrupt), Lab(directory) as lab:
     lines.append(f'export PATH={shlex.quote(f"{CLUSTERMAN.parent}:{TOOLS}")}:"$PATH"')
     (directory / "env").write_text("\n".join(lines) + "\n")
     print(
-        f"""The lab is running: one group of 4-cpu nodes, and a Deployment called web. Ctrl-C ends it.
+        f"""The lab is running: one group of 4-cpu nodes, and a Deployment called web. Ctrl-C stops it.
 In another terminal:
 
     . {directory}/env

@@ -22,9 +22,9 @@ class Kubelets(threading.Thread):
     def reset(self):
         self.shapes = {}  # by group or fleet id: keyword arguments of kube.node. Other groups' instances never join.
         self.join_seconds = 0.0
-        self.duds = 0  # how many of the next instances never join
+        self.failed_boots = 0  # how many of the next instances never join
         self.never_join = set()
-        self.harm = []  # pods that were still on an instance when it ended
+        self.harm = []  # pods that were still on an instance when it was terminated
         self._first_seen = {}
         self._terminating_since = {}
 
@@ -42,7 +42,7 @@ class Kubelets(threading.Thread):
     def sync(self):
         with self.lock:
             if self.shapes:
-                # Instances first: a pod that is listed after its instance has gone was really there at the end.
+                # Instances first: a pod that is listed after its instance is gone was running when it was terminated.
                 groups = self._autoscaling.describe_auto_scaling_groups()["AutoScalingGroups"]
                 groups += map(self._as_group, filter(is_fleet, list(self.shapes)))
                 pods = self._api.list("/api/v1/pods")
@@ -68,8 +68,8 @@ class Kubelets(threading.Thread):
                 alive.add(instance_id)
                 if instance_id not in self._first_seen:
                     self._first_seen[instance_id] = time.monotonic()
-                    if self.duds:
-                        self.duds -= 1
+                    if self.failed_boots:
+                        self.failed_boots -= 1
                         self.never_join.add(instance_id)
                 booted = time.monotonic() - self._first_seen[instance_id] >= self.join_seconds
                 if shape is not None and booted and instance_id not in nodes and instance_id not in self.never_join:

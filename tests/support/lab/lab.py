@@ -132,7 +132,7 @@ class Lab:
         self.env["XDG_STATE_HOME"] = str(self.directory / f"state-{secrets.token_hex(4)}")
 
     def add_group(self, nodes, name="workers", *, shape=None, joins=True, **settings):
-        """An Auto Scaling group whose instances join. Gives the names of its nodes."""
+        """Adds an Auto Scaling group whose instances join. Returns the names of its nodes."""
         instances = self.aws.add_group(name, nodes, **settings)
         if joins:
             self.kubelets.shapes[name] = {"labels": {kube.POOL_LABEL: "default"}, **(shape or {})}
@@ -168,7 +168,7 @@ class Lab:
         return [(entry["verb"], entry["requestURI"]) for entry in entries]
 
     def configure(self, kubeconfig=None, service=None, **pool):
-        """Writes the service and pool files, and gives the arguments that name the pool."""
+        """Writes the service and pool files, and returns the arguments that name the pool."""
         site = {"aws_region": aws.REGION, "kubeconfig_path": str(kubeconfig or self.kubeconfig("clusterman"))}
         service = {"aws": {"endpoint_url": self.aws.door.url}, "clusters": {"lab": site}, **(service or {})}
         pool = {"resource_groups": [{"asg": {"tag": aws.TAG}}], **pool}
@@ -190,7 +190,7 @@ class Lab:
         return self.command("autoscale", *self.pool_arguments, *arguments)
 
     def once(self, *arguments, status=0):
-        """One cycle's record."""
+        """Runs one cycle and returns its record."""
         result = self.run("--once", "--json", *arguments)
         assert result.returncode == status, result.stderr + result.stdout
         assert "Traceback" not in result.stderr, result.stderr
@@ -231,7 +231,7 @@ class Daemon:
         return [json.loads(line) for line in self._output.read_text().split("\n")[:-1]]
 
     def get(self, path):
-        """The status and the body; a status of None while nothing listens."""
+        """Returns the status and the body. The status is None while nothing is listening."""
         try:
             response = urllib3.request("GET", f"http://{self.address}{path}", retries=False, timeout=10)
         except urllib3.exceptions.HTTPError:

@@ -21,7 +21,7 @@ class BadRequestError(Exception):
 
 
 def window(*machines, start=4_000_000_000, seconds=3600):
-    """Somebody's window for these agents or machine ids."""
+    """Returns another tool's window for these agents or machine ids."""
     return {
         "machine_ids": [machine_id(machine) if "pid" in machine else machine for machine in machines],
         "unavailability": {"start": {"nanoseconds": int(start * 10**9)}, "duration": {"nanoseconds": seconds * 10**9}},
@@ -51,7 +51,7 @@ def _keys(machines):
 
 
 class Master(ThreadingHTTPServer):
-    """`spoil[method, path]` is called before a request is served, and gives None or a (status, body) to answer with."""
+    """`spoil[method, path]` is called before a request is served, and returns None or a (status, body) response."""
 
     daemon_threads = True
     request_queue_size = 128
@@ -84,7 +84,7 @@ class Master(ThreadingHTTPServer):
         self.agents, self.frameworks, self._recorded = state["slaves"], state["frameworks"], True
 
     def add_agent(self, ip, cpus=4, mem=16_000, *, hostname=None, port=5051, **fields):
-        """Gives None if the machine is down, since the master then turns its agent away."""
+        """Returns None if the machine is down, because the master then rejects its agent."""
         agent = {
             "id": f"S{next(self._serial)}",
             "hostname": hostname or f"ip-{ip.replace('.', '-')}.ec2.internal",
@@ -151,7 +151,7 @@ class Master(ThreadingHTTPServer):
         return [path for method, path, _ in self.requests if method == "POST"]
 
     def answer(self, method, path, body, authorization):
-        """The status, the body, and the Location."""
+        """Returns the status, the body, and the Location."""
         if path == "/master/redirect" or self.location != f"//{self.address}":
             if self.location is None:
                 return 503, "No leader elected", None

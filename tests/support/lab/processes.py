@@ -1,4 +1,4 @@
-"""Starting servers, and ending exactly those."""
+"""Starts servers, and stops only the ones that it started."""
 
 import socket
 import subprocess
@@ -20,7 +20,7 @@ def free_port():
 
 
 def wait_for(condition, what, seconds=60, every=0.2):
-    """Gives the condition's first true value."""
+    """Returns the condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:
