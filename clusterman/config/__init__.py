@@ -1,1 +1,1 @@
-"""From Clusterman's files to frozen values."""
+"""Loads Clusterman's config files into frozen values."""

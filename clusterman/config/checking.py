@@ -1,4 +1,4 @@
-"""Checking a document against the schema, finding every fault rather than the first."""
+"""Checks a document against the schema, and reports every error, not only the first."""
 
 import difflib
 import functools
@@ -14,7 +14,7 @@ from clusterman.config.schema import UNUSED, Cluster, Section
 from clusterman.core.quantities import truth_of
 from clusterman.errors import ConfigError
 
-# Their defaults could be another cluster's, or another installation's.
+# If these were left blank, their defaults could select another cluster or another installation.
 _NEVER_BLANK = ("kube_context", "namespace")
 
 
@@ -44,7 +44,7 @@ def _plain(word: str) -> str:
 
 
 class Checker:
-    """Gives the document's valid part, converted, and reports the rest."""
+    """Returns the valid part of a document, converted, and reports errors for the rest."""
 
     def __init__(self, origin: str, findings: Findings) -> None:
         self._origin, self._findings = origin, findings
@@ -56,7 +56,7 @@ class Checker:
 
     def _section(self, value: Any, section: type[Section], path: str) -> dict[str, Any] | None:
         if not isinstance(value, dict):
-            self._fault(path, f"must be a mapping of keys to values, not {_shown(value)}")
+            self._error(path, f"must be a mapping of keys to values, not {_shown(value)}")
             return None
         kinds = _kinds(section)
         checked = {}
@@ -64,19 +64,19 @@ class Checker:
             where = f"{path}.{key}" if path else str(key)
             if key not in kinds:
                 if not str(key).startswith("x-"):  # a place for YAML anchors
-                    self._fault(where, self._unknown(str(key), section))
+                    self._error(where, self._unknown(str(key), section))
             elif UNUSED in _notes(kinds[key]):
                 self._findings.unused.setdefault(self._origin, []).append(where)
             elif item is None:
-                # Leaving out a limit or a mode by accident must not pass for choosing the default.
+                # A limit or a mode that was left blank by accident must not silently get the default.
                 if _needs_a_value(kinds[key]) or (section is Cluster and key in _NEVER_BLANK):
-                    self._fault(where, "has no value; give it one, or remove the line")
+                    self._error(where, "has no value; give it one, or remove the line")
             elif (converted := self._value(item, kinds[key], where)) is not None:
                 checked[key] = converted
         required = [field.name for field in msgspec.structs.fields(section) if field.required]
         for name in required:
             if value.get(name) is None:
-                self._fault(path, f"needs {name}")
+                self._error(path, f"needs {name}")
         return checked if all(name in checked for name in required) else None
 
     def _value(self, value: Any, kind: Any, path: str) -> Any:
@@ -86,17 +86,17 @@ class Checker:
             return self._section(value, kind, path)
         if origin is list and _is_section(arguments[0]):
             if not isinstance(value, list):
-                return self._fault(path, "must be a list; begin each entry with `- `")
+                return self._error(path, "must be a list; begin each entry with `- `")
             items = (self._section(item, arguments[0], f"{path}[{n}]") for n, item in enumerate(value))
             return [item for item in items if item is not None]
         if origin is dict and _is_section(arguments[1]):
             if not isinstance(value, dict):
-                return self._fault(path, f"must be a mapping of names to settings, not {_shown(value)}")
+                return self._error(path, f"must be a mapping of names to settings, not {_shown(value)}")
             return {str(k): self._section(item or {}, arguments[1], f"{path}.{k}") or {} for k, item in value.items()}
         if isinstance(value, str) and arguments[:1] == (bool,) and (truth := truth_of(value)) is not None:
             return truth
         if value == "" and path.endswith("_queue_url"):
-            return None  # as templates leave it
+            return None  # templates write an unset URL this way
         try:
             return msgspec.convert(_lowered(value) if "Literal" in str(kind) else value, kind, strict=False)
         except msgspec.ValidationError:
@@ -105,18 +105,18 @@ class Checker:
             shown = (
                 "this" if "URL" in description or "shell" in description or isinstance(value, dict) else _shown(value)
             )
-            return self._fault(path, f"{shown} is not allowed; it must be {description}{_cure(value, description)}")
+            return self._error(path, f"{shown} is not allowed; it must be {description}{_hint(value, description)}")
 
     def _unknown(self, key: str, section: type[Section]) -> str:
         known = [name for name, kind in _kinds(section).items() if UNUSED not in _notes(kind)]
-        if homes := [path for path in _paths(self._root) if "." in path and key in (path, path.rpartition(".")[2])]:
-            parent, _, name = homes[0].rpartition(".")
+        if places := [path for path in _paths(self._root) if "." in path and key in (path, path.rpartition(".")[2])]:
+            parent, _, name = places[0].rpartition(".")
             return f"is not known here; write `{name}:` indented under `{parent}:`"
         if suggestion := did_you_mean(key, known) or did_you_mean(key, _kinds(section)):
             return f"is not a known key; did you mean {suggestion}?"
         return f"is not a known key; the keys here are {', '.join(known)}"
 
-    def _fault(self, path: str, message: str) -> Any:
+    def _error(self, path: str, message: str) -> Any:
         self._findings.error(self._origin, path, message)
 
 
@@ -162,8 +162,8 @@ def _shown(value: Any) -> str:
     return f"{value!r:.60}"
 
 
-def _cure(value: Any, description: str) -> str:
-    """The number that was probably meant, for a percentage or a decimal comma."""
+def _hint(value: Any, description: str) -> str:
+    """Suggests the number that was probably meant by a percentage or a decimal comma."""
     text = str(value).strip()
     try:
         number = float(text.removesuffix("%").replace(",", "."))

@@ -1,4 +1,4 @@
-"""Reading one YAML file, within limits."""
+"""Reads one YAML file, with limits on its size and nesting."""
 
 from pathlib import Path
 from typing import Any, Final
@@ -14,7 +14,7 @@ MOST_VALUES: Final = 100_000
 
 class _Loader(yaml.SafeLoader):
     def construct_integer(self, node: yaml.ScalarNode) -> int:
-        """YAML 1.1 would take the account 012345670123, or a limit of 010, for octal."""
+        """YAML 1.1 would read the account 012345670123, or a limit of 010, as octal."""
         return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
 
 
@@ -42,16 +42,16 @@ def parse_document(data: bytes | str, origin: str) -> Any:
         _check_nodes(root, origin)
         return loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
-        # Without the parser's excerpt of the line, which could hold a secret.
+        # The parser's excerpt of the line is left out, because it could contain a secret.
         line = f" line {error.problem_mark.line + 1}:" if error.problem_mark else ""
-        cure = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
         if "'`'" in str(error.problem):
-            cure = "; remove the ``` lines that came with the pasted text"
+            hint = "; remove the ``` lines that came with the pasted text"
         raw = data if isinstance(data, bytes) else data.encode()
         if (position := raw.find("\N{NO-BREAK SPACE}".encode())) >= 0:
             number = raw.count(b"\n", 0, position) + 1
-            cure = f"; line {number} has a non-breaking space, so type a plain one"
-        raise ConfigError(f"{origin}:{line} not valid YAML: {error.problem}{cure}") from None
+            hint = f"; line {number} has a non-breaking space, so type a plain one"
+        raise ConfigError(f"{origin}:{line} not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         raise ConfigError(f"{origin}: byte {error.position} is not UTF-8 text; save the file as UTF-8") from None
     except ValueError as error:
@@ -67,7 +67,7 @@ def _check_nesting(data: bytes | str, origin: str) -> None:
 
 
 def _check_nodes(root: yaml.Node, origin: str) -> None:
-    """Follows aliases, which can make a small file endless."""
+    """Follows aliases, because they can expand a small file without limit."""
     unvisited = [(root, 0)]
     for _ in range(MOST_VALUES):
         if not unvisited:

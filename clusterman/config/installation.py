@@ -1,4 +1,4 @@
-"""The clusters and pools that a service file leads to."""
+"""The clusters and pools that a service file defines."""
 
 from pathlib import Path
 

@@ -39,12 +39,12 @@ def override_layer(text: str, findings: Findings) -> Layer:
 
 
 def merge(layers: Sequence[Layer]) -> dict[str, Any]:
-    # Not staticconf's registry, whose namespaces are global and keep old keys.
+    # staticconf's registry is not used, because its namespaces are global and keep old keys.
     namespace = ConfigNamespace("pool")
     prices: dict[str, float] = {}  # kept apart, since every instance type has a dot in its name
     for layer in layers:
         values = {key: value for key, value in layer.values.items() if key in schema.PoolFile.__struct_fields__}
-        # Flattening would take a dot in a parameter's name for nesting; a list is left whole.
+        # Flattening would read a dot in a parameter's name as nesting. It does not flatten a list.
         if isinstance(parameters := values.get("autoscale_signal", {}).get("parameters"), dict):
             values["autoscale_signal"] = {**values["autoscale_signal"], "parameters": [parameters]}
         prices |= values.pop("on_demand_prices", {})

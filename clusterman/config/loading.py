@@ -12,7 +12,7 @@ from clusterman.config.layers import Layer, merge, origin_of, override_layer, re
 from clusterman.config.locating import beside, choices, find_pool_file, find_service_file, pool_directory
 from clusterman.config.mesos import mesos_of
 from clusterman.config.policies import policy_of, pool_keys_of
-from clusterman.config.recycling import recycling_faults, recycling_warning
+from clusterman.config.recycling import recycling_errors, recycling_warning
 from clusterman.config.selectors import selectors_of
 from clusterman.config.settings import (
     AlertSettings,
@@ -40,7 +40,7 @@ def load_settings(
     directory: Path | None = None,
     overrides: Sequence[str] = (),
 ) -> Settings:
-    """`overrides` are like `autoscaling.setpoint=0.8`. Raises one ConfigError that lists every fault."""
+    """`overrides` are like `autoscaling.setpoint=0.8`. Raises one ConfigError that lists every error."""
     service_file, findings = find_service_file(service_file), Findings()
     layers = [read_layer(service_file, schema.ServiceFile, findings)]
     readable = bool(layers[0].values) or not findings.errors
@@ -57,15 +57,17 @@ def load_settings(
         findings.errors += [str(error)] if readable else []
         findings.raise_errors()
         raise
-    faults = len(findings.errors)
+    earlier = len(findings.errors)
     layers.append(read_layer(pool_file, schema.PoolFile, findings))
-    groups_are_sound = not any("resource_groups" in error or not layers[1].values for error in findings.errors[faults:])
+    groups_are_valid = not any(
+        "resource_groups" in error or not layers[1].values for error in findings.errors[earlier:]
+    )
     layers += [override_layer(text, findings) for text in overrides]
 
     identity = PoolId(cluster, pool, pool_file.suffix[1:])
     merged = msgspec.convert(merge(layers), schema.PoolFile)
     mesos = mesos_of(service_file, service, cluster, merged, findings) if identity.scheduler == "mesos" else None
-    groups = selectors_of(merged, pool_file, findings) if groups_are_sound else ()
+    groups = selectors_of(merged, pool_file, findings) if groups_are_valid else ()
     signal, default_signal = signals_of(layers, identity, merged, findings)
     _check_limits(merged, layers, findings)
     storage = storage_of(service, merged, layers, findings)
@@ -121,7 +123,7 @@ def load_simulation(
     overrides: Sequence[str] = (),
     base: Policy | None = None,
 ) -> SimulationSettings:
-    """Needs no cluster and no resource groups, and neither file. `base` stands in for a missing pool file."""
+    """Needs no cluster or resource groups, and both files are optional. `base` replaces a missing pool file."""
     findings = Findings()
     files = ((service_file, schema.ServiceFile), (pool_file, schema.PoolFile))
     layers = [read_layer(path, kind, findings) if path else Layer("the defaults", {}) for path, kind in files]
@@ -157,7 +159,7 @@ def _check_limits(merged: schema.PoolFile, layers: Sequence[Layer], findings: Fi
         findings.error(origin_of(key, layers), key, message)
     if merged.draining.mode == "wait" and not merged.draining_enabled:
         findings.error(origin_of("draining.mode", layers), "draining.mode", "wait needs draining_enabled; remove one")
-    for key, message in recycling_faults(merged.node_migration).items():
+    for key, message in recycling_errors(merged.node_migration).items():
         findings.error(origin_of(key, layers), key, message)
 
 
@@ -201,7 +203,7 @@ def _warnings(merged: schema.PoolFile, findings: Findings) -> tuple[str, ...]:
         warnings.append(f"these Clusterman keys have no effect here: {listed}")
     if merged.scaling_limits.min_node_scalein_uptime_seconds > _UPTIME_CAP_SECONDS:
         warnings.append(
-            f"min_node_scalein_uptime_seconds counts as {_UPTIME_CAP_SECONDS} at most, and only changes the order of "
+            f"min_node_scalein_uptime_seconds is capped at {_UPTIME_CAP_SECONDS}, and only changes the order of "
             "removal; for a hard minimum, set scaling_limits.min_node_age_seconds"
         )
     return tuple(filter(None, [*warnings, recycling_warning(merged.node_migration)]))

@@ -1,4 +1,4 @@
-"""Finding a pool's files."""
+"""Finds a pool's files."""
 
 import os
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from clusterman.config.checking import did_you_mean
 from clusterman.core.wording import some
 from clusterman.errors import ConfigError
 
-_MOST_CHOICES: Final = 20
+_MAX_CHOICES: Final = 20
 SCHEDULERS: Final = ("kubernetes", "mesos")
 SERVICE_FILE_VARIABLE: Final = "CMAN_ENV_CONFIG_PATH"
 _DEFAULT_SERVICE_FILE: Final = Path("/nail/srv/configs/clusterman.yaml")
@@ -17,7 +17,7 @@ _DEFAULT_DIRECTORY: Final = Path("/nail/srv/configs/clusterman-clusters")
 
 
 def beside(file: Path, path: str) -> Path:
-    """A path that a file gives is relative to that file."""
+    """Resolves a path written in a config file, relative to that file."""
     return file.parent / Path(path).expanduser()
 
 
@@ -62,5 +62,5 @@ def find_pool_file(directory: Path, cluster: str, pool: str, scheduler: str | No
 def choices(wrong: str, valid: Iterable[str], plural: str) -> str:
     names = sorted(set(valid))
     suggestion = did_you_mean(wrong, names)
-    listed = f"the {plural} are {some(names, _MOST_CHOICES)}" if names else f"no {plural} are listed"
+    listed = f"the {plural} are {some(names, _MAX_CHOICES)}" if names else f"no {plural} are listed"
     return f"did you mean {suggestion}? ({listed})" if suggestion else listed

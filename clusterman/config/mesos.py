@@ -29,10 +29,10 @@ def mesos_of(
     master = service.clusters.get(cluster, schema.Cluster()).mesos_master_fqdn
     if not (url := _url_of(master or "")):
         # The value is not quoted, since it may hold a password.
-        fault = (
+        problem = (
             "must be a host, host:port or an http(s) URL, with no password" if master else "is needed for a Mesos pool"
         )
-        findings.error(str(service_file), f"clusters.{cluster}.mesos_master_fqdn", fault)
+        findings.error(str(service_file), f"clusters.{cluster}.mesos_master_fqdn", problem)
     secret, notice = service.mesos.mesos_agent_secret_path, service.drain_termination_timeout_seconds
     return MesosSettings(
         master=url or "",
@@ -40,7 +40,7 @@ def mesos_of(
         secret_file=beside(service_file, secret) if secret else None,
         non_batch_prefixes=tuple(merged.non_batch_framework_prefixes),
         notice_seconds=max(notice.asg, notice.sfr),
-        # Frameworks come back to a machine when its window ends, so the window outlasts the drain.
+        # Frameworks use a machine again when its window ends, so the window must last as long as the drain.
         maintenance_seconds=max(
             service.mesos_maintenance_timeout_seconds, merged.draining.draining_time_threshold_seconds
         ),

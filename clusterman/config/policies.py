@@ -1,4 +1,4 @@
-"""Between a pool's keys and the core's Policy."""
+"""Converts between a pool's config keys and a Policy."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ def policy_of(pool: str, merged: schema.PoolFile, service: schema.ServiceFile, s
 
 
 def pool_keys_of(policy: Policy) -> dict[str, Any]:
-    """The pool file that gives this policy."""
+    """Returns the pool file keys that produce this policy."""
     values = {key: value for key, value in msgspec.structs.asdict(policy).items() if value is not None}
 
     def of(section: type[schema.Section]) -> dict[str, Any]:

@@ -7,15 +7,15 @@ from clusterman.config import schema
 from clusterman.core.policy import RecyclingPolicy
 from clusterman.times import seconds_in
 
-_LEAST_UPTIME_SECONDS: Final = 86400
+_MIN_UPTIME_SECONDS: Final = 86400
 
 
 def recycling_of(section: schema.NodeMigration) -> RecyclingPolicy:
-    """Of a section that has no `recycling_faults`."""
+    """The section must have no `recycling_errors`."""
     strategy, uptime = section.strategy, _seconds(section.trigger.max_uptime) or 0
     nodes, share = _rate(strategy.rate) or (1, 0.0)
     return RecyclingPolicy(
-        max_uptime_seconds=uptime if uptime >= _LEAST_UPTIME_SECONDS else None,
+        max_uptime_seconds=uptime if uptime >= _MIN_UPTIME_SECONDS else None,
         nodes=nodes,
         share=share,
         precedence=strategy.precedence,
@@ -36,23 +36,23 @@ def recycling_keys_of(policy: RecyclingPolicy) -> dict[str, Any]:
     }
 
 
-def recycling_faults(section: schema.NodeMigration) -> dict[str, str]:
-    """By key."""
+def recycling_errors(section: schema.NodeMigration) -> dict[str, str]:
+    """Returns the error messages by config key."""
     strategy = section.strategy
     durations = {
         "trigger.max_uptime": section.trigger.max_uptime,
         "strategy.bootstrap_timeout": strategy.bootstrap_timeout,
     }
-    faults = {
+    errors = {
         key: f"{value!r:.60} is not allowed; it must be a duration, such as 30m or 14d"
         for key, value in durations.items()
         if value is not None and _seconds(value) is None
     }
     if _rate(strategy.rate) is None:
-        faults["strategy.rate"] = (
+        errors["strategy.rate"] = (
             f"{strategy.rate!r:.60} is not allowed; it must be 1 or more nodes, or a share such as 10%"
         )
-    return {f"node_migration.{key}": message for key, message in faults.items()}
+    return {f"node_migration.{key}": message for key, message in errors.items()}
 
 
 def recycling_warning(section: schema.NodeMigration) -> str | None:

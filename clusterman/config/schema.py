@@ -5,7 +5,7 @@ from typing import Annotated, Any, Final, Literal
 
 from msgspec import Meta, Struct, field
 
-UNUSED: Final = Meta(description="accepted for Clusterman's sake, and not used")
+UNUSED: Final = Meta(description="accepted for compatibility with Clusterman, and ignored")
 Unused = Annotated[Any, UNUSED]
 
 Text = Annotated[str, Meta(min_length=1, max_length=4096, description="text; put quotes around a number")]
@@ -13,7 +13,7 @@ Flag = Annotated[bool, Meta(description="true or false")]
 Integer = Annotated[int, Meta(ge=-(2**31), le=2**31, description="a whole number")]
 Count = Annotated[int, Meta(ge=0, le=2**31, description="a whole number, 0 or more")]
 Seconds = Annotated[float, Meta(ge=0, le=1e9, description="a number of seconds, 0 or more")]
-Patience = Annotated[float, Meta(gt=0, description="a number of seconds above 0, or inf")]
+Timeout = Annotated[float, Meta(gt=0, description="a number of seconds above 0, or inf")]
 Days = Annotated[float, Meta(gt=0, description="a number of days above 0, or inf")]
 Url = Annotated[str, Meta(pattern=r"^https?://\S+$", description="an http or https URL")]
 SensuConfig = Annotated[list[dict[str, Any]], Meta(max_length=1, description="a list of one mapping")]
@@ -32,14 +32,14 @@ class Autoscaling(Section):
     setpoint: Annotated[float, Meta(gt=0, le=1, description="a fraction above 0 and at most 1")] = 0.7
     target_capacity_margin: Annotated[float, Meta(ge=0, le=1, description="a fraction from 0 to 1")] = 0.1
     excluded_resources: Annotated[
-        list[Literal["cpus", "mem", "disk", "gpus"]], Meta(description="a list drawn from cpus, mem, disk and gpus")
+        list[Literal["cpus", "mem", "disk", "gpus"]], Meta(description="a list of any of cpus, mem, disk and gpus")
     ] = []
     scale_down_delay_seconds: Seconds = 0
     prevent_scale_down_after_capacity_loss: Flag = False
     instance_loss_threshold: Count = 0
     orphan_instance_uptime_threshold_seconds: Seconds = 1800
     killable_nodes_prioritizing_v2: Flag = False
-    boot_timeout_seconds: Patience = 900
+    boot_timeout_seconds: Timeout = 900
     launch_backoff_seconds: Seconds = 300
     pod_priority_cutoff: Integer | None = None
     rejected_pods_demand_seconds: Seconds = 0
@@ -63,7 +63,7 @@ class ScalingLimits(Section):
 class Draining(Section):
     mode: Annotated[Literal["evict", "wait"], Meta(description="evict or wait")] = "evict"
     force_terminate: Flag = False
-    draining_time_threshold_seconds: Patience = 1800
+    draining_time_threshold_seconds: Timeout = 1800
     redraining_delay_seconds: Seconds | None = None
     backoff_seconds: Seconds = 600
     process_spot_warnings: Flag = True
@@ -106,7 +106,7 @@ class Signals(Signal):
 class PendingPodsParameters(Section):
     pending_pods_multiplier: Annotated[float, Meta(ge=0, le=1000, description="a number from 0 to 1000")] = 2
     v2: Flag = False
-    pending_pods_max_scheduling_seconds: Patience = math.inf
+    pending_pods_max_scheduling_seconds: Timeout = math.inf
     per_pod_resource_requests: Unused = None
 
 
@@ -211,7 +211,7 @@ class Simulation(Section):
 
 
 class Layered(Section):
-    """The keys that the service file may set for all pools, and a pool file for its own."""
+    """The keys that the service file can set for all pools, and that a pool file can override."""
 
     autoscaling: Autoscaling = field(default_factory=Autoscaling)
     scaling_limits: ScalingLimits = field(default_factory=ScalingLimits)

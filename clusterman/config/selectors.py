@@ -11,7 +11,7 @@ from clusterman.config.checking import Findings
 from clusterman.config.layers import read_layer
 from clusterman.core.discovery import GroupSelector
 
-_WAYS: Final[dict[Literal["asg", "sfr", "fleet"], str]] = {
+_REQUIRED_KEYS: Final[dict[Literal["asg", "sfr", "fleet"], str]] = {
     "asg": "exactly one of tag, tags, name and names",
     "sfr": "s3, or exactly one of tag, tags, id and ids",
     "fleet": "exactly one of tag, tags, id and ids",
@@ -23,14 +23,17 @@ def selectors_of(merged: schema.PoolFile, pool_file: Path, findings: Findings) -
     if not merged.resource_groups:
         findings.error(origin, "resource_groups", "is needed, as in `resource_groups: [{asg: {name: my-group}}]`")
     selectors = tuple(_selectors(merged, origin, findings))
-    # Clusterman's tag does not name the scheduler, so twin pools would reap each other's nodes as orphans.
-    twin = pool_file.with_suffix(".kubernetes" if pool_file.suffix == ".mesos" else ".mesos")
-    if twin.exists():
-        theirs = msgspec.convert(read_layer(twin, schema.PoolFile, Findings()).values, schema.PoolFile)
+    # Clusterman's tag does not name the scheduler, so a Mesos pool and a Kubernetes pool with the same name
+    # would terminate each other's nodes as orphans.
+    other_file = pool_file.with_suffix(".kubernetes" if pool_file.suffix == ".mesos" else ".mesos")
+    if other_file.exists():
+        theirs = msgspec.convert(read_layer(other_file, schema.PoolFile, Findings()).values, schema.PoolFile)
         claims = {_claim(selector) for selector in _selectors(theirs, origin, Findings())}
         for selector in selectors:
             if _claim(selector) in claims:
-                findings.error(origin, "resource_groups", f"{twin} claims the same groups by {selector}; change one")
+                findings.error(
+                    origin, "resource_groups", f"{other_file} claims the same groups by {selector}; change one"
+                )
     return selectors
 
 
@@ -40,7 +43,10 @@ def _claim(selector: GroupSelector) -> tuple[str, str]:
 
 def _selectors(pool: schema.PoolFile, origin: str, findings: Findings) -> Iterator[GroupSelector]:
     for position, entry in enumerate(pool.resource_groups):
-        key, kinds = f"resource_groups[{position}]", [kind for kind in _WAYS if getattr(entry, kind) is not None]
+        key, kinds = (
+            f"resource_groups[{position}]",
+            [kind for kind in _REQUIRED_KEYS if getattr(entry, kind) is not None],
+        )
         if not kinds:
             findings.error(origin, key, "needs asg, sfr or fleet, as in `- asg: {name: my-group}`")
         for kind in kinds:
@@ -48,9 +54,9 @@ def _selectors(pool: schema.PoolFile, origin: str, findings: Findings) -> Iterat
             one, many = (groups.name, groups.names) if kind == "asg" else (groups.id, groups.ids)
             ways, s3 = sum(map(bool, (groups.tag, groups.tags, one, many))), getattr(groups, "s3", None)
             if ways > 1 or not (ways or s3):
-                findings.error(origin, f"{key}.{kind}", f"needs {_WAYS[kind]}")
-            elif kind != "asg" and (odd := [name for name in (one, *many) if name and not name.startswith(f"{kind}-")]):
-                findings.error(origin, f"{key}.{kind}", f"needs ids that begin with {kind}-, not {odd[0]}")
+                findings.error(origin, f"{key}.{kind}", f"needs {_REQUIRED_KEYS[kind]}")
+            elif kind != "asg" and (bad := [name for name in (one, *many) if name and not name.startswith(f"{kind}-")]):
+                findings.error(origin, f"{key}.{kind}", f"needs ids that begin with {kind}-, not {bad[0]}")
             elif ways:
                 yield GroupSelector(groups.tag, groups.tags, (one,) if one else tuple(many), groups.priority, kind)
             if s3:

@@ -1,4 +1,4 @@
-"""A pool's settings, once every layer has had its say."""
+"""A pool's settings, after all layers are merged."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +16,7 @@ from clusterman.core.record import PoolId
 
 class SignalSettings(Struct, frozen=True, kw_only=True):
     name: str | None
-    kind: str = "pending_pods"  # a built-in type, socket, set, or somebody's class
+    kind: str = "pending_pods"  # a built-in type, socket, set, or a custom class
     directory: str = "."  # of the file that names it
     members: tuple["SignalSettings", ...] = ()
     combine: Literal["sum", "max"] = "sum"
@@ -54,8 +54,8 @@ class KubernetesSettings(Struct, frozen=True, kw_only=True):
 
 
 class QueueSettings(Struct, frozen=True, kw_only=True):
-    pool: str | None = None  # of interruptions, which this pool's daemon reads
-    # The cluster's, which the drainer reads.
+    pool: str | None = None  # the interruption queue, which this pool's daemon reads
+    # The cluster's queues, which the drainer reads.
     warning: str | None = None
     drain: str | None = None
     termination: str | None = None
@@ -100,5 +100,5 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def migrating(self) -> PoolId | None:
-        """The pool, if it takes NodeMigrations."""
+        """The pool's id if NodeMigrations are enabled for it, or None."""
         return self.pool if self.kubernetes.migrations and not self.mesos else None

@@ -26,7 +26,7 @@ _CHOOSING_KEYS: Final = frozenset({"name", "internal", "type", "signals"})
 def signals_of(
     layers: Sequence[Layer], pool: PoolId, merged: schema.PoolFile, findings: Findings
 ) -> tuple[SignalSettings | None, SignalSettings]:
-    """The pool's own signal, if it names one, and the default. Parameters never pass from one signal to another."""
+    """Returns the pool's own signal, if it has one, and the default signal. They never share parameters."""
     role = merged.autoscaling.default_signal_role
     if not _CHOOSING_KEYS & merge(layers[1:]).get("autoscale_signal", {}).keys():
         return None, _signals(layers, role, _DEFAULT_APP, pool, findings)
@@ -51,7 +51,7 @@ def _signals(
         findings.error(origin, "autoscale_signal", "has both signals and a signal of its own; move that into the list")
     members = tuple(one(signal, f"autoscale_signal.signals[{n}]") for n, signal in enumerate(section.signals))
     if len({member.label for member in members}) < len(members):
-        findings.error(origin, "autoscale_signal.signals", "two signals have one name; give each a name of its own")
+        findings.error(origin, "autoscale_signal.signals", "two signals have the same name; give each a different name")
     return SignalSettings(name=None, kind="set", members=members, combine=section.combine)
 
 
@@ -64,22 +64,22 @@ def _signal(
     pending_pods = signal.internal or (signal.internal is None and signal.name is None)
     kind = signal.type or ("pending_pods" if pending_pods else "socket")
     kind = kind.lower() if kind.lower() in signal_schema.BUILT_IN else kind
-    faults = list(_metric_faults(signal))
+    errors = list(_metric_errors(signal))
     if kind in signal_schema.BUILT_IN:
         earlier = len(findings.errors)
         parameters = Checker(origin, findings).document(parameters, signal_schema.BUILT_IN[kind], f"{path}.parameters")
-        faults += _parameter_faults(kind, parameters) if len(findings.errors) == earlier else ()
+        errors += _parameter_errors(kind, parameters) if len(findings.errors) == earlier else ()
     elif kind == "socket":
         if signal.name is None:
-            faults.append(("", "needs a name, a type, or `internal: true` for the pending-pods signal"))
+            errors.append(("", "needs a name, a type, or `internal: true` for the pending-pods signal"))
         if not (signal.namespace or namespace or signal.socket):
             findings.error(origin, "autoscaling.default_signal_role", "is needed: it is the default signal's namespace")
     elif not re.fullmatch(r"[\w.]+:\w+", kind):
         installed = importlib.metadata.entry_points(group="clusterman.signals").names
         if kind not in installed:
             known = choices(kind, [*signal_schema.BUILT_IN, *installed], "types")
-            faults.append((".type", f"{kind:.60} is not known, nor like module:Class; {known}"))
-    for key, message in faults:
+            errors.append((".type", f"{kind:.60} is not a known type, and is not written as module:Class; {known}"))
+    for key, message in errors:
         findings.error(origin, path + key, message)
     return SignalSettings(
         name=None if kind == "pending_pods" and signal.type is None else signal.name,
@@ -95,7 +95,7 @@ def _signal(
     )
 
 
-def _metric_faults(signal: schema.Signal) -> Iterator[tuple[str, str]]:
+def _metric_errors(signal: schema.Signal) -> Iterator[tuple[str, str]]:
     for position, metric in enumerate(signal.required_metrics):
         try:
             if metric.regex and re.compile(metric.name) and metric.type != "app_metrics":
@@ -104,7 +104,7 @@ def _metric_faults(signal: schema.Signal) -> Iterator[tuple[str, str]]:
             yield f".required_metrics[{position}].name", f"is not a regular expression: {error}"
 
 
-def _parameter_faults(kind: str, parameters: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _parameter_errors(kind: str, parameters: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if kind in ("prometheus", "queue", "headroom") and not any(map(parameters.get, RESOURCES)):
         yield ".parameters", f"needs at least one of {', '.join(RESOURCES)}"
     if kind != "schedule":
@@ -121,4 +121,4 @@ def _parameter_faults(kind: str, parameters: dict[str, Any]) -> Iterator[tuple[s
             try:
                 next(CronSim(window[edge], datetime(2000, 1, 1, tzinfo=UTC)))
             except (CronSimError, StopIteration) as error:
-                yield f"{key}.{edge}", f"is not a cron time like '0 8 * * 1-5': {error or 'it never comes'}"
+                yield f"{key}.{edge}", f"is not a cron time like '0 8 * * 1-5': {error or 'it never occurs'}"

@@ -24,7 +24,7 @@ class DynamoSettings(Struct, frozen=True, kw_only=True):
     state_table: str
     metrics_days: float
     metrics_key_file: Path | None
-    faults: tuple[str, ...]  # which matter only to a command that uses the tables
+    faults: tuple[str, ...]  # config errors, raised only by a command that uses the tables
 
 
 class StorageSettings(Struct, frozen=True, kw_only=True):
@@ -86,14 +86,14 @@ def _dynamo(
 
 
 def _parts(module: dict[str, Any], service_file: Path, findings: Findings) -> list[tuple[Path, dict[str, Any]]]:
-    """The module's file, then its inline keys, which win. Other keys there are for Yelp's library."""
+    """Returns the module's file, then its inline keys, which override it. Other keys are for Yelp's library."""
     documents = [(service_file, module.get("config"))]
     if module.get("file"):
         file = beside(service_file, str(module["file"]))
         try:
             documents.insert(0, (file, read_document(file)))
         except ConfigError as error:
-            findings.error(str(service_file), "module_config", f"{error}; mend the `file` of {_MODULE}")
+            findings.error(str(service_file), "module_config", f"{error}; fix the `file` of {_MODULE}")
     parts = []
     for origin, document in documents:
         if isinstance(document, dict):

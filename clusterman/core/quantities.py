@@ -1,4 +1,4 @@
-"""Kubernetes' spellings of amounts and of yes and no, which group tags and annotations borrow."""
+"""Parses quantities and booleans as Kubernetes writes them. Group tags and annotations use the same syntax."""
 
 import functools
 import math
@@ -26,7 +26,7 @@ _TRUE: Final = frozenset({"y", "yes", "t", "true", "on", "1"})
 
 @functools.lru_cache(maxsize=4096)
 def amount_of(resource: str, quantity: str | float) -> int:
-    """Millicores for cpu and whole units otherwise, rounded up as the scheduler does. Raises ValueError."""
+    """Returns millicores for cpu and whole units otherwise, rounded up as the scheduler does. Raises ValueError."""
     match = _QUANTITY.fullmatch(str(quantity).strip())
     if match is None:
         raise ValueError(f"{quantity!r:.40} is not a quantity of {resource:.60}, such as 500m or 2Gi")
@@ -36,6 +36,6 @@ def amount_of(resource: str, quantity: str | float) -> int:
 
 
 def truth_of(marker: str) -> bool | None:
-    """None if the marker says neither yes nor no."""
+    """Returns None if the text means neither true nor false."""
     word = marker.strip().lower()
     return True if word in _TRUE else False if word in _FALSE else None

@@ -15,10 +15,10 @@ from clusterman.core.record import Record
 
 _T = TypeVar("_T")
 _VERSION: Final = b"\x01"
-_TIGHT_VERSION: Final = b"\x02"
-_DECOMPRESS: Final[dict[bytes, Callable[[bytes], bytes]]] = {_VERSION: zlib.decompress, _TIGHT_VERSION: lzma.decompress}
+_LZMA_VERSION: Final = b"\x02"
+_DECOMPRESS: Final[dict[bytes, Callable[[bytes], bytes]]] = {_VERSION: zlib.decompress, _LZMA_VERSION: lzma.decompress}
 _LARGEST_RECORD: Final = 200_000  # a DynamoDB item may have 400 KB, and a ConfigMap 1 MiB
-_MOST_ROWS: Final = 200
+_MAX_ROWS: Final = 200
 
 
 def pack(value: msgspec.Struct) -> bytes:
@@ -26,17 +26,17 @@ def pack(value: msgspec.Struct) -> bytes:
 
 
 def pack_record(record: Record) -> bytes:
-    """For a store with a limit on size. What was left alone is cut before what was done, and the record says so."""
+    """Packs for a store with a size limit. Kept nodes and pods are cut before actions, and the record says so."""
     if len(packed := pack(record)) <= _LARGEST_RECORD:
         return packed
     whole = f"{len(record.removals):,} removals and {len(record.kept):,} kept nodes"
     note = Reason(ReasonCode.RECORD_SHORTENED, f"the record was too large to store whole; it had {whole}")
     record = structs.replace(
         record,
-        kept=record.kept[:_MOST_ROWS],
-        pending=record.pending[:_MOST_ROWS],
+        kept=record.kept[:_MAX_ROWS],
+        pending=record.pending[:_MAX_ROWS],
         removals=tuple(structs.replace(removal, pods=()) for removal in record.removals),
-        reasons=(*record.reasons[:_MOST_ROWS], note),
+        reasons=(*record.reasons[:_MAX_ROWS], note),
     )
     if len(packed := pack(record)) <= _LARGEST_RECORD:
         return packed
@@ -44,21 +44,21 @@ def pack_record(record: Record) -> bytes:
         structs.replace(
             record,
             groups=tuple(structs.replace(group, shield=(), unshield=()) for group in record.groups),
-            removals=record.removals[:_MOST_ROWS],
-            withdrawals=record.withdrawals[:_MOST_ROWS],
-            outcomes=tuple(sorted(record.outcomes, key=lambda outcome: not outcome.failed)[:_MOST_ROWS]),
+            removals=record.removals[:_MAX_ROWS],
+            withdrawals=record.withdrawals[:_MAX_ROWS],
+            outcomes=tuple(sorted(record.outcomes, key=lambda outcome: not outcome.failed)[:_MAX_ROWS]),
         )
     )
 
 
 def pack_memory(memory: Memory, most_bytes: int) -> bytes:
-    """Only old rejections can be spared, since the rest guards removals. Raises ValueError if that is not enough."""
+    """Drops only old rejections, because the rest keeps removals safe. Raises ValueError if it is still too large."""
     if len(packed := pack(memory)) > most_bytes:
-        memory = structs.replace(memory, rejections=memory.rejections[:_MOST_ROWS])
-        # Slower than deflate, but it sees far enough back to find the same instances in each of the lists.
-        packed = _TIGHT_VERSION + lzma.compress(msgspec.json.encode(memory), preset=4)
+        memory = structs.replace(memory, rejections=memory.rejections[:_MAX_ROWS])
+        # LZMA is slower than deflate, but its window is large enough to find the instance ids that the lists repeat.
+        packed = _LZMA_VERSION + lzma.compress(msgspec.json.encode(memory), preset=4)
     if len(packed) > most_bytes:
-        raise ValueError(f"the pool's memory takes {len(packed):,} bytes, and {most_bytes:,} fit; split the pool")
+        raise ValueError(f"the pool's memory takes {len(packed):,} bytes; the limit is {most_bytes:,}; split the pool")
     return packed
 
 

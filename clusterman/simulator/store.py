@@ -1,4 +1,4 @@
-"""A store that lives and dies with the process."""
+"""An in-memory store. Its contents are lost when the process exits."""
 
 import bisect
 import math

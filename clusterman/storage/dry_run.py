@@ -1,4 +1,4 @@
-"""A shared store, together with what dry runs on this host have kept out of it."""
+"""Combines a shared store with the local store that dry runs on this host write to."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from clusterman.storage.sqlite import SqliteStore
 
 
 class DryRunStore:
-    """Reads both. With `dry_run`, it writes only to the local one."""
+    """Reads both stores. With `dry_run`, it writes only to the local one."""
 
     def __init__(self, shared: Store, local: SqliteStore, *, dry_run: bool) -> None:
         self._shared, self._local, self._dry_run = shared, local, dry_run
@@ -45,8 +45,8 @@ class DryRunStore:
         records = self._shared.records(start, end, limit)
         if self._local.exists and limit > 0:
             copied = {record.timestamp for record in records if record.dry_run}
-            rehearsed = self._rehearsed(records[0].timestamp if len(records) == limit else start, end, limit)
-            records += islice((record for record in rehearsed if record.timestamp not in copied), limit)
+            local = self._dry_run_records(records[0].timestamp if len(records) == limit else start, end, limit)
+            records += islice((record for record in local if record.timestamp not in copied), limit)
         return sorted(records, key=attrgetter("timestamp"))[max(len(records) - limit, 0) :]
 
     def add_samples(self, samples: Iterable[Sample]) -> None:
@@ -55,7 +55,7 @@ class DryRunStore:
     def series(self, kind: MetricType, key: str, start: float, end: float) -> list[Point]:
         points = self._shared.series(kind, key, start, end)
         if self._local.exists:
-            # A dry run beside a live collector must not double the points that a signal is given.
+            # If a live collector runs too, a dry run must not duplicate the points that a signal receives.
             covered = {time // 60 for time, _ in points}
             points += [point for point in self._local.series(kind, key, start, end) if point[0] // 60 not in covered]
         return sorted(points, key=itemgetter(0))
@@ -64,13 +64,13 @@ class DryRunStore:
         local = self._local.metric_keys(kind, prefix, start, end) if self._local.exists else []
         return sorted({*self._shared.metric_keys(kind, prefix, start, end), *local})
 
-    def _rehearsed(self, start: float, end: float, page_size: int) -> Iterator[Record]:
-        """Newest first. A live record there is from a daemon that does not hear the shared store."""
+    def _dry_run_records(self, start: float, end: float, page_size: int) -> Iterator[Record]:
+        """Yields the newest first. Live records are skipped: they are from a daemon that ignores the shared store."""
         while page := self._local.records(start, end, page_size):
             yield from (record for record in reversed(page) if record.dry_run)
             end = math.nextafter(page[0].timestamp, -math.inf)
 
     def _live(self) -> Store:
         if self._dry_run:
-            raise StorageError("a dry run changes no pause, offset or memory")
+            raise StorageError("a dry run cannot change the pause, the offset or the memory")
         return self._shared

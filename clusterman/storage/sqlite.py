@@ -45,7 +45,7 @@ class SqliteStore:
 
     @property
     def exists(self) -> bool:
-        """Any other method creates the file."""
+        """Whether the file exists. Every other method creates it."""
         return os.path.isfile(self._path)
 
     def pause(self, now: float) -> Pause | None:
@@ -145,10 +145,10 @@ class SqliteStore:
                 with self._connection or self._connect() as db:
                     yield db
             except (sqlite3.Error, OSError, ValueError, msgspec.DecodeError) as error:
-                # A fresh connection finds a file that somebody has mended or replaced.
+                # Reconnect next time, in case somebody has fixed or replaced the file.
                 self._disconnect()
                 raise StorageError(
-                    f"the store {self._path} cannot be used: {error}; mend it or set storage.path"
+                    f"the store {self._path} cannot be used: {error}; fix it or set storage.path"
                 ) from error
 
     def _connect(self) -> sqlite3.Connection:
@@ -170,7 +170,7 @@ class SqliteStore:
     def _version(db: sqlite3.Connection) -> int:
         version: int = db.execute("PRAGMA user_version").fetchone()[0]
         if version > SCHEMA_VERSION:
-            raise ValueError(f"it has schema version {version}, and this clusterman knows {SCHEMA_VERSION}; upgrade")
+            raise ValueError(f"it has schema version {version}, and this clusterman supports {SCHEMA_VERSION}; upgrade")
         return version
 
     def _disconnect(self) -> None:

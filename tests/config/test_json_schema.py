@@ -10,16 +10,16 @@ from clusterman.config.json_schema import json_schema
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def faults(file, text):
+def errors(file, text):
     schema = json.loads(json.dumps(json_schema(file), allow_nan=False))
     return [error.json_path for error in Draft202012Validator(schema).iter_errors(yaml.safe_load(text))]
 
 
-def test_the_schemas_are_valid_and_admit_every_example():
+def test_the_schemas_are_valid_and_accept_every_example():
     pools = [*EXAMPLES.glob("clusters/*/*.kubernetes"), *EXAMPLES.glob("clusters/*/*.mesos"), *EXAMPLES.glob("pools/*")]
     for file, paths in (("service", [EXAMPLES / "clusterman.yaml"]), ("pool", pools)):
         Draft202012Validator.check_schema(json_schema(file))
-        assert {path.name: faults(file, path.read_text()) for path in paths} == {path.name: [] for path in paths}
+        assert {path.name: errors(file, path.read_text()) for path in paths} == {path.name: [] for path in paths}
     assert len(pools) >= 7
 
 
@@ -34,4 +34,4 @@ def test_the_schemas_are_valid_and_admit_every_example():
     ],
 )
 def test_an_editor_would_mark_mistakes(text, expected):
-    assert faults("pool", text) == expected
+    assert errors("pool", text) == expected

@@ -46,7 +46,7 @@ def test_the_examples_load_without_warnings(pool):
     assert load_settings(EXAMPLES / "clusterman.yaml", "prod", pool).warnings == ()
 
 
-def test_service_then_pool_then_flag(load):
+def test_a_flag_overrides_the_pool_file_which_overrides_the_service_file(load):
     service = "autoscaling: {setpoint: 0.5, target_capacity_margin: 0.2, prevent_scale_down_after_capacity_loss: true}"
     policy = load(
         "autoscaling: {setpoint: 0.6, instance_loss_threshold: 3}", service, "autoscaling.setpoint=0.8"
@@ -56,7 +56,7 @@ def test_service_then_pool_then_flag(load):
     assert load().policy.setpoint == 0.7, "an earlier load left something behind"
 
 
-def test_every_error_at_once_with_file_key_and_cure(load):
+def test_every_error_at_once_with_file_key_and_hint(load):
     text = errors(
         load,
         "autoscaling: {setpiont: 0.7}\nscaling_limits: {min_capacity: 9, max_capacity: 3, max_weight_to_add: many}",
@@ -165,7 +165,7 @@ def test_clustermans_unused_keys_get_one_warning(load):
     assert (settings.period_seconds, settings.signal.parameters) == (300, {"v2": True})
 
 
-def test_the_uptime_cap_is_warned_of(load):
+def test_an_uptime_over_the_cap_gets_a_warning(load):
     assert "min_node_age_seconds" in load("scaling_limits: {min_node_scalein_uptime_seconds: 3600}").warnings[0]
 
 
@@ -188,7 +188,7 @@ def test_the_pools_signal_takes_nothing_but_the_period_from_the_default(load):
     assert load("autoscale_signal: {period_minutes: 2}", service).signal is None
 
 
-def test_twin_pools_may_not_claim_the_same_groups(load, tmp_path):
+def test_pools_with_the_same_name_may_not_claim_the_same_groups(load, tmp_path):
     groups = "resource_groups: [{asg: {tag: role}}]\n"
     load(base=groups)
     (tmp_path / "prod/web.mesos").write_text(groups)
@@ -228,7 +228,7 @@ def test_the_metrics_module_has_a_file_and_inline_keys(load, tmp_path):
         assert load("storage: {backend: sqlite}", module(keys)).storage.backend == "sqlite"
 
 
-def test_spellings_that_templates_leave(load):
+def test_values_as_templates_write_them(load):
     module = "module_config: [{namespace: clusterman_metrics, config: {dynamodb: {ttl_days: '732'}}}]"
     settings = load("draining_enabled: 'off'\ndraining: {force_terminate: y, interruption_queue_url: ''}", module)
     draining = settings.policy.draining

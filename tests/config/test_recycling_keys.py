@@ -17,14 +17,15 @@ def test_clustermans_spellings():
     assert load("strategy.rate='3'").policy.recycling.nodes == 3
 
 
-def test_an_uptime_under_a_day_is_ignored_aloud():
+def test_an_uptime_under_a_day_is_ignored_with_a_warning():
     settings = load("trigger.max_uptime=30")
-    assert (settings.policy.recycling.max_uptime_seconds, "in seconds" in settings.warnings[0]) == (None, True)
+    assert settings.policy.recycling.max_uptime_seconds is None
+    assert "in seconds" in settings.warnings[0]
 
 
 @pytest.mark.parametrize(
     "key", ["strategy.rate=0", "strategy.rate=0.1", "strategy.rate=200%", "trigger.max_uptime=old"]
 )
-def test_faults_name_the_key(key):
+def test_errors_name_the_key(key):
     with pytest.raises(ConfigError, match=key.partition("=")[0]):
         load(key)

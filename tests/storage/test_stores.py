@@ -76,11 +76,11 @@ def test_damaged_memory_costs_one_cycle(path):
     assert [len(on(world, store).run().removals) for _ in range(2)] == [0, 5]
 
 
-def test_a_dry_run_remembers_apart_from_the_live_pool(path):
+def test_a_dry_run_has_its_own_memory(path):
     world, store = pool(5), SqliteStore(path, POOL)
     world.cluster.remove_node("node-001")
-    rehearsal = on(world, store, Asks())
-    rehearsal.dry_run()
+    autoscaler = on(world, store, Asks())
+    autoscaler.dry_run()
     world.sleep(1800)
-    assert len(rehearsal.dry_run().removals) == 1
+    assert len(autoscaler.dry_run().removals) == 1
     assert (store.memory(), list(world.faults.calls)) == (Memory(), [])
