@@ -35,8 +35,19 @@ class Phase(StrEnum):
 OPEN: Final = (Phase.PENDING, Phase.IN_PROGRESS)
 
 
+class NameRule(Struct, frozen=True):
+    """What a valid name looks like: a regular expression, and an example for error messages."""
+
+    pattern: str
+    example: str
+
+
+_ANY_NAME: Final = NameRule(r"\S+", example="those in `clusterman status`")
+_VERSION: Final = NameRule(r"(?s)v?[0-9].*", example="22.04")
+
+
 class Condition(Struct, frozen=True):
-    """The state that is wanted. An uptime's target is in seconds, and a list's has commas."""
+    """The state that nodes should be in. For uptime, the target is in seconds. A list is separated by commas."""
 
     trait: str
     operator: str
@@ -49,6 +60,11 @@ class Condition(Struct, frozen=True):
 
     @property
     def fault(self) -> str | None:
+        """Why the condition is invalid on any cloud, or None."""
+        return self.check(_ANY_NAME)
+
+    def check(self, instance_types: NameRule) -> str | None:
+        """Returns why the condition is invalid, or None. The adapter says how its cloud names instance types."""
         if self.trait not in OPERATORS:
             return f"{self.trait!r:.40} is not a trait; the traits are {', '.join(OPERATORS)}"
         if self.operator not in OPERATORS[self.trait]:
@@ -57,17 +73,18 @@ class Condition(Struct, frozen=True):
         if self.trait == "uptime":
             if not re.fullmatch(r"[0-9]{1,12}", self.target):
                 return f"{self.target!r:.40} is not a duration; write one like 14d"
-            return None if self.operator[0] == "l" else "no new node has a long uptime; the condition is what is wanted"
+            if self.operator not in ("lt", "le"):
+                return "a new node cannot have a long uptime; write the state that nodes should be in, with lt or le"
+            return None
         if self.operator not in ("in", "notin") and "," in self.target:
             return "a list needs the operator in or notin"
-        if self.trait == "instance_type":
-            sound, example = [re.fullmatch(r"[a-z0-9-]+\.[a-z0-9-]+", value) for value in self.values], "m6i.large"
-        else:
-            sound, example = [re.match(r"v?[0-9]", value) for value in self.values], "22.04"
-        return None if sound and all(sound) else f"{self.target!r:.40} is no {self.trait}; write one like {example}"
+        rule = instance_types if self.trait == "instance_type" else _VERSION
+        if self.values and all(re.fullmatch(rule.pattern, value) for value in self.values):
+            return None
+        return f"{self.target!r:.40} is not a valid {self.trait}; write one like {rule.example}"
 
     def holds(self, actual: str) -> bool | None:
-        """None if the node does not tell. A version is compared only as far as the target spells it out."""
+        """Returns None if the node's value is unknown. Versions are compared on as many parts as the target has."""
         if self.trait == "instance_type":
             return (actual.lower() in self.values) == _MEMBERSHIPS[self.operator] if actual else None
         if self.trait == "uptime":
@@ -94,17 +111,17 @@ class Migration(Struct, frozen=True, kw_only=True):
     created: float
     phase: str = Phase.PENDING
     label_selectors: tuple[str, ...] = ()
-    selector: Selector = ()  # the same, parsed
+    selector: Selector = ()  # label_selectors, parsed
     attempts: int = 0
     message: str = ""
     fault: str | None = None  # why it cannot be carried out
 
 
 class Progress(Struct, frozen=True):
-    """Where a decision leaves an open migration."""
+    """The state of an open migration after a decision."""
 
     name: str
     phase: Phase
     left: int  # nodes that still fail the condition
     message: str
-    obstacles: tuple[str, ...] = ()  # which the message also tells of
+    obstacles: tuple[str, ...] = ()  # the message includes these too

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from msgspec import Struct, field
 
-from clusterman.core.migrations import OPEN, Condition, Migration, Phase
+from clusterman.core.migrations import OPEN, Condition, Migration, NameRule, Phase
 from clusterman.core.record import PoolId
 from clusterman.core.selectors import Requirement, Selector
 from clusterman.kubernetes import wire
@@ -27,7 +27,9 @@ _SELECTOR_FORMS: Final = (
     (re.compile(_KEY), "Exists"),
     (re.compile(rf"!\s*{_KEY}"), "DoesNotExist"),
 )
-_LONGEST_SELECTOR: Final = 4096
+_MAX_SELECTOR_LENGTH: Final = 4096
+# An instance_type condition is compared with the node's instance type label, which holds an EC2 name.
+_INSTANCE_TYPES: Final = NameRule(r"[a-z0-9-]+\.[a-z0-9-]+", example="m6i.large")
 
 
 class _Condition(Struct):
@@ -54,10 +56,15 @@ def condition_of(trait: str, operator: str, target: str) -> Condition:
     return Condition(trait, operator.strip().lower(), target)
 
 
+def fault_of(condition: Condition) -> str | None:
+    """Returns why the condition is invalid, or None."""
+    return condition.check(_INSTANCE_TYPES)
+
+
 def parse_selectors(texts: tuple[str, ...]) -> Selector:
-    """In kubectl's syntax. Raises ValueError."""
-    if sum(map(len, texts)) > _LONGEST_SELECTOR:
-        raise ValueError(f"the label selectors are longer than {_LONGEST_SELECTOR} characters")
+    """Parses kubectl's selector syntax. Raises ValueError."""
+    if sum(map(len, texts)) > _MAX_SELECTOR_LENGTH:
+        raise ValueError(f"the label selectors are longer than {_MAX_SELECTOR_LENGTH} characters")
     return tuple(_requirement(term.strip()) for text in texts for term in re.split(r",(?![^(]*\))", text))
 
 
@@ -70,12 +77,12 @@ def _requirement(term: str) -> Requirement:
 
 
 def to_migration(raw: NodeMigration, pool: PoolId) -> Migration | None:
-    """None if it is another pool's."""
+    """Returns None if the migration belongs to another pool."""
     meta, spec = raw.metadata, raw.spec
     if (spec.cluster, spec.pool) != (pool.cluster, pool.pool):
         return None
     condition = condition_of(spec.condition.trait, spec.condition.operator, str(spec.condition.target))
-    labels, texts, fault = meta.labels or {}, tuple(spec.label_selectors or ()), condition.fault
+    labels, texts, fault = meta.labels or {}, tuple(spec.label_selectors or ()), fault_of(condition)
     try:
         selector = parse_selectors(texts)
     except ValueError as error:
@@ -94,7 +101,7 @@ def to_migration(raw: NodeMigration, pool: PoolId) -> Migration | None:
 
 
 class Migrations:
-    """One pool's. The methods raise ApiError."""
+    """One pool's migrations. The methods raise ApiError."""
 
     def __init__(self, api: Api, pool: PoolId) -> None:
         self._api, self._pool = api, pool
@@ -104,14 +111,14 @@ class Migrations:
             listed = [raw for page in self._api.pages(MIGRATIONS, NodeMigration) for raw in page.items or ()]
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
-                cure = "apply deploy/helm/clusterman/crds/nodemigration.yaml"
-                raise ApiError(error.status, f"the cluster does not define NodeMigration; {cure}") from error
+                hint = "apply deploy/helm/clusterman/crds/nodemigration.yaml"
+                raise ApiError(error.status, f"the cluster does not define NodeMigration; {hint}") from error
             raise
         found = (to_migration(raw, self._pool) for raw in listed)
         return [migration for migration in found if migration and migration.phase in OPEN]
 
     def create(self, condition: Condition, selectors: tuple[str, ...], pool_label_key: str, now: float) -> str:
-        """Gives its name."""
+        """Returns the new migration's name."""
         cluster, pool = self._pool.cluster, self._pool.pool
         name = re.sub("[^-a-z0-9]", "-", f"{cluster}-{pool}-{int(now)}".replace("_", "--").lower()).lstrip("-")
         body = {
@@ -124,7 +131,7 @@ class Migrations:
         return name
 
     def advance(self, name: str, phase: Phase, message: str) -> None:
-        """Only an open one changes, so that news of progress cannot undo a stop."""
+        """Changes only an open migration, so that a progress update cannot undo a stop."""
         path = f"{MIGRATIONS}/{quote(name, safe='')}"
         for last_try in (False, False, True):
             try:

@@ -11,7 +11,7 @@ from clusterman.core.resources import Request
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import count, some
 from clusterman.errors import ConfigError
-from clusterman.kubernetes.migrations import Migrations, condition_of, parse_selectors
+from clusterman.kubernetes.migrations import Migrations, condition_of, fault_of, parse_selectors
 from clusterman.operations.inspection import author, onlooker, warn_if_unheard
 from clusterman.planner.decide import decide
 from clusterman.planner.pool.state import PoolState
@@ -23,8 +23,8 @@ def start(
     named: PoolOptions, words: tuple[str, str, str], selectors: tuple[str, ...], *, dry_run: bool, as_json: bool
 ) -> None:
     condition = condition_of(*words)
-    if condition.fault:
-        raise ConfigError(condition.fault)
+    if fault := fault_of(condition):
+        raise ConfigError(fault)
     try:
         selector = parse_selectors(selectors)
     except ValueError as error:

@@ -3,7 +3,7 @@ import pytest
 
 from clusterman import PoolId
 from clusterman.core.selectors import matches
-from clusterman.kubernetes.migrations import NodeMigration, condition_of, parse_selectors, to_migration
+from clusterman.kubernetes.migrations import NodeMigration, condition_of, fault_of, parse_selectors, to_migration
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,8 @@ from clusterman.kubernetes.migrations import NodeMigration, condition_of, parse_
 )
 def test_conditions(condition, actual, holds):
     parsed = condition_of(*condition.split())
-    assert (parsed.fault, parsed.holds(actual)) == (None, holds)
+    assert fault_of(parsed) is None
+    assert parsed.holds(actual) is holds
 
 
 @pytest.mark.parametrize(
@@ -37,14 +38,21 @@ def test_conditions(condition, actual, holds):
         ("instance_type ge m5.large", "its operators are eq, ne, in, notin"),
         ("instance_type eq m5", "like m6i.large"),
         ("kernel eq 5,6", "in or notin"),
-        ("kernel in ,", "no kernel"),
+        ("kernel in ,", "not a valid kernel"),
         ("lsbrelease eq jammy", "like 22.04"),
         ("uptime lt soon", "like 14d"),
-        ("uptime gt 7d", "what is wanted"),
+        ("uptime gt 7d", "with lt or le"),
     ],
 )
-def test_faulty_conditions(condition, words):
-    assert words in condition_of(*condition.split()).fault
+def test_invalid_conditions(condition, words):
+    assert words in fault_of(condition_of(*condition.split()))
+
+
+def test_only_the_adapter_requires_ec2_instance_type_names():
+    spec = {"cluster": "c", "pool": "p", "condition": {"trait": "instance_type", "target": "n2-standard-4"}}
+    migration = to_migration(msgspec.convert({"spec": spec}, NodeMigration), PoolId("c", "p"))
+    assert migration.condition.fault is None
+    assert "like m6i.large" in migration.fault
 
 
 @pytest.mark.parametrize(
@@ -55,7 +63,7 @@ def test_selectors(text, holds):
     assert matches(parse_selectors((text,)), {"a": "1"}) is holds
 
 
-def test_a_faulty_or_foreign_resource_spoils_nothing():
+def test_an_invalid_migration_is_marked_and_another_pools_is_skipped():
     spec = {"cluster": "c", "pool": "p", "label_selectors": ["a=(1"], "condition": {"trait": "kernel", "target": "6"}}
     raw = msgspec.convert({"metadata": {"name": "m"}, "spec": spec}, NodeMigration)
     assert "not a label selector" in to_migration(raw, PoolId("c", "p")).fault
