@@ -10,7 +10,7 @@ from msgspec import structs
 from clusterman.aws.descriptions import Description, is_selected, lifecycle_of, market_of, tags_of, to_group
 from clusterman.aws.ec2 import Ec2
 from clusterman.aws.prices import Prices
-from clusterman.aws.session import AWS_ERRORS, Session, code_of, describe, reading, writing
+from clusterman.aws.session import AWS_ERRORS, ONCE, Session, code_of, describe, reading, writing
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, LaunchFailure, Lifecycle
 from clusterman.core.record import PoolId
@@ -77,7 +77,7 @@ class AutoScalingGroups:
 
     @property
     def _once(self) -> Any:
-        return self._session.client("autoscaling", retry=False)
+        return self._session.client("autoscaling", ONCE)
 
     @property
     def _region(self) -> str:

@@ -18,7 +18,7 @@ from clusterman.aws.fleet_descriptions import fleet_to_group
 from clusterman.aws.fleet_files import FleetFiles
 from clusterman.aws.fleet_target import FleetTarget
 from clusterman.aws.prices import Prices
-from clusterman.aws.session import AWS_ERRORS, Session, code_of, describe, reading, writing
+from clusterman.aws.session import AWS_ERRORS, ONCE, Session, code_of, describe, reading, writing
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, LaunchFailure
 from clusterman.core.record import PoolId
@@ -156,7 +156,7 @@ class Fleets:
         try:
             # No SDK retry: a late second copy could undo a change made in between.
             with writing(what):
-                accepted = self._api.modify(self._session.client("ec2", retry=False), fleet, capacity)
+                accepted = self._api.modify(self._session.client("ec2", ONCE), fleet, capacity)
             if not accepted:
                 raise ActionError(f"could not {what}: AWS declined")
         except UnconfirmedError as error:

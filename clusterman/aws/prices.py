@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from msgspec import Struct, structs
 
-from clusterman.aws.session import Session, reading
+from clusterman.aws.session import ONCE, Session, reading
 from clusterman.core.groups import Group, Instance
 from clusterman.errors import ObservationError
 
@@ -77,7 +77,7 @@ class Prices:
         found: dict[str, dict[str, float]] = {name: {} for name in types}
         try:
             # No retries: the cycle is waiting, and can do without.
-            for _, name, zone, price in _changes(self._session.client("ec2", retry=False), types, now, now):
+            for _, name, zone, price in _changes(self._session.client("ec2", ONCE), types, now, now):
                 found.setdefault(name, {})[zone] = price
         except ObservationError as error:
             logger.warning("%s", error)

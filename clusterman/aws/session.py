@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final
@@ -12,6 +13,7 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
+from msgspec import Struct
 
 from clusterman.errors import ActionError, ClustermanError, ConfigError, ObservationError, UnconfirmedError
 
@@ -26,6 +28,18 @@ _DENIALS: Final = ("AccessDenied", "UnauthorizedOperation")
 _BAD_KEYS: Final = ("AuthFailure", "InvalidClientTokenId", "ExpiredToken", "SignatureDoesNotMatch")
 
 
+class CallLimits(Struct, frozen=True):
+    connect_seconds: float = 5
+    read_seconds: float = 15
+    attempts: int = 3
+    retry_mode: str = "standard"
+    retry_timeouts: bool = True
+
+
+RETRIED: Final = CallLimits()
+ONCE: Final = CallLimits(attempts=1)
+
+
 class Session:
     """Makes each client when it is first needed."""
 
@@ -34,35 +48,38 @@ class Session:
     ) -> None:
         self._region, self._endpoint_url, self._access_key_file = region, endpoint_url, access_key_file
         self._session: Any = None
-        self._clients: dict[tuple[str, bool], Any] = {}
+        self._clients: dict[tuple[str, CallLimits], Any] = {}
         self._lock = threading.Lock()
 
     def check(self) -> None:
         """Raises ConfigError now if no client could be made later. Sends nothing."""
         self.client("autoscaling")
 
-    def client(self, service: str, *, retry: bool = True) -> Any:
+    def client(self, service: str, limits: CallLimits = RETRIED) -> Any:
         with self._lock:
-            if (service, retry) not in self._clients:
-                self._clients[service, retry] = self._connect(service, retry)
-            return self._clients[service, retry]
+            if (service, limits) not in self._clients:
+                self._clients[service, limits] = self._connect(service, limits)
+            return self._clients[service, limits]
 
-    def _connect(self, service: str, retry: bool) -> Any:
+    def _connect(self, service: str, limits: CallLimits) -> Any:
         config = Config(
-            connect_timeout=5,
-            read_timeout=15,
-            retries={"mode": "standard", "total_max_attempts": 3 if retry else 1},
+            connect_timeout=limits.connect_seconds,
+            read_timeout=limits.read_seconds,
+            retries={"mode": limits.retry_mode, "total_max_attempts": limits.attempts},
             max_pool_connections=16,
             user_agent_extra="clusterman",
         )
         endpoint = self._endpoint_url and self._endpoint_url.replace("{svc}", service)
         try:
             self._session = self._session or boto3.Session(region_name=self._region, **self._keys())
-            return self._session.client(service, endpoint_url=endpoint, config=config)
+            client = self._session.client(service, endpoint_url=endpoint, config=config)
         except exceptions.NoRegionError:
             raise ConfigError("no AWS region is set; give the cluster an aws_region in the service file") from None
         except (exceptions.BotoCoreError, ValueError) as error:
             raise ConfigError(f"the AWS settings cannot be used: {error}") from error
+        if not limits.retry_timeouts:
+            _stop_retrying_after(client, limits.read_seconds)
+        return client
 
     def _keys(self) -> dict[str, str]:
         path = self._access_key_file
@@ -76,6 +93,20 @@ class Session:
         except (ValueError, KeyError, TypeError):
             # The parser's message could quote the secret.
             raise ConfigError(f"aws.access_key_file {path} must be JSON with accessKeyId and secretAccessKey") from None
+
+
+def _stop_retrying_after(client: Any, seconds: float) -> None:
+    """botocore retries a request that got no reply, which would multiply the timeout by the number of attempts."""
+
+    def start(context: dict[str, Any], **_: Any) -> None:
+        context["retry_until"] = time.monotonic() + seconds
+
+    def check(request_dict: dict[str, Any], caught_exception: Exception | None, **_: Any) -> None:
+        if caught_exception and time.monotonic() >= request_dict["context"]["retry_until"]:
+            raise caught_exception
+
+    client.meta.events.register("before-call", start)
+    client.meta.events.register("needs-retry", check)
 
 
 @contextlib.contextmanager

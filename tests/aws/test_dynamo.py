@@ -84,7 +84,7 @@ def table(moto_server):
 @pytest.fixture
 def installation(moto, tmp_path, session, monkeypatch):
     """Writes the service file, and gives the pool's adapters."""
-    monkeypatch.setattr("clusterman.cli.wiring_clients.Clients.session", session)  # a new one takes 0.2 s
+    monkeypatch.setattr("clusterman.wiring.clients.Clients.session", session)  # a new one takes 0.2 s
     monkeypatch.setenv("CMAN_ENV_CONFIG_PATH", str(tmp_path / "clusterman.yaml"))
     (tmp_path / "simulated").mkdir()
     (tmp_path / "simulated/default.kubernetes").write_text("resource_groups: [{asg: {name: a}}]")
@@ -219,7 +219,8 @@ def test_unprocessed_items_are_sent_again_with_back_off(store, moto, clock):
     store.add_samples(samples)
     # The staged replies claim to have written the rest of the first 25.
     assert [second for second, _ in store.series(MetricType.SYSTEM, "a", 0, 99)] == [3, 4, 25, 26, 27, 28, 29]
-    assert clock.sleeps == [0.05, 0.1, 0.05]
+    assert clock.sleeps == [0.05, 0.1]
+    assert moto.door.actions().count("BatchWriteItem") == 5  # botocore retried the throttled one
 
     moto.door.spoil["BatchWriteItem"] = lambda parameters: partly
     with pytest.raises(StorageError, match="left 2 of a batch unwritten; raise its write capacity"):
@@ -238,7 +239,6 @@ def test_one_bad_sample_stops_all_before_any_is_sent(moto, session, clock, bad):
 
 
 def test_a_silent_service_is_waited_for_once_and_the_pool_grows(store, session, moto, clock):
-    session.client("dynamodb", retry=False)
     hasty = Tables(STATE, session, session, clock, structs.replace(IN_A_CYCLE, seconds=0.05))
     released, arrived = threading.Event(), threading.Event()
     moto.door.spoil["GetItem"] = lambda parameters: arrived.set() or (released.wait(60) and (200, "{}"))
@@ -248,6 +248,16 @@ def test_a_silent_service_is_waited_for_once_and_the_pool_grows(store, session, 
     assert arrived.wait(60)
     assert (desired(world), moto.door.actions()) == ([10], ["GetItem"])
     assert "no answer came in 0.05 s" in message(record, "store_failed")
+
+
+@pytest.mark.parametrize("code", ["ProvisionedThroughputExceededException", "ThrottlingException"])
+def test_a_throttled_request_gets_four_attempts_and_a_short_back_off(store, moto, monkeypatch, code):
+    sleeps = []
+    monkeypatch.setattr("botocore.endpoint.time.sleep", sleeps.append)
+    moto.door.spoil["GetItem"] = lambda parameters: refusal(code)
+    with pytest.raises(StorageError, match=code):
+        store.memory()
+    assert sleeps == [0.05, 0.1, 0.2]
 
 
 def test_a_failing_table_is_rested_and_the_pause_is_still_read(store, moto, clock):

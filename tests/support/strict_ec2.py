@@ -76,7 +76,7 @@ class StrictEc2:
         manager = PoolManager(self.cloud(), self.world.cluster, self.world)
         return Autoscaler(self.world.pool, policy, manager, self.world.store, signal=signal)
 
-    def client(self, service, retry=True):
+    def client(self, service, limits=None):
         _client().answer = self._answer
         return _client()
 
