@@ -1,4 +1,4 @@
-"""The real adapter and loop, for many cycles, on fleets that are slow to change and replace whatever ends too soon."""
+"""The real adapter and loop, for many cycles, on fleets that change slowly and replace early terminations."""
 
 import math
 import random
@@ -32,8 +32,8 @@ def run(ec2, cycles, signal=None, autoscaler=None, **policy):
     return [outcome for record in records for outcome in record.outcomes]
 
 
-def standing(ec2, fleet):
-    """Its target, what it runs, and how many instances the world has launched."""
+def counts(ec2, fleet):
+    """Returns its target, its running capacity, and the number of instances launched so far."""
     return fleet.group.desired, fleet.group.fulfilled, ec2.world.cloud.launches
 
 
@@ -43,7 +43,7 @@ def test_shrinking_keeps_the_busy_nodes_and_shares_changes_among_drains(ec2, hid
     fleet = ec2.add_fleet(10, hidden_seconds=hidden_seconds)
     run_on(ec2.world, nodes(ec2.world)[:2], 2.5)
     outcomes = run(ec2, 4)
-    assert (standing(ec2, fleet), ec2.changes, ec2.refused) == ((2, 2, 0), [9, 2], [])
+    assert (counts(ec2, fleet), ec2.changes, ec2.refused) == ((2, 2, 0), [9, 2], [])
     assert [outcome.result for outcome in outcomes] == [Result.DONE] * 8
 
 
@@ -52,7 +52,7 @@ def test_it_grows_from_zero_once_though_the_old_target_is_still_reported(ec2):
     fleet = ec2.add_fleet(0, seconds=150)
     deploy(ec2.world, "web", 2.5, 3)
     run(ec2, 7, Asks(cpus=7.5))
-    assert (standing(ec2, fleet), ec2.changes, ec2.world.cluster.pending) == ((3, 3, 3), [3], {})
+    assert (counts(ec2, fleet), ec2.changes, ec2.world.cluster.pending) == ((3, 3, 3), [3], {})
 
 
 @pytest.mark.parametrize("hidden_seconds", [0, 10])
@@ -69,7 +69,7 @@ def test_no_fault_in_either_step_lowers_twice(ec2, call, fault):
     fleet = ec2.add_fleet(3)
     ec2.world.faults.inject(call, fault)
     run(ec2, 4, Asks(cpus=5))
-    assert (standing(ec2, fleet), ec2.changes) == ((2, 2, 0), [2])
+    assert (counts(ec2, fleet), ec2.changes) == ((2, 2, 0), [2])
 
 
 @pytest.mark.parametrize("downtime", [0, 10, 24, 100], ids=["unseen", "modifying", "as it settles", "afterwards"])
@@ -80,7 +80,7 @@ def test_a_restart_between_the_steps_does_not_lower_twice(ec2, downtime):
         run(ec2, 1, Asks(cpus=5))
     ec2.world.sleep(downtime)
     run(ec2, 3, Asks(cpus=5))
-    assert (standing(ec2, fleet), ec2.changes) == ((2, 2, 0), [2])
+    assert (counts(ec2, fleet), ec2.changes) == ((2, 2, 0), [2])
 
 
 def test_a_restart_during_a_resize_does_not_lower_twice(ec2):
@@ -91,21 +91,21 @@ def test_a_restart_during_a_resize_does_not_lower_twice(ec2):
     assert set(ec2.changes) == {2}
 
 
-def test_terminations_that_are_always_refused_do_not_wear_the_target_down(ec2):
+def test_terminations_that_are_always_refused_do_not_keep_lowering_the_target(ec2):
     fleet = ec2.add_fleet(6)
     ec2.world.faults.inject("terminate_instances", Fault.REFUSED, 1000)
     outcomes = run(ec2, 10, Asks(cpus=14))
-    assert (standing(ec2, fleet), ec2.changes) == ((5, 6, 0), [5])
+    assert (counts(ec2, fleet), ec2.changes) == ((5, 6, 0), [5])
     assert len({outcome.subject for outcome in outcomes if outcome.result is Result.FAILED}) > 3
 
 
-def test_a_drain_called_off_after_the_lowering_gets_its_target_back(ec2):
+def test_a_drain_cancelled_after_the_lowering_gets_its_target_back(ec2):
     fleet, signal = ec2.add_fleet(3, seconds=90), Asks(cpus=5)
     autoscaler = ec2.autoscaler(generous(), signal)
     run(ec2, 1, autoscaler=autoscaler)
     signal.request = {"cpus": 8}
     run(ec2, 8, autoscaler=autoscaler)
-    assert (standing(ec2, fleet), ec2.changes, tainted(ec2.world)) == ((3, 3, 0), [2, 3], [])
+    assert (counts(ec2, fleet), ec2.changes, tainted(ec2.world)) == ((3, 3, 0), [2, 3], [])
 
 
 def test_a_pod_that_arrives_during_the_wait_saves_its_node(ec2):
@@ -119,7 +119,7 @@ def test_a_pod_that_arrives_during_the_wait_saves_its_node(ec2):
     )
 
 
-def test_the_wait_is_bounded_and_a_fleet_that_never_settles_gives_way(ec2):
+def test_the_wait_is_bounded_and_a_fleet_that_never_settles_is_passed_over(ec2):
     stuck, other = ec2.add_fleet(3, {"priority": 1}, seconds=math.inf), ec2.add_fleet(0)
     signal = Asks(cpus=5)
     autoscaler = ec2.autoscaler(generous(), signal)
@@ -139,7 +139,7 @@ def test_a_cancelled_fleet_is_drained_once_another_has_replaced_it(ec2):
     for _ in range(7):
         run(ec2, 1, autoscaler=autoscaler)
         assert len(ec2.world.cluster.nodes) >= 3
-    assert (old.group.fulfilled, standing(ec2, new), ec2.changes, ec2.refused) == (0, (3, 3, 3), [3], [])
+    assert (old.group.fulfilled, counts(ec2, new), ec2.changes, ec2.refused) == (0, (3, 3, 3), [3], [])
 
 
 def test_a_request_fleet_shrinks_by_termination_alone_and_another_grows(ec2):
@@ -159,7 +159,7 @@ def test_the_on_demand_target_is_a_floor_and_its_instances_stay(ec2):
 
 
 @both_kinds
-def test_what_a_failing_fleet_owes_is_asked_of_another(ec2):
+def test_capacity_that_a_fleet_fails_to_launch_moves_to_another(ec2):
     failing, other = ec2.add_fleet(0, {"launch_error": "limit"}), ec2.add_fleet(1)
     event = {"EventSubType": "spotInstanceCountLimitExceeded", "EventDescription": "too many"}
     failing.history = [{"Timestamp": moment(ec2.world.now()), "EventType": "error", "EventInformation": event}]
@@ -209,12 +209,12 @@ def test_a_slow_listing_cannot_undo_what_a_later_read_has_shown(ec2):
     assert [(group.desired, group.fulfilled) for group in cloud.groups()] == [(2, 2)]
 
 
-def test_surplus_is_not_ended_while_the_target_is_changing(ec2):
+def test_surplus_is_not_terminated_while_the_target_is_changing(ec2):
     fleet = ec2.add_fleet(3)
     fleet.group.desired = 2
     ec2.modify(fleet.group.id, 3)
     outcomes = run(ec2, 3, Asks(cpus=5))
-    assert (outcomes[0].result, standing(ec2, fleet)) == (Result.DEFERRED, (2, 2, 0))
+    assert (outcomes[0].result, counts(ec2, fleet)) == (Result.DEFERRED, (2, 2, 0))
 
 
 def test_a_replacement_need_not_wait_for_a_change(ec2):
@@ -227,8 +227,8 @@ def test_a_replacement_need_not_wait_for_a_change(ec2):
     assert (first in fleet.group.alive, second in fleet.group.alive) == (True, False)
 
 
-def storm(seed):
-    """Gives what went wrong for a random pool of fleets under random faults and restarts."""
+def fault_run(seed):
+    """Returns the violations of a random pool of fleets under random faults and restarts."""
     rng, world = random.Random(seed), World(seed=seed)
     ec2, policy = StrictEc2(world, rng.choice(["sfr", "fleet"])), generous(max_capacity=100)
     for _ in range(rng.randint(1, 2)):
@@ -258,5 +258,5 @@ def storm(seed):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_random_faults_end_no_busy_instance_and_the_pool_settles(seed):
-    assert storm(seed) == []
+def test_random_faults_terminate_no_busy_instance_and_the_pool_settles(seed):
+    assert fault_run(seed) == []

@@ -1,1 +1,1 @@
-"""The cloud port, on AWS."""
+"""The AWS implementation of the Cloud port."""

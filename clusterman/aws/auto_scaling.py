@@ -7,7 +7,7 @@ from typing import Any, Final
 from botocore.parsers import ResponseParserError
 from msgspec import structs
 
-from clusterman.aws.descriptions import Description, is_selected, lifecycle_of, market_of, tags_of, to_group
+from clusterman.aws.descriptions import Description, is_selected, lifecycle_of, purchase_options_of, tags_of, to_group
 from clusterman.aws.ec2 import Ec2
 from clusterman.aws.prices import Prices
 from clusterman.aws.session import AWS_ERRORS, ONCE, Session, code_of, describe, reading, writing
@@ -18,9 +18,9 @@ from clusterman.errors import ObservationError
 
 logger = logging.getLogger(__name__)
 
-_MOST_NAMES: Final = 50
-_MOST_PROTECTIONS: Final = 50
-_REFRESH_ENDED: Final = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
+_MAX_NAMES: Final = 50
+_MAX_PROTECTIONS: Final = 50
+_REFRESH_FINISHED: Final = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
 
 
 def describe_groups(session: Session, **arguments: Any) -> list[Description]:
@@ -36,7 +36,7 @@ class AutoScalingGroups:
         self._session, self._pool, self._selectors = session, pool, selectors
         self._ec2, self._prices = Ec2(session), prices
         self._priorities: dict[str, int] = {}
-        self._knows_refreshes = True
+        self._supports_refreshes = True
 
     def groups(self) -> tuple[Group, ...]:
         found: dict[str, Description] = {}
@@ -58,10 +58,10 @@ class AutoScalingGroups:
 
     def shield(self, group_id: str, instance_ids: Sequence[str], *, shielded: bool) -> None:
         with writing(f"change scale-in protection in {group_id}"):
-            for start in range(0, len(instance_ids), _MOST_PROTECTIONS):
+            for start in range(0, len(instance_ids), _MAX_PROTECTIONS):
                 self._client.set_instance_protection(
                     AutoScalingGroupName=group_id,
-                    InstanceIds=list(instance_ids[start : start + _MOST_PROTECTIONS]),
+                    InstanceIds=list(instance_ids[start : start + _MAX_PROTECTIONS]),
                     ProtectedFromScaleIn=shielded,
                 )
 
@@ -86,19 +86,19 @@ class AutoScalingGroups:
     def _select(self, selector: GroupSelector) -> list[Description]:
         if selector.names:
             return self._named(selector.names)
-        # The filter narrows the listing; the comparison here decides.
+        # The filter only shortens the list. is_selected makes the exact comparison.
         if selector.tag is not None:
-            narrowing = {"Name": "tag-key", "Values": [selector.tag]}
+            tag_filter = {"Name": "tag-key", "Values": [selector.tag]}
         else:
             key, value = min(selector.tags.items())
-            narrowing = {"Name": f"tag:{key}", "Values": [value]}
-        tagged = describe_groups(self._session, Filters=[narrowing])
+            tag_filter = {"Name": f"tag:{key}", "Values": [value]}
+        tagged = describe_groups(self._session, Filters=[tag_filter])
         return [found for found in tagged if is_selected(tags_of(found), selector, self._pool)]
 
     def _named(self, names: Sequence[str]) -> list[Description]:
         found: list[Description] = []
-        for start in range(0, len(names), _MOST_NAMES):
-            found += describe_groups(self._session, AutoScalingGroupNames=list(names[start : start + _MOST_NAMES]))
+        for start in range(0, len(names), _MAX_NAMES):
+            found += describe_groups(self._session, AutoScalingGroupNames=list(names[start : start + _MAX_NAMES]))
         if missing := sorted(set(names) - {description["AutoScalingGroupName"] for description in found}):
             raise ObservationError(
                 f"there is no Auto Scaling group {missing[0]} in {self._region}; check resource_groups and aws_region"
@@ -111,13 +111,13 @@ class AutoScalingGroups:
             for description in descriptions
             for entry in description.get("Instances", ())
             if lifecycle_of(entry.get("LifecycleState", "")) in (Lifecycle.PENDING, Lifecycle.RUNNING)
-            or entry["LifecycleState"] == "Terminating:Wait"  # a hook's drain may need its address to find its node
+            or entry["LifecycleState"] == "Terminating:Wait"  # a hook's drain may find the node by its address
         ]
-        launches = self._ec2.launches(alive, forget_others=whole_pool)
-        markers = self._ec2.markers() if alive else {}
+        details = self._ec2.details(alive, forget_others=whole_pool)
+        instance_tags = self._ec2.instance_tags() if alive else {}
         groups = []
         for description in descriptions:
-            group = to_group(description, self._ec2, launches, markers)
+            group = to_group(description, self._ec2, details, instance_tags)
             short = whole_pool and group.fulfilled < group.desired
             group = structs.replace(
                 group,
@@ -125,37 +125,37 @@ class AutoScalingGroups:
                 cannot_shrink=group.cannot_shrink or (self._refresh(group.id) if group.desired else None),
                 launch_failure=self._launch_failure(group.id) if short else None,
             )
-            groups.append((group, market_of(description, group, self._ec2, launches)))
+            groups.append((group, purchase_options_of(description, group, self._ec2, details)))
         return self._prices.priced(groups, refresh=whole_pool)
 
     def _refresh(self, name: str) -> str | None:
-        """Why an instance refresh forbids shrinking the group. Not knowing forbids it too."""
-        if not self._knows_refreshes:
+        """Returns why the group must not shrink: an instance refresh is running, or the refreshes cannot be read."""
+        if not self._supports_refreshes:
             return None
         try:
             refreshes = self._once.describe_instance_refreshes(AutoScalingGroupName=name, MaxRecords=5)[
                 "InstanceRefreshes"
             ]
         except AWS_ERRORS as error:
-            foreign_reply = isinstance(error, ResponseParserError) or code_of(error) in ("500", "501")
-            if foreign_reply and ".amazonaws." not in self._once.meta.endpoint_url:
+            not_implemented = isinstance(error, ResponseParserError) or code_of(error) in ("500", "501")
+            if not_implemented and ".amazonaws." not in self._once.meta.endpoint_url:
                 logger.info(
                     "%s does not implement instance refreshes, so none is assumed", self._once.meta.endpoint_url
                 )
-                self._knows_refreshes = False
+                self._supports_refreshes = False
                 return None
             return f"it is unknown whether {name} is refreshing its instances: {describe(error)}"
-        running = any(refresh.get("Status") not in _REFRESH_ENDED for refresh in refreshes)
+        running = any(refresh.get("Status") not in _REFRESH_FINISHED for refresh in refreshes)
         return f"an instance refresh is running in {name}" if running else None
 
     def _launch_failure(self, name: str) -> LaunchFailure | None:
-        """The group's latest finished launch, if it failed."""
+        """Returns the group's latest finished launch, if it failed."""
         try:
             activities = self._client.describe_scaling_activities(AutoScalingGroupName=name, MaxRecords=20)[
                 "Activities"
             ]
         except AWS_ERRORS as error:
-            # The boot deadline notices the same failure later.
+            # The boot timeout detects the same failure later.
             logger.warning("could not read the scaling activities of %s: %s", name, describe(error))
             return None
         for activity in sorted(activities, key=lambda activity: activity["StartTime"], reverse=True):

@@ -1,4 +1,4 @@
-"""A pool's groups, of every kind."""
+"""A pool's Auto Scaling groups, Spot Fleets and EC2 Fleets, behind one interface."""
 
 import re
 import time
@@ -72,6 +72,6 @@ class AwsCloud:
         Ec2(self._session).mark_stale(instance_ids, stale=stale)
 
     def _owner(self, group_id: str) -> AutoScalingGroups | Fleets:
-        """A group that has not been listed is told by the form of its id."""
+        """If the group has not been listed yet, the format of its id shows its kind."""
         match = _FLEET_ID.fullmatch(group_id)
         return self._owners.get(group_id) or self._kinds.get(match[1] if match else "asg", self._auto_scaling)

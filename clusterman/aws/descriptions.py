@@ -1,4 +1,4 @@
-"""From AWS's description of an Auto Scaling group to ours, and what fleets share with it."""
+"""Converts AWS's description of an Auto Scaling group to a Group. Fleets use some of the same helpers."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from msgspec import structs
 
-from clusterman.aws.ec2 import CORDONED_TAG, STALE_TAG, Ec2, Launch
+from clusterman.aws.ec2 import CORDONED_TAG, STALE_TAG, Ec2, InstanceDetails
 from clusterman.aws.prices import PurchaseOptions
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, Instance, InstanceType, Lifecycle
@@ -21,7 +21,7 @@ from clusterman.core.zones import ZoneRule
 logger = logging.getLogger(__name__)
 
 Description = Mapping[str, Any]
-Markers = Mapping[tuple[str, str], str]
+InstanceTags = Mapping[tuple[str, str], str]
 _NODE_TEMPLATE: Final = "k8s.io/cluster-autoscaler/node-template/"
 
 
@@ -40,7 +40,7 @@ def is_selected(tags: Mapping[str, str], selector: GroupSelector, pool: PoolId) 
 
 
 def weight_in(unit: str | None, instance_type: str, ec2: Ec2) -> int | None:
-    """None unless the group's capacity is counted in vCPUs or MiB."""
+    """Returns None unless the group's capacity is counted in vCPUs or MiB."""
     if unit not in ("vcpu", "memory-mib") or not instance_type:
         return None
     resources = ec2.instance_type(instance_type).resources
@@ -57,7 +57,9 @@ def lifecycle_of(state: str) -> Lifecycle:
     return Lifecycle.RUNNING
 
 
-def to_group(description: Description, ec2: Ec2, launches: Mapping[str, Launch], markers: Markers) -> Group:
+def to_group(
+    description: Description, ec2: Ec2, details: Mapping[str, InstanceDetails], instance_tags: InstanceTags
+) -> Group:
     name = description["AutoScalingGroupName"]
     mixed = description.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
     overrides = [override for override in mixed.get("Overrides", ()) if "InstanceType" in override]
@@ -69,7 +71,10 @@ def to_group(description: Description, ec2: Ec2, launches: Mapping[str, Launch],
 
     instances = tuple(
         _to_instance(
-            entry, int(entry.get("WeightedCapacity") or weight_of(entry.get("InstanceType", ""))), launches, markers
+            entry,
+            int(entry.get("WeightedCapacity") or weight_of(entry.get("InstanceType", ""))),
+            details,
+            instance_tags,
         )
         for entry in description.get("Instances", ())
     )
@@ -77,7 +82,7 @@ def to_group(description: Description, ec2: Ec2, launches: Mapping[str, Launch],
     configuration = description.get("LaunchConfigurationName")
     names = list(weights) or sorted({instance.type for instance in instances if instance.alive and instance.type})
     if not names and not mixed.get("Overrides"):
-        names = list(filter(None, [ec2.launched_by(template, configuration).type]))
+        names = list(filter(None, [ec2.launch_settings(template, configuration).type]))
     types: tuple[InstanceType, ...] = tuple(structs.replace(ec2.instance_type(n), weight=weight_of(n)) for n in names)
 
     suspended = {process["ProcessName"] for process in description.get("SuspendedProcesses", ())}
@@ -96,27 +101,29 @@ def to_group(description: Description, ec2: Ec2, launches: Mapping[str, Launch],
         cannot_launch="its Launch process is suspended" if "Launch" in suspended else deleting,
         cannot_shrink=f"the Terminate process of {name} is suspended" if "Terminate" in suspended else None,
     )
-    return declared_by_tags(group, tags_of(description), [template, configuration, mixed.get("Overrides")])
+    return with_node_template(group, tags_of(description), [template, configuration, mixed.get("Overrides")])
 
 
-def market_of(description: Description, group: Group, ec2: Ec2, launches: Mapping[str, Launch]) -> PurchaseOptions:
-    described = [instance for instance in group.alive if instance.id in launches]
-    spot = frozenset(instance.id for instance in described if launches[instance.id].spot)
+def purchase_options_of(
+    description: Description, group: Group, ec2: Ec2, details: Mapping[str, InstanceDetails]
+) -> PurchaseOptions:
+    described = [instance for instance in group.alive if instance.id in details]
+    spot = frozenset(instance.id for instance in described if details[instance.id].spot)
     on_demand = sum(instance.weight for instance in described if instance.id not in spot)
     if policy := description.get("MixedInstancesPolicy"):
         split = policy.get("InstancesDistribution", {})
         percent = split.get("OnDemandPercentageAboveBaseCapacity", 100)
         return PurchaseOptions(spot, percent < 100, percent > 0 or on_demand < split.get("OnDemandBaseCapacity", 0))
     if described:
-        # Its instances tell, which spares a steady cycle the reading of templates.
+        # The instances show the purchase option, so a steady cycle does not have to read the launch template.
         return PurchaseOptions(spot, bool(spot), on_demand > 0)
-    blueprint = ec2.launched_by(description.get("LaunchTemplate"), description.get("LaunchConfigurationName"))
-    return PurchaseOptions(spot, blueprint.spot, not blueprint.spot)
+    settings = ec2.launch_settings(description.get("LaunchTemplate"), description.get("LaunchConfigurationName"))
+    return PurchaseOptions(spot, settings.spot, not settings.spot)
 
 
-def declared_by_tags(group: Group, tags: Mapping[str, str], launch_settings: list[Any]) -> Group:
+def with_node_template(group: Group, tags: Mapping[str, str], launch_inputs: list[Any]) -> Group:
     hints = _under(tags, _NODE_TEMPLATE)
-    recipe = json.dumps([*launch_settings, hints], sort_keys=True, default=str)
+    recipe = json.dumps([*launch_inputs, hints], sort_keys=True, default=str)
     return structs.replace(
         group,
         labels=_under(hints, "label/"),
@@ -126,21 +133,23 @@ def declared_by_tags(group: Group, tags: Mapping[str, str], launch_settings: lis
     )
 
 
-def marked_instance(instance: Instance, launch: Launch | None, markers: Markers) -> Instance:
-    """With what EC2 knows of it, and what its tags say."""
+def with_details(instance: Instance, launch: InstanceDetails | None, instance_tags: InstanceTags) -> Instance:
+    """Returns the instance with its launch time, its address and the effect of its tags."""
     protection = instance.protection
-    if (cordoned := markers.get((instance.id, CORDONED_TAG))) is not None and truth_of(cordoned) is not False:
+    if (cordoned := instance_tags.get((instance.id, CORDONED_TAG))) is not None and truth_of(cordoned) is not False:
         protection = f"it is tagged {CORDONED_TAG}={cordoned}"
     return structs.replace(
         instance,
         launched=launch.time if launch else None,
         address=launch.address if launch else None,
-        stale=truth_of(markers.get((instance.id, STALE_TAG), "")) is True,
+        stale=truth_of(instance_tags.get((instance.id, STALE_TAG), "")) is True,
         protection=protection,
     )
 
 
-def _to_instance(entry: Description, weight: int, launches: Mapping[str, Launch], markers: Markers) -> Instance:
+def _to_instance(
+    entry: Description, weight: int, details: Mapping[str, InstanceDetails], instance_tags: InstanceTags
+) -> Instance:
     state = entry.get("LifecycleState", "")
     lifecycle = lifecycle_of(state)
     unusual = lifecycle is Lifecycle.RUNNING and state != "InService"
@@ -153,7 +162,7 @@ def _to_instance(entry: Description, weight: int, launches: Mapping[str, Launch]
         protection=f"it is in lifecycle state {state}" if unusual else None,
         shielded=bool(entry.get("ProtectedFromScaleIn")),
     )
-    return marked_instance(instance, launches.get(instance.id), markers)
+    return with_details(instance, details.get(instance.id), instance_tags)
 
 
 def _under(hints: Mapping[str, str], prefix: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Spot Fleet and EC2 Fleet: two APIs for nearly the same thing, read into one form."""
+"""Spot Fleet and EC2 Fleet: two similar APIs, converted to one data model."""
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
@@ -11,7 +11,7 @@ from clusterman.aws.descriptions import Description, tags_of
 _ENDED: Final = ("cancelled", "cancelled_terminating", "deleted", "deleted_terminating", "failed")
 
 
-class Offer(Struct, frozen=True):
+class LaunchOption(Struct, frozen=True):
     """A launch specification, or a launch template with one of its overrides."""
 
     type: str | None  # None if the template or a set of requirements decides
@@ -29,8 +29,8 @@ class Fleet(Struct, frozen=True):
     target: int
     unit: str | None
     on_demand_target: int
-    offers: tuple[Offer, ...]
-    tag_sets: tuple[Mapping[str, str], ...]  # its own, then those that it gives to instances
+    options: tuple[LaunchOption, ...]
+    tag_sets: tuple[Mapping[str, str], ...]  # its own, then those that it puts on its instances
     recipe: Any
     spot_target: int = 0
     grows_by_spot: bool = True
@@ -50,12 +50,12 @@ class Fleet(Struct, frozen=True):
 
     @property
     def maintained(self) -> bool:
-        """Whether it replaces what ends, and has a target that can be changed."""
+        """Whether it replaces terminated instances, and has a target that can be changed."""
         return self.type == "maintain" and not self.cancelled
 
     @property
     def floor(self) -> int:
-        """The part of the target that its owner has fixed."""
+        """The minimum target: the on-demand and spot parts that the owner set explicitly."""
         return min(self.on_demand_target + (0 if self.grows_by_spot else self.spot_target), self.target)
 
 
@@ -65,10 +65,10 @@ class FleetApi(Protocol):
     def fleets(self, ec2: Any, fleet_id: str | None = None) -> list[Fleet]: ...
 
     def instances(self, ec2: Any, fleet_id: str) -> dict[str, str]:
-        """Their types, by id."""
+        """Returns the instance types, by instance id."""
 
     def modify(self, ec2: Any, fleet: Fleet, target: int) -> bool:
-        """Keeps any surplus. False if AWS declined."""
+        """Never terminates excess instances. Returns False if AWS declined."""
 
     def history(self, ec2: Any, fleet_id: str, since: datetime) -> list[Description]: ...
 
@@ -106,7 +106,7 @@ class SpotFleetApi:
             target=config["TargetCapacity"],
             unit=config.get("TargetCapacityUnitType"),
             on_demand_target=config.get("OnDemandTargetCapacity", 0),
-            offers=(*map(_offer, specifications), *_template_offers(templates)),
+            options=(*map(_launch_option, specifications), *_template_options(templates)),
             tag_sets=tuple(map(tags_of, (description, *given))),
             recipe=[specifications, templates],
         )
@@ -123,7 +123,7 @@ class Ec2FleetApi:
         return _types(_items(ec2.describe_fleet_instances, "ActiveInstances", FleetId=fleet_id))
 
     def modify(self, ec2: Any, fleet: Fleet, target: int) -> bool:
-        # The parts may not add up to more than the total.
+        # The parts must not add up to more than the total.
         parts = {
             "OnDemandTargetCapacity": fleet.on_demand_target,
             "SpotTargetCapacity": min(fleet.spot_target, target - fleet.on_demand_target),
@@ -150,7 +150,7 @@ class Ec2FleetApi:
             target=capacity["TotalTargetCapacity"],
             unit=capacity.get("TargetCapacityUnitType"),
             on_demand_target=capacity.get("OnDemandTargetCapacity", 0),
-            offers=tuple(_template_offers(templates)),
+            options=tuple(_template_options(templates)),
             tag_sets=(tags_of(description),),
             recipe=templates,
             spot_target=capacity.get("SpotTargetCapacity", 0),
@@ -177,16 +177,16 @@ def _types(entries: Iterator[Description]) -> dict[str, str]:
     return {entry["InstanceId"]: entry.get("InstanceType", "") for entry in entries if entry.get("InstanceId")}
 
 
-def _template_offers(configs: list[Description]) -> Iterator[Offer]:
+def _template_options(configs: list[Description]) -> Iterator[LaunchOption]:
     for config in configs:
         for override in config.get("Overrides") or [{}]:
-            yield _offer(override, config.get("LaunchTemplateSpecification"))
+            yield _launch_option(override, config.get("LaunchTemplateSpecification"))
 
 
-def _offer(entry: Description, template: Mapping[str, str] | None = None) -> Offer:
+def _launch_option(entry: Description, template: Mapping[str, str] | None = None) -> LaunchOption:
     subnets = [holder.get("SubnetId") for holder in (entry, *entry.get("NetworkInterfaces", ()))]
     zones = [holder.get("AvailabilityZone") for holder in (entry, entry.get("Placement", {}))]
-    return Offer(
+    return LaunchOption(
         type=entry.get("InstanceType"),
         weight=entry.get("WeightedCapacity"),
         subnets=_split(subnets),

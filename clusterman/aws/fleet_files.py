@@ -1,4 +1,4 @@
-"""The files in S3 by which Clusterman's Terraform module says which Spot Fleets belong to which pool."""
+"""The S3 files in which Clusterman's Terraform module lists each pool's Spot Fleets."""
 
 import json
 from collections.abc import Iterator
@@ -10,8 +10,8 @@ from clusterman.aws.descriptions import Description
 from clusterman.aws.session import Session, code_of, reading
 from clusterman.errors import ObservationError
 
-_MOST_BYTES: Final = 2**20
-_CURE: Final = "mend it, or move it out of the folder"
+_MAX_BYTES: Final = 2**20
+_HINT: Final = "fix it, or move it out of the folder"
 
 
 class FleetFiles:
@@ -38,10 +38,10 @@ class FleetFiles:
             yield from (entry for entry in page.get("Contents", ()) if entry["Size"] and not entry["Key"].endswith("/"))
 
     def _read(self, entry: Description) -> list[str]:
-        """A file that cannot be understood may name a fleet of ours, so it fails the observation."""
+        """An invalid file raises ObservationError, because it may name one of the pool's fleets."""
         url = f"s3://{self._bucket}/{entry['Key']}"
-        if entry["Size"] > _MOST_BYTES:
-            raise ObservationError(f"{url} is over 1 MiB, too large for a list of Spot Fleets; {_CURE}")
+        if entry["Size"] > _MAX_BYTES:
+            raise ObservationError(f"{url} is over 1 MiB, too large for a list of Spot Fleets; {_HINT}")
         try:
             body = self._session.client("s3").get_object(Bucket=self._bucket, Key=entry["Key"])["Body"].read()
         except ClientError as error:
@@ -49,13 +49,13 @@ class FleetFiles:
                 return []
             raise
         try:
-            return list(self._ours(json.loads(body)))
+            return list(self._pool_fleet_ids(json.loads(body)))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise ObservationError(
-                f"{url} is not JSON whose cluster_autoscaling_resources give each Spot Fleet an id and a pool; {_CURE}"
+                f"{url} is not JSON whose cluster_autoscaling_resources give each Spot Fleet an id and a pool; {_HINT}"
             ) from None
 
-    def _ours(self, document: Any) -> Iterator[str]:
+    def _pool_fleet_ids(self, document: Any) -> Iterator[str]:
         for name, resource in document.get("cluster_autoscaling_resources", {}).items():
             if name.startswith("aws_spot_fleet_request") and resource["pool"] == self._pool:
                 yield resource["id"].strip()

@@ -1,20 +1,21 @@
 """A fleet's target capacity, made to behave like an Auto Scaling group's desired capacity.
 
-A fleet takes a while over each change. Meanwhile it reports the old target, refuses another change, and would replace
-an instance that ended. So a decrement is two steps: lower the target, and terminate once that has taken effect. Between
-them the lowering is *credit*: it still counts as desired, and the next termination spends it instead of lowering again.
-Credit that nobody spends, or that a restart forgets, shows as capacity beyond the target, which needs no lowering.
+A change to a fleet takes time. Meanwhile the fleet reports its old target, refuses other changes, and would replace a
+terminated instance. So a decrement has two steps: lower the target, then terminate when the new target is active.
+Between the steps, the lowered amount is *credit*. It still counts as desired capacity, and the next termination spends
+it instead of lowering the target again. If credit expires or is lost in a restart, it appears as capacity above the
+target, which can be removed without lowering the target.
 """
 
 from typing import Final
 
 from msgspec import Struct, structs
 
-# EC2's reads lag its writes. A change that has left no trace after this long did not happen.
-_ACCEPTED_SHOWS_SECONDS: Final = 120
-_UNCONFIRMED_SHOWS_SECONDS: Final = 30
+# EC2 is eventually consistent. If a change is still not visible after this long, we assume that it did not happen.
+_ACCEPTED_TIMEOUT_SECONDS: Final = 120
+_UNCONFIRMED_TIMEOUT_SECONDS: Final = 30
 _CREDIT_SECONDS: Final = 120
-# A drain that is waiting asks more often than this.
+# A waiting drain retries more often than this.
 _WAITING_SECONDS: Final = 30
 
 
@@ -22,7 +23,7 @@ class Change(Struct, frozen=True):
     target: int
     time: float
     accepted: bool
-    credit: int  # what it adds to the credit, or takes back
+    credit: int  # the change in credit; negative if it cancels credit
 
 
 class FleetTarget:
@@ -35,7 +36,7 @@ class FleetTarget:
         self._credit_at = now
         self._change: Change | None = None
         self._waiting: dict[str, tuple[int, float]] = {}
-        # A change that was under way before we first looked may be the first half of a predecessor's decrement.
+        # A change already in progress at our first read may be the first step of the previous process's decrement.
         self._inherited = modifying
 
     @property
@@ -64,33 +65,33 @@ class FleetTarget:
         if change and reported == change.target:
             self._change, self.credit = None, max(self.credit + change.credit, 0)
         elif reported != self.reported:
-            # Whoever lowered it, the drains that are waiting need not do so again.
+            # If someone else lowered the target, the waiting drains do not need to lower it again.
             credit = max(self.credit + self.reported - reported, 0)
-            self._change, self.credit = None, credit if self._inherited else min(credit, self._awaited(now))
+            self._change, self.credit = None, credit if self._inherited else min(credit, self._waiting_weight(now))
         elif change and now - change.time > (
-            _ACCEPTED_SHOWS_SECONDS if change.accepted else _UNCONFIRMED_SHOWS_SECONDS
+            _ACCEPTED_TIMEOUT_SECONDS if change.accepted else _UNCONFIRMED_TIMEOUT_SECONDS
         ):
             self._change = None
         elif now - self._credit_at > _CREDIT_SECONDS:
             self.credit = 0
         self.reported, self.modifying_since, self._inherited = reported, None, False
 
-    def asking(self, target: int, now: float, *, credit: int) -> None:
+    def requested(self, target: int, now: float, *, credit: int) -> None:
         self._change = Change(target, now, accepted=False, credit=credit)
 
     def answered(self, *, accepted: bool) -> None:
         self._change = structs.replace(self._change, accepted=True) if self._change and accepted else None
 
-    def wait_to_end(self, instance_id: str, weight: int, now: float) -> int:
-        """Gives the lowering that all who wait still need, so that one change serves many drains."""
+    def wait_to_terminate(self, instance_id: str, weight: int, now: float) -> int:
+        """Returns how far the target must still fall for all waiting drains, so that they share one change."""
         self._credit_at = now
         self._waiting[instance_id] = weight, now
-        return self._awaited(now) - self.credit
+        return self._waiting_weight(now) - self.credit
 
     def spend(self, instance_id: str, weight: int) -> None:
         self._waiting.pop(instance_id, None)
         self.credit = max(self.credit - weight, 0)
 
-    def _awaited(self, now: float) -> int:
+    def _waiting_weight(self, now: float) -> int:
         self._waiting = {other: entry for other, entry in self._waiting.items() if now - entry[1] <= _WAITING_SECONDS}
         return sum(weight for weight, _ in self._waiting.values())

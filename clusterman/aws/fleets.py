@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _STUCK_SECONDS: Final = 600
 _HISTORY_SECONDS: Final = 900
-_LINGER_SECONDS: Final = 3600
+_STILL_LISTED_SECONDS: Final = 3600
 _FAILURES: Final = ("error", "service-error", "fleetProgressHalted")
 
 
@@ -49,12 +49,12 @@ class Fleets:
         self._files = {s.s3: FleetFiles(session, *s.s3, pool.pool) for s in selectors if s.s3}
         self._priorities: dict[str, int] = {}
         self._missing: set[str] = set()
-        self._lock = threading.Lock()  # never held over a call
+        self._lock = threading.Lock()  # never held during an AWS call
         self._targets: dict[str, FleetTarget] = {}
         self._terminated: dict[str, float] = {}
-        # Reads overlap writes and each other. One that began before the latest news of a fleet must not replace it.
-        self._turns = itertools.count()
-        self._latest_turn: dict[str, int] = {}
+        # Reads run alongside writes and other reads. A read that started earlier must not overwrite newer data.
+        self._sequence = itertools.count()
+        self._latest_sequence: dict[str, int] = {}
 
     def groups(self) -> tuple[Group, ...]:
         listed = {fleet.id: fleet for fleet in self._read(None)}
@@ -66,51 +66,51 @@ class Fleets:
         self._priorities = priorities
         with self._lock:
             for fleet_id in self._targets.keys() - listed.keys():
-                del self._targets[fleet_id], self._latest_turn[fleet_id]
+                del self._targets[fleet_id], self._latest_sequence[fleet_id]
         return self._complete([listed[fleet_id] for fleet_id in sorted(priorities)], whole_pool=True)
 
     def group(self, group_id: str) -> Group:
-        return self._look(group_id, ObservationError)[1]
+        return self._read_group(group_id, ObservationError)[1]
 
     def set_desired(self, group_id: str, desired: int) -> None:
-        fleet, group = self._look(group_id, ActionError)
+        fleet, group = self._read_group(group_id, ActionError)
         if cause := (group.cannot_launch if desired > group.desired or not fleet.maintained else group.cannot_shrink):
             raise ActionError(f"could not set the target capacity of {group_id} to {desired}: {cause}")
         if desired < group.min_size:
             raise ActionError(f"the target capacity of {group_id} cannot go below its fixed part of {group.min_size}")
-        # The figure is absolute, so it takes back any credit.
+        # The new target is absolute, so it cancels any credit.
         self._modify(fleet, lambda target: (desired, -target.credit))
 
     def shield(self, group_id: str, instance_ids: Sequence[str], *, shielded: bool) -> None:
         if not shielded:
-            raise ActionError(f"{group_id} is never left to pick the instances that end")
+            raise ActionError(f"{group_id} is a fleet, so its scale-in protection cannot be removed")
 
     def terminate(self, group_id: str, instance_id: str, *, decrement: bool) -> None:
-        fleet, group = self._look(group_id, ActionError)
+        fleet, group = self._read_group(group_id, ActionError)
         instance = next((instance for instance in group.alive if instance.id == instance_id), None)
         if instance is None:
             raise ActionError(f"could not terminate {instance_id}: it is not running in {group_id}")
         weight = instance.weight if decrement and fleet.maintained else 0
         if weight:
-            self._earn_credit(fleet, group, instance_id, weight)
+            self._lower_target_for(fleet, group, instance_id, weight)
         try:
             with writing(f"terminate {instance_id} of {group_id}"):
                 self._client.terminate_instances(InstanceIds=[instance_id])
         except UnconfirmedError:
-            # If it still runs, it now shows as surplus, which goes without a lowering.
+            # If it still runs, it now counts as surplus, and is later removed without lowering the target again.
             self._spend(group_id, instance_id, weight)
             raise
         self._spend(group_id, instance_id, weight)
         with self._lock:
             now = self._now()
-            self._terminated = {i: at for i, at in self._terminated.items() if now - at < _LINGER_SECONDS}
+            self._terminated = {i: at for i, at in self._terminated.items() if now - at < _STILL_LISTED_SECONDS}
             self._terminated[instance_id] = now
 
     @property
     def _client(self) -> Any:
         return self._session.client("ec2")
 
-    def _earn_credit(self, fleet: Fleet, group: Group, instance_id: str, weight: int) -> None:
+    def _lower_target_for(self, fleet: Fleet, group: Group, instance_id: str, weight: int) -> None:
         """Returns only if the target has been lowered for this weight, and that has taken effect."""
         if cause := group.cannot_shrink:
             raise ActionError(f"could not lower the target capacity of {fleet.id}: {cause}")
@@ -123,7 +123,7 @@ class Fleets:
 
         with self._lock:
             target = self._target_of(fleet)
-            wanted = target.wait_to_end(instance_id, weight, self._now())
+            wanted = target.wait_to_terminate(instance_id, weight, self._now())
         if target.spendable < weight:
             self._modify(fleet, lower)
             try:
@@ -144,14 +144,14 @@ class Fleets:
                 target.spend(instance_id, weight)
 
     def _modify(self, fleet: Fleet, choose: Callable[[FleetTarget], tuple[int, int]]) -> None:
-        """`choose` gives the new target, and what it does to the credit."""
+        """`choose` returns the new target and the change in credit."""
         with self._lock:
             target = self._target_of(fleet)
             if target.settling:
                 raise SettlingError(f"{fleet.id} is still being modified")
             capacity, credit = choose(target)
-            target.asking(capacity, self._now(), credit=credit)
-            self._latest_turn[fleet.id] = next(self._turns)
+            target.requested(capacity, self._now(), credit=credit)
+            self._latest_sequence[fleet.id] = next(self._sequence)
         what = f"set the target capacity of {fleet.id} to {capacity}"
         try:
             # No SDK retry: a late second copy could undo a change made in between.
@@ -161,7 +161,7 @@ class Fleets:
                 raise ActionError(f"could not {what}: AWS declined")
         except UnconfirmedError as error:
             if credit > 0:
-                # Nothing has been terminated, and looking again will tell what came of the lowering.
+                # Nothing has been terminated yet. The next read shows whether the target was lowered.
                 raise SettlingError(str(error)) from error
             raise
         except ActionError as error:
@@ -175,7 +175,7 @@ class Fleets:
 
     def _select(self, selector: GroupSelector, listed: dict[str, Fleet]) -> list[Fleet]:
         if selector.s3:
-            # The files outlive their fleets.
+            # A file can still name a fleet that no longer exists.
             return [listed[fleet_id] for fleet_id in self._files[selector.s3].fleet_ids() if fleet_id in listed]
         if not selector.names:
             return [f for f in listed.values() if any(is_selected(tags, selector, self._pool) for tags in f.tag_sets)]
@@ -191,20 +191,20 @@ class Fleets:
 
     def _read(self, fleet_id: str | None) -> list[Fleet]:
         with self._lock:
-            turn = next(self._turns)
+            sequence = next(self._sequence)
         with reading(f"describe {fleet_id}" if fleet_id else f"list the {self._api.noun}s"):
-            fleets = _unless_vanished(lambda: self._api.fleets(self._client, fleet_id)) or []
+            fleets = _unless_not_found(lambda: self._api.fleets(self._client, fleet_id)) or []
         with self._lock:
             now = self._now()
             for fleet in fleets:
                 if fleet.id not in self._targets:
                     self._targets[fleet.id] = FleetTarget(fleet.target, fleet.modifying, now)
-                elif turn > self._latest_turn[fleet.id]:
+                elif sequence > self._latest_sequence[fleet.id]:
                     self._targets[fleet.id].observe(fleet.target, fleet.modifying, now)
-                self._latest_turn[fleet.id] = max(turn, self._latest_turn.get(fleet.id, turn))
+                self._latest_sequence[fleet.id] = max(sequence, self._latest_sequence.get(fleet.id, sequence))
         return fleets
 
-    def _look(self, fleet_id: str, failure: type[ObservationError | ActionError]) -> tuple[Fleet, Group]:
+    def _read_group(self, fleet_id: str, failure: type[ObservationError | ActionError]) -> tuple[Fleet, Group]:
         try:
             fleets = self._read(fleet_id)
             groups = self._complete(fleets, whole_pool=False)
@@ -217,31 +217,31 @@ class Fleets:
     def _complete(self, fleets: list[Fleet], *, whole_pool: bool) -> tuple[Group, ...]:
         listed = {fleet.id: members for fleet in fleets if (members := self._members(fleet)) is not None}
         ids = {instance_id for members in listed.values() for instance_id in members} - self._terminated.keys()
-        # A fleet's list of its instances is refreshed only now and then.
+        # AWS refreshes a fleet's instance list only periodically, so it can include terminated instances.
         ids -= self._ec2.in_states(ids, ("shutting-down", "terminated", "stopping", "stopped"))
-        launches = self._ec2.launches(ids, forget_others=whole_pool)
-        markers = self._ec2.markers() if ids else {}
-        self._ec2.zones_of({subnet for fleet in fleets for offer in fleet.offers for subnet in offer.subnets})
+        details = self._ec2.details(ids, forget_others=whole_pool)
+        instance_tags = self._ec2.instance_tags() if ids else {}
+        self._ec2.zones_of({subnet for fleet in fleets for option in fleet.options for subnet in option.subnets})
         described = []
         for fleet in fleets:
             if fleet.id in listed:
                 members = {instance_id: name for instance_id, name in listed[fleet.id].items() if instance_id in ids}
-                group, market = fleet_to_group(fleet, members, self._ec2, launches, markers)
+                group, purchase = fleet_to_group(fleet, members, self._ec2, details, instance_tags)
                 if fleet.maintained and not group.cannot_launch:
                     group = self._with_target(group)
                 if whole_pool and group.fulfilled < group.desired and not group.settling:
                     group = structs.replace(group, launch_failure=self._launch_failure(fleet))
-                described.append((structs.replace(group, priority=self._priorities.get(fleet.id, 0)), market))
+                described.append((structs.replace(group, priority=self._priorities.get(fleet.id, 0)), purchase))
         return self._prices.priced(described, refresh=whole_pool)
 
     def _members(self, fleet: Fleet) -> dict[str, str] | None:
         if fleet.ended:
             return {}
         if fleet.type == "instant":
-            # Its description names what it launched for ever.
+            # Its description lists every instance that it launched, even terminated ones.
             return {i: fleet.launched[i] for i in sorted(self._ec2.in_states(fleet.launched, ("pending", "running")))}
         with reading(f"list the instances of {fleet.id}"):
-            return _unless_vanished(lambda: self._api.instances(self._client, fleet.id))
+            return _unless_not_found(lambda: self._api.instances(self._client, fleet.id))
 
     def _with_target(self, group: Group) -> Group:
         with self._lock:
@@ -254,7 +254,7 @@ class Fleets:
         return structs.replace(group, desired=desired, settling=settling, cannot_launch=stuck, cannot_shrink=stuck)
 
     def _launch_failure(self, fleet: Fleet) -> LaunchFailure | None:
-        """The fleet's latest failure, unless it has launched something since."""
+        """Returns the fleet's latest failure, unless it has launched an instance since then."""
         if fleet.activity not in ("error", "pending_fulfillment"):
             return None
         now, failing = self._now(), fleet.activity == "error"
@@ -274,7 +274,7 @@ class Fleets:
         return LaunchFailure(now, f"the activity status of {fleet.id} is error; see its history") if failing else None
 
 
-def _unless_vanished(read: Callable[[], _T]) -> _T | None:
+def _unless_not_found(read: Callable[[], _T]) -> _T | None:
     try:
         return read()
     except ClientError as error:

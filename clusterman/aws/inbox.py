@@ -1,4 +1,4 @@
-"""An SQS queue of notices, and the lifecycle hooks that some of them hold."""
+"""An SQS queue of notices, and the lifecycle hooks that some notices refer to."""
 
 import contextlib
 import time
@@ -17,7 +17,7 @@ _BATCH: Final = 10
 
 class SqsInbox:
     def __init__(self, session: Session, url: str, *, requests: bool = False) -> None:
-        """`requests` says that this is one of Clusterman's queues of instances to end."""
+        """`requests` is true for one of Clusterman's queues of instances to terminate."""
         self._session, self._url, self._requests = session, url, requests
         self.name = url.rstrip("/").rpartition("/")[2]
 
@@ -33,7 +33,7 @@ class SqsInbox:
         return [self._message(entry) for entry in reply.get("Messages", ())]
 
     def hide(self, message: Message, seconds: int) -> None:
-        with writing(f"put off a message of {self.name}"):
+        with writing(f"postpone a message of {self.name}"):
             self._session.client("sqs").change_message_visibility(
                 QueueUrl=self._url, ReceiptHandle=message.receipt, VisibilityTimeout=seconds
             )
@@ -43,7 +43,7 @@ class SqsInbox:
             self._session.client("sqs").delete_message(QueueUrl=self._url, ReceiptHandle=message.receipt)
 
     def prolong_hook(self, notice: Notice) -> None:
-        with self._hook(notice, "prolong") as action:
+        with self._hook(notice, "extend") as action:
             self._session.client("autoscaling").record_lifecycle_action_heartbeat(**action)
 
     def complete_hook(self, notice: Notice) -> None:
@@ -61,7 +61,7 @@ class SqsInbox:
             try:
                 yield action
             except ClientError as error:
-                # It has timed out, or a duplicate has completed it.
+                # The hook has timed out, or a duplicate message has already completed it.
                 if code_of(error) != "ValidationError" or "no active lifecycle action" not in str(error).lower():
                     raise
 

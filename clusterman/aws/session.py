@@ -1,4 +1,4 @@
-"""Clients with timeouts, and AWS's errors in our terms."""
+"""AWS clients with timeouts, and the translation of AWS errors into ours."""
 
 import contextlib
 import json
@@ -41,7 +41,7 @@ ONCE: Final = CallLimits(attempts=1)
 
 
 class Session:
-    """Makes each client when it is first needed."""
+    """Creates each client on first use."""
 
     def __init__(
         self, region: str | None, endpoint_url: str | None = None, access_key_file: Path | None = None
@@ -52,7 +52,7 @@ class Session:
         self._lock = threading.Lock()
 
     def check(self) -> None:
-        """Raises ConfigError now if no client could be made later. Sends nothing."""
+        """Raises ConfigError if the settings cannot create a client. Sends no request."""
         self.client("autoscaling")
 
     def client(self, service: str, limits: CallLimits = RETRIED) -> Any:
@@ -142,7 +142,7 @@ def describe(error: Exception) -> str:
     if isinstance(error, exceptions.EndpointConnectionError | exceptions.ConnectTimeoutError):
         return f"{error}; check the network, the region and aws.endpoint_url"
     if isinstance(error, ResponseParserError):
-        return "the reply was not one that AWS gives; check aws.endpoint_url and any proxy"
+        return "the reply is not a valid AWS response; check aws.endpoint_url and any proxy"
     if isinstance(error, exceptions.ClientError):
         code = code_of(error)
         if code.startswith(_BAD_KEYS):

@@ -1,4 +1,4 @@
-"""Discovery and request shapes on moto; replies that moto never gives are staged at its door."""
+"""Discovery and request shapes on moto; replies that moto never gives are injected by the proxy."""
 
 import json
 
@@ -60,7 +60,7 @@ def test_a_throttle_on_the_second_page_fails_the_whole_observation(moto, monkeyp
         cloud(moto).groups()
 
 
-def test_tags_on_instances_are_seen_as_they_change_and_launches_are_read_once(moto):
+def test_tags_on_instances_are_seen_as_they_change_and_details_are_read_once(moto):
     first, second, _ = moto.add_group("g", 3)
     subject = cloud(moto)
     subject.groups()
@@ -72,7 +72,7 @@ def test_tags_on_instances_are_seen_as_they_change_and_launches_are_read_once(mo
     assert moto.door.actions() == ["DescribeAutoScalingGroups", "DescribeTags"]
 
 
-def test_an_empty_group_is_described_by_the_catalogue_and_its_tags(moto):
+def test_an_empty_group_is_described_by_its_instance_type_and_its_tags(moto):
     prefix = "k8s.io/cluster-autoscaler/node-template/"
     tags = {
         "label/team": "ml",
@@ -114,7 +114,7 @@ def test_suspended_processes(moto):
 @pytest.mark.parametrize(
     ("status", "blocks"), [("InProgress", True), ("Baking", True), ("Successful", False), (None, True)]
 )
-def test_an_instance_refresh_or_not_knowing_blocks_shrinking(moto, status, blocks):
+def test_an_instance_refresh_or_a_failed_read_blocks_shrinking(moto, status, blocks):
     moto.add_group("g", 1)
     listed = reply(
         "DescribeInstanceRefreshes",
@@ -127,7 +127,7 @@ def test_an_instance_refresh_or_not_knowing_blocks_shrinking(moto, status, block
 
 
 @pytest.mark.parametrize(("latest", "failed"), [("Failed", True), ("Successful", False)])
-def test_the_latest_launch_tells_whether_launches_fail(moto, latest, failed):
+def test_the_latest_launch_shows_whether_launches_fail(moto, latest, failed):
     group = (
         "<AutoScalingGroups><member><AutoScalingGroupName>g</AutoScalingGroupName><DesiredCapacity>2</DesiredCapacity>"
         "<MinSize>0</MinSize><MaxSize>9</MaxSize></member></AutoScalingGroups>"
@@ -169,7 +169,7 @@ def test_calls_stay_within_the_batch_limits_that_moto_ignores(moto):
     moto.door.spoil["SetInstanceProtection"] = lambda call: reply("SetInstanceProtection", "")
     ids = [f"i-{n:017x}" for n in range(450)]
     cloud(moto).shield("g", ids[:120], shielded=True)
-    Ec2(Session(REGION, moto.door.url)).launches(ids, forget_others=True)
+    Ec2(Session(REGION, moto.door.url)).details(ids, forget_others=True)
     assert [sum(value in ids for value in call[1].values()) for call in moto.door.calls] == [50, 50, 20, 200, 200, 50]
 
 

@@ -1,4 +1,4 @@
-"""What every Cloud does, run on the simulated world, on moto, and for fleets on the strict EC2 as well."""
+"""The contract of every Cloud. It runs on the simulator and on moto, and for fleets also on the strict EC2."""
 
 import pytest
 
@@ -42,9 +42,9 @@ def ids(cloud, name):
 
 
 def test_it_describes_a_group(subject):
-    cloud, name, most = subject
+    cloud, name, max_size = subject
     (group,) = cloud.groups()
-    assert (group.id, group.desired, group.fulfilled, group.min_size, group.max_size) == (name, 3, 3, 0, most)
+    assert (group.id, group.desired, group.fulfilled, group.min_size, group.max_size) == (name, 3, 3, 0, max_size)
     assert group.types[0].resources == {"cpu": 4000, "memory": 16 * 2**30}
     assert all(i.launched and i.address and i.zone in group.zones for i in group.instances)
     assert (group.cannot_launch, group.cannot_shrink, cloud.group(name)) == (None, None, group)
@@ -66,7 +66,7 @@ def test_termination(subject, request, decrement, desired):
     assert (cloud.group(name).desired, len(left), victim in left) == (desired, running, False)
 
 
-def test_shielded_instances_outlive_a_lowering(subject):
+def test_scale_in_protection_keeps_instances_when_the_desired_capacity_falls(subject):
     cloud, name, _ = subject
     asked = ids(cloud, name)[:2]
     cloud.shield(name, asked, shielded=True)

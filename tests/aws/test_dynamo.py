@@ -61,7 +61,7 @@ def clock():
 
 @pytest.fixture
 def tables(moto, session, clock):
-    # A busy machine must not pass for an unreachable table.
+    # A busy machine must not look like an unreachable table.
     tables = Tables(STATE, session, session, clock, structs.replace(IN_A_CYCLE, seconds=30))
     list(create_tables(tables))
     moto.door.calls.clear()
@@ -75,7 +75,7 @@ def store(tables, clock):
 
 @pytest.fixture(scope="module")
 def table(moto_server):
-    """As Clusterman reaches them, and not through the door."""
+    """The tables as Clusterman uses them, without the proxy."""
     return (
         boto3.Session("testing", "testing", region_name=REGION).resource("dynamodb", endpoint_url=moto_server.url).Table
     )
@@ -83,7 +83,7 @@ def table(moto_server):
 
 @pytest.fixture
 def installation(moto, tmp_path, session, monkeypatch):
-    """Writes the service file, and gives the pool's adapters."""
+    """Writes the service file, and returns the pool's adapters."""
     monkeypatch.setattr("clusterman.wiring.clients.Clients.session", session)  # a new one takes 0.2 s
     monkeypatch.setenv("CMAN_ENV_CONFIG_PATH", str(tmp_path / "clusterman.yaml"))
     (tmp_path / "simulated").mkdir()
@@ -149,7 +149,7 @@ def test_clusterman_can_read_what_we_write(store, table):
     store.set_offset(Offset(5.0, 10))
     state = {item.pop("state"): item for item in items(table(STATE))}
     assert state["autoscaler_capacity_offset"] == {"entity": ENTITY, "timestamp": 10, "offset": 5}
-    # It takes int() of the text.
+    # Clusterman calls int() on the text.
     assert [str(state["autoscaler_paused"][name]) for name in ("timestamp", "expiration_timestamp")] == ["10", "20"]
     table(STATE).put_item(Item={**state["autoscaler_paused"], "state": "autoscaler_paused", "expiration_timestamp": 99})
     assert store.pause(50) == Pause(10.5, 99, "ops", "failover")
@@ -225,13 +225,13 @@ def test_unprocessed_items_are_sent_again_with_back_off(store, moto, clock):
     moto.door.spoil["BatchWriteItem"] = lambda parameters: partly
     with pytest.raises(StorageError, match="left 2 of a batch unwritten; raise its write capacity"):
         store.add_samples(samples)
-    assert (store.pause(0), store.records(0, 1, 1)) == (None, [])  # the other tables are still asked
+    assert (store.pause(0), store.records(0, 1, 1)) == (None, [])  # the other tables are still read
 
 
 @pytest.mark.parametrize(
     "bad", [("a", math.nan), ("a", 1e200), ("", 1), ("é" * 501, 1), (pool_key("decision_records", POOL), 1)]
 )
-def test_one_bad_sample_stops_all_before_any_is_sent(moto, session, clock, bad):
+def test_no_sample_is_sent_if_one_is_invalid(moto, session, clock, bad):
     store = DynamoStore(Tables(STATE, session, session, clock, IN_A_CYCLE), POOL, clock)
     with pytest.raises(StorageError, match=r"beyond DynamoDB's numbers|cannot name a metric"):
         store.add_samples([Sample(MetricType.SYSTEM, "a", 1, 1), Sample(MetricType.METADATA, bad[0], 1, bad[1])])
@@ -239,11 +239,11 @@ def test_one_bad_sample_stops_all_before_any_is_sent(moto, session, clock, bad):
 
 
 def test_a_silent_service_is_waited_for_once_and_the_pool_grows(store, session, moto, clock):
-    hasty = Tables(STATE, session, session, clock, structs.replace(IN_A_CYCLE, seconds=0.05))
+    impatient = Tables(STATE, session, session, clock, structs.replace(IN_A_CYCLE, seconds=0.05))
     released, arrived = threading.Event(), threading.Event()
     moto.door.spoil["GetItem"] = lambda parameters: arrived.set() or (released.wait(60) and (200, "{}"))
     world = pool(5)
-    record = on(world, DynamoStore(hasty, POOL, clock), Asks(cpus=28)).run()
+    record = on(world, DynamoStore(impatient, POOL, clock), Asks(cpus=28)).run()
     released.set()
     assert arrived.wait(60)
     assert (desired(world), moto.door.actions()) == ([10], ["GetItem"])
@@ -260,7 +260,7 @@ def test_a_throttled_request_gets_four_attempts_and_a_short_back_off(store, moto
     assert sleeps == [0.05, 0.1, 0.2]
 
 
-def test_a_failing_table_is_rested_and_the_pause_is_still_read(store, moto, clock):
+def test_a_failing_table_cools_down_and_the_pause_is_still_read(store, moto, clock):
     store.set_pause(Pause(0))
     moto.door.spoil["BatchWriteItem"] = lambda parameters: "lose the reply"
     world = pool(5)
@@ -274,7 +274,7 @@ def test_a_failing_table_is_rested_and_the_pause_is_still_read(store, moto, cloc
     assert on(world, store).run().ok
 
 
-def test_missing_tables_block_removal_and_name_the_cure(moto, session, clock):
+def test_missing_tables_block_removal_and_give_a_hint(moto, session, clock):
     world = pool(5)
     store = DynamoStore(Tables(STATE, session, session, clock, structs.replace(IN_A_CYCLE, seconds=30)), POOL, clock)
     record = on(world, store).run(finish_removals=True)
@@ -282,7 +282,7 @@ def test_missing_tables_block_removal_and_name_the_cure(moto, session, clock):
     assert "clusterman storage create-tables" in message(record, "store_failed")
 
 
-def test_a_deposed_leader_writes_no_memory(tables, clock, moto):
+def test_a_former_leader_writes_no_memory(tables, clock, moto):
     with pytest.raises(StorageError, match="another replica"):
         DynamoStore(tables, POOL, clock, leading=lambda: False).save_memory(Memory(added=1))
     assert moto.door.calls == []
@@ -338,11 +338,11 @@ def test_a_dry_run_reads_the_tables_and_writes_beside_them(installation, tables,
     assert not pool.settings.storage.path.exists()
     moto.door.calls.clear()
     world.sleep(1)
-    rehearsal = pool.store_for(lambda: True, dry_run=True)
-    record = on(world, rehearsal, Asks(cpus=5.6)).dry_run()
-    rehearsal.add_samples([Sample(MetricType.APP, "default,jobs", int(world.now()) + age, 1) for age in (-120, 0)])
+    dry_store = pool.store_for(lambda: True, dry_run=True)
+    record = on(world, dry_store, Asks(cpus=5.6)).dry_run()
+    dry_store.add_samples([Sample(MetricType.APP, "default,jobs", int(world.now()) + age, 1) for age in (-120, 0)])
     with pytest.raises(StorageError, match="dry run"):
-        rehearsal.save_memory(Memory())
+        dry_store.save_memory(Memory())
     assert (record.ok, record.applied_target, set(moto.door.actions()) - {"Query"}) == (True, 5, {"GetItem"})
 
     pool.store_in("sqlite").add_record(structs.replace(live, timestamp=world.now() + 1))  # another store's daemon
@@ -353,7 +353,7 @@ def test_a_dry_run_reads_the_tables_and_writes_beside_them(installation, tables,
         True,
     ]
     pool.history.add_samples([Sample(MetricType.APP, "default,jobs", int(world.now()) // 60 * 60, 2)])
-    found = required_series(rehearsal, POOL, "default", RequiredMetric("jo", MetricType.APP, 5, True), world.now())
+    found = required_series(dry_store, POOL, "default", RequiredMetric("jo", MetricType.APP, 5, True), world.now())
     assert [value for _, value in found["jobs"]] == [1, 2]
 
 
@@ -380,7 +380,7 @@ def test_the_metrics_modules_keys_are_for_its_tables_alone(installation, tables,
     assert items(table(STATE)) == []
 
 
-def test_creating_the_tables_twice_and_over_somebody_elses(installation, table):
+def test_creating_the_tables_twice_and_when_other_tables_have_their_names(installation, table):
     installation()
     client = table(STATE).meta.client
 
@@ -412,7 +412,7 @@ def test_creating_the_tables_twice_and_over_somebody_elses(installation, table):
         results()
 
 
-def test_copying_there_and_back(installation, tables, moto):
+def test_copying_to_dynamodb_and_back(installation, tables, moto):
     pool, world = installation(), present_day(2)
     local, shared = pool.store_in("sqlite"), pool.store_in("dynamodb")
 
@@ -452,7 +452,7 @@ def test_copying_there_and_back(installation, tables, moto):
     assert contents(local) == (later, expected[1], newer, *expected[3:])
 
 
-def test_the_metrics_commands_pass_over_records_and_scan_only_if_asked(installation, tables, moto, tmp_path):
+def test_the_metrics_commands_skip_records_and_scan_only_if_asked(installation, tables, moto, tmp_path):
     pool = installation(dynamodb={"ttl_days": 2})
     world = present_day(2)
     run_on(world, nodes(world), 2)

@@ -1,4 +1,4 @@
-"""Fleets' discovery and request shapes on moto; replies that moto never gives are staged at its door."""
+"""Fleets' discovery and request shapes on moto; replies that moto never gives are injected by the proxy."""
 
 import json
 
@@ -80,7 +80,7 @@ def test_found_by_either_form_of_tag_by_plain_tags_or_by_id(moto, cloud, caplog)
     assert caplog.text.count(f"there is no Spot Fleet {GONE}") == 1
 
 
-def test_found_through_s3_past_markers_and_vanished_fleets_and_read_once(moto, cloud, session):
+def test_s3_files_are_read_once_and_folder_markers_and_missing_fleets_are_skipped(moto, cloud, session):
     listings = "provide-client-params.s3.ListObjectsV2"
     session.client("s3").meta.events.register(listings, lambda params, **_: params.update(MaxKeys=2))
     ours, theirs = moto.add_spot_fleet(tags={}), moto.add_spot_fleet(tags={})
@@ -104,7 +104,7 @@ def test_an_empty_folder_is_no_fleet_and_a_bad_file_fails_the_observation(moto, 
             cloud(IN_S3).groups()
 
 
-def test_a_fleet_that_vanishes_is_skipped_but_one_that_cannot_be_read_fails_the_observation(moto, cloud):
+def test_a_fleet_that_disappears_is_skipped_but_one_that_cannot_be_read_fails_the_observation(moto, cloud):
     kept, lost = moto.add_spot_fleet(), moto.add_spot_fleet()
     code = "InvalidSpotFleetRequestId.NotFound"
     moto.door.spoil["DescribeSpotFleetInstances"] = lambda call: refusal(code) if lost in call.values() else None
@@ -114,7 +114,7 @@ def test_a_fleet_that_vanishes_is_skipped_but_one_that_cannot_be_read_fails_the_
         cloud("sfr").groups()
 
 
-def test_weights_subnets_markers_and_what_an_empty_fleet_launches(moto, cloud):
+def test_weights_subnets_tags_and_what_an_empty_fleet_launches(moto, cloud):
     subnets = {s["AvailabilityZone"]: s["SubnetId"] for s in moto.ec2.describe_subnets()["Subnets"]}
     hinted = {"team": "a", "k8s.io/cluster-autoscaler/node-template/label/tier": "1"}
     empty = moto.add_spot_fleet(tags=hinted, SubnetId=f"{subnets['us-west-2c']}, {subnets['us-west-2b']}")
@@ -142,7 +142,7 @@ def test_an_ec2_fleet_takes_its_types_from_overrides_or_else_from_its_template(m
     assert (groups[weighted].fulfilled, len(groups[weighted].alive)) == (4, 2)
 
 
-def test_cancelled_fleets_are_stale_while_they_run_and_dropped_once_they_end(moto, cloud):
+def test_cancelled_fleets_are_stale_while_they_run_and_dropped_once_they_terminate(moto, cloud):
     spot, running, ending = moto.add_spot_fleet(1), moto.add_ec2_fleet(1), moto.add_ec2_fleet(1)
     moto.ec2.cancel_spot_fleet_requests(SpotFleetRequestIds=[spot], TerminateInstances=False)
     moto.ec2.delete_fleets(FleetIds=[running], TerminateInstances=False)
@@ -193,9 +193,9 @@ def test_modify_fleet_keeps_the_surplus_and_the_on_demand_part(moto, cloud, sess
 
 
 def test_an_instance_of_another_group_is_never_terminated(moto, cloud):
-    (stranger,) = moto.add_group("g", 1)
+    (outsider,) = moto.add_group("g", 1)
     with pytest.raises(ActionError, match="not running in"):
-        cloud("sfr").terminate(moto.add_spot_fleet(1), stranger, decrement=True)
+        cloud("sfr").terminate(moto.add_spot_fleet(1), outsider, decrement=True)
     assert moto.door.writes() == []
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from clusterman import PoolId
 from clusterman.aws.cloud import AwsCloud
-from clusterman.aws.descriptions import market_of
+from clusterman.aws.descriptions import purchase_options_of
 from clusterman.aws.prices import Prices, PurchaseOptions, spot_price_history
 from clusterman.aws.session import Session
 from clusterman.core.discovery import GroupSelector
@@ -48,7 +48,7 @@ def test_prices_are_kept_for_minutes_and_a_failed_lookup_is_only_a_warning(ec2, 
 
 
 @pytest.mark.parametrize(
-    ("split", "on_demand", "most"),
+    ("split", "on_demand", "highest"),
     [
         ({}, {TYPE: 0.192}, 0.192),
         ({"OnDemandPercentageAboveBaseCapacity": 0}, {}, 0.07),
@@ -57,17 +57,17 @@ def test_prices_are_kept_for_minutes_and_a_failed_lookup_is_only_a_warning(ec2, 
         ({"OnDemandPercentageAboveBaseCapacity": 50}, {}, None),
     ],
 )
-def test_a_type_costs_the_most_of_the_markets_that_a_mixed_group_buys_in(ec2, split, on_demand, most):
+def test_a_type_in_a_mixed_group_has_the_highest_price_of_its_purchase_options(ec2, split, on_demand, highest):
     group = Group("g", 0, zones=("a", "b"), types=(InstanceType(TYPE),))
-    market = market_of({"MixedInstancesPolicy": {"InstancesDistribution": split}}, group, None, {})
-    assert Prices(ec2, on_demand).priced([(group, market)], refresh=True)[0].types[0].price == most
+    purchase = purchase_options_of({"MixedInstancesPolicy": {"InstancesDistribution": split}}, group, None, {})
+    assert Prices(ec2, on_demand).priced([(group, purchase)], refresh=True)[0].types[0].price == highest
     assert ec2.calls[HISTORY] == bool(split)
 
 
 def test_a_type_that_no_zone_of_the_group_offers_has_no_price(ec2):
     group = Group("g", 0, zones=("z",), types=(InstanceType(TYPE),))
-    market = PurchaseOptions(launches_spot=True, launches_on_demand=False)
-    assert Prices(ec2, {TYPE: 1}).priced([(group, market)], refresh=True)[0].types[0].price is None
+    purchase = PurchaseOptions(launches_spot=True, launches_on_demand=False)
+    assert Prices(ec2, {TYPE: 1}).priced([(group, purchase)], refresh=True)[0].types[0].price is None
 
 
 def test_auto_scaling_groups_ask_for_spot_prices_only_if_they_buy_spot(moto):

@@ -1,4 +1,4 @@
-"""EC2 on the simulated world, strict about fleets where moto is lax. botocore checks each request; none is sent."""
+"""A fake EC2 on the simulator, stricter about fleets than moto. botocore validates each request, but sends none."""
 
 import functools
 from collections import Counter
@@ -29,8 +29,8 @@ class StrictFleet:
     group: SimulatedGroup
     state: str = "active"
     type: str = "maintain"
-    seconds: float = 25  # that a change takes
-    hidden_seconds: float = 0  # for which a change under way does not show
+    seconds: float = 25  # how long a change takes
+    hidden_seconds: float = 0  # how long a change in progress stays invisible
     on_demand: set[str] = field(default_factory=set)
     activity: str = "fulfilled"
     history: list = field(default_factory=list)
@@ -50,7 +50,7 @@ def _client():
 
 
 class StrictEc2:
-    """Stands in for a Session. The world's faults strike its calls, under botocore's names for them."""
+    """Stands in for a Session. Inject faults with botocore's method names, such as describe_tags."""
 
     def __init__(self, world, kind):
         self.world, self.kind, self.fleets = world, kind, {}
@@ -58,7 +58,7 @@ class StrictEc2:
 
     def add_fleet(self, nodes=0, group=None, **settings):
         fleet_id = f"{self.kind}-{len(self.fleets):08x}-0000-0000-0000-000000000000"
-        # What ends lingers in the fleet's list.
+        # Terminated instances stay in the fleet's list for a while.
         group = {"shields_new_instances": True, "terminate_seconds": 200, **(group or {})}
         fleet = self.fleets[fleet_id] = StrictFleet(self.world.add_group(fleet_id, nodes, **group), **settings)
         return fleet
@@ -72,7 +72,7 @@ class StrictEc2:
         return AwsCloud(self, self.world.pool, selectors, on_demand_prices or {}, self.world.now)
 
     def autoscaler(self, policy, signal=None):
-        """Another call gives a restarted one."""
+        """Call it again to simulate a restart."""
         manager = PoolManager(self.cloud(), self.world.cluster, self.world)
         return Autoscaler(self.world.pool, policy, manager, self.world.store, signal=signal)
 

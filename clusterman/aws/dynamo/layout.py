@@ -1,4 +1,4 @@
-"""Clusterman's items, in DynamoDB's wire form. What we add is in attributes and under keys that it never reads."""
+"""Clusterman's items, in DynamoDB's wire form. Our additions use attributes and keys that it never reads."""
 
 import math
 import zlib
@@ -20,7 +20,7 @@ INDEX: Final = "metrics_key_lookup"
 PARTITIONS: Final = 10
 LAST_SECOND: Final = 10**10 - 1
 _OWN_ATTRIBUTES: Final = frozenset({"key", "timestamp", "value", EXPIRY, "gsi_partition", "app_timestamp"})
-_LONGEST_KEY: Final = 1000  # bytes; the index's range key, of at most 1,024, may hold all of it and a time
+_MAX_KEY_BYTES: Final = 1000  # bytes; the index's range key, of at most 1,024, may hold all of it and a time
 _DAY: Final = 86400
 
 
@@ -31,12 +31,12 @@ def table_of(kind: MetricType) -> str:
 def number(value: float) -> Item:
     if not abs(value) < 1e125:
         raise ValueError(f"{value} is beyond DynamoDB's numbers")
-    # Its least magnitude is 1e-130.
+    # The smallest magnitude that DynamoDB accepts is 1e-130.
     return {"N": repr(float(value)).removesuffix(".0") if abs(value) > 1e-100 else "0"}
 
 
 def has_expired(item: Item, now: float) -> bool:
-    """DynamoDB may take days to delete such an item."""
+    """DynamoDB may take days to delete an expired item."""
     return EXPIRY in item and now > _number_in(item, EXPIRY)
 
 
@@ -52,7 +52,7 @@ def pause_of(item: Item) -> Pause:
     try:
         return Pause(*_span_of(item), *(item.get(name, {}).get("S", "") for name in ("author", "reason")))
     except ValueError as error:
-        return Pause(0, reason=str(error))  # whoever wrote it meant the pool to stop
+        return Pause(0, reason=str(error))  # an invalid pause still pauses the pool
 
 
 def offset_item(offset: Offset) -> Item:
@@ -65,11 +65,11 @@ def offset_of(item: Item) -> Offset:
 
 def sample_item(sample: Sample, days: float) -> Item:
     key, value = sample.key, sample.value
-    if not 0 < len(key.encode()) <= _LONGEST_KEY or holds_records(sample.kind, key):
-        raise ValueError(f"{key!r:.60} cannot name a metric; use 1 to {_LONGEST_KEY:,} bytes, and not {RECORDS}")
+    if not 0 < len(key.encode()) <= _MAX_KEY_BYTES or holds_records(sample.kind, key):
+        raise ValueError(f"{key!r:.60} cannot name a metric; use 1 to {_MAX_KEY_BYTES:,} bytes, and not {RECORDS}")
     item = {"key": {"S": key}, "timestamp": number(sample.time), **_expiry(sample.time, days)}
     if sample.kind is MetricType.APP:
-        # As even as Clusterman's random choice, and a sample that is written again stays where it was.
+        # A hash spreads items as evenly as Clusterman's random choice, and a rewritten sample keeps its partition.
         item["gsi_partition"] = number(zlib.crc32(f"{key}{sample.time}".encode()) % PARTITIONS)
         item["app_timestamp"] = {"S": f"{key.partition(',')[0]},{sample.time}"}
     if isinstance(value, int | float):
@@ -107,7 +107,7 @@ def record_item(pool: PoolId, time: float, packed: bytes, days: float) -> Item:
 
 
 def record_position(time: float, checksum: int) -> Item:
-    """Microseconds, then ten digits that keep apart the records of one instant, and make writing one twice harmless."""
+    """Returns the time to the microsecond, then a checksum: simultaneous records differ, and a retry overwrites."""
     microseconds = math.floor(min(max(time, 0), LAST_SECOND) * 10**6)
     return {"N": f"{Decimal(f'{microseconds}{checksum:010}').scaleb(-16).normalize():f}"}
 
@@ -122,7 +122,7 @@ def _expiry(time: float, days: float) -> Item:
 
 
 def _span_item(setting: Pause | Offset) -> Item:
-    """Clusterman's times are whole seconds. `manage` knows its own pause by the exact one."""
+    """Clusterman's times are whole seconds. `manage` needs the exact time to recognise its own pause."""
     item = {}
     for name, time in (("timestamp", setting.since), (EXPIRY, setting.until)):
         if time is not None:
@@ -138,7 +138,7 @@ def _span_of(item: Item) -> tuple[float, float | None]:
             return None
         whole = _number_in(item, name)
         exact = _number_in(item, f"exact_{name}") if f"exact_{name}" in item else whole
-        # They differ once somebody has edited the item.
+        # They differ if someone has edited the item.
         return exact if math.floor(exact) == whole else whole
 
     return time("timestamp") or 0, time(EXPIRY)
@@ -146,5 +146,5 @@ def _span_of(item: Item) -> tuple[float, float | None]:
 
 def _number_in(item: Item, name: str) -> float:
     if "N" not in item.get(name, {}):
-        raise ValueError(f"an item's {name:.60} is not a number; mend or delete it")
+        raise ValueError(f"an item's {name:.60} is not a number; fix or delete it")
     return float(item[name]["N"])

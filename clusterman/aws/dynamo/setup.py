@@ -1,4 +1,4 @@
-"""Making sure of the account, and creating the tables."""
+"""Checks the AWS account, and creates the tables."""
 
 from collections.abc import Iterator
 from typing import Any, Final
@@ -17,7 +17,7 @@ _INDEX_KEYS: Final = {"gsi_partition": "N", "app_timestamp": "S"}
 
 def check_account(session: Session, expected: str) -> None:
     """Every account's tables have the same names, so a write with the wrong credentials would seem to work."""
-    with reading("tell whose AWS credentials these are, so nothing was changed", StorageError):
+    with reading("find the AWS account of these credentials, so nothing was changed", StorageError):
         actual = session.client("sts").get_caller_identity()["Account"]
     if actual != expected:
         raise ConfigError(
@@ -27,7 +27,7 @@ def check_account(session: Session, expected: str) -> None:
 
 
 def create_tables(tables: Tables) -> Iterator[tuple[str, str]]:
-    """Gives each table's name, and what was done or found."""
+    """Returns each table's name, and what was done or found."""
     wanted: list[tuple[str, _Keys, _Keys]] = [(tables.state_table, _STATE_KEYS, {})]
     wanted += [(layout.table_of(k), _METRIC_KEYS, _INDEX_KEYS if k is MetricType.APP else {}) for k in MetricType]
     for table, keys, index in wanted:
@@ -78,7 +78,7 @@ def _check(table: str, description: Any, keys: _Keys, index: _Keys) -> None:
         return " and ".join(f"{name} ({kind})" for name, kind in wanted.items())
 
     if not has(description, keys):
-        raise unusable(table, f"its keys are not {shown(keys)}; it was left alone, so replace it or use another")
+        raise unusable(table, f"its keys are not {shown(keys)}; it was not changed, so replace it or use another table")
     indexes = description.get("GlobalSecondaryIndexes", ())
     if index and not any(each["IndexName"] == layout.INDEX and has(each, index) for each in indexes):
         raise unusable(table, f"regex metrics need its global index {layout.INDEX}; add that, on {shown(index)}")
@@ -89,7 +89,7 @@ def _turn_on_expiry(client: Any, table: str) -> str:
     if expiry["TimeToLiveStatus"] in ("ENABLED", "ENABLING"):
         return "" if expiry["AttributeName"] == layout.EXPIRY else f"; its TTL is not on {layout.EXPIRY}"
     if client.scan(TableName=table, Limit=1)["Items"]:
-        return f"; its TTL on {layout.EXPIRY} is off, and was left so because turning it on deletes old items"
+        return f"; its TTL on {layout.EXPIRY} is off, and stays off because turning it on deletes old items"
     specification = {"Enabled": True, "AttributeName": layout.EXPIRY}
     client.update_time_to_live(TableName=table, TimeToLiveSpecification=specification)
     return "; its TTL is now on"

@@ -17,7 +17,7 @@ from clusterman.core.stored import pack_memory, pack_record, unpack
 from clusterman.ports import Clock
 
 _T = TypeVar("_T")
-_LARGEST_MEMORY: Final = 400_000  # an item may have 409,600 bytes
+_MAX_MEMORY_BYTES: Final = 400_000  # an item may have 409,600 bytes
 _RECORDS_TABLE: Final = layout.table_of(MetricType.METADATA)
 _KEY_AND_TIME: Final = {"#key": "key", "#time": "timestamp"}  # both are reserved words
 
@@ -52,7 +52,7 @@ class DynamoStore:
         return self._state(layout.MEMORY, lambda item: unpack(layout.body_of(item), Memory)) or Memory()
 
     def save_memory(self, memory: Memory) -> None:
-        self._set_state(layout.MEMORY, memory, lambda memory: {"body": {"B": pack_memory(memory, _LARGEST_MEMORY)}})
+        self._set_state(layout.MEMORY, memory, lambda memory: {"body": {"B": pack_memory(memory, _MAX_MEMORY_BYTES)}})
 
     def add_record(self, record: Record) -> None:
         item = layout.record_item(self._pool, record.timestamp, pack_record(record), self._records_days)
@@ -63,9 +63,9 @@ class DynamoStore:
             return []
         span = layout.record_position(start, 0), layout.record_position(end, 2**32)
         key, now = pool_key(layout.RECORDS, self._pool), self._clock.now()
-        # One more, since the newest may lie just past the end, within the same microsecond.
+        # Read one extra, because the newest may be just after `end`, within the same microsecond.
         items = self._between(_RECORDS_TABLE, key, *span, ScanIndexForward=False, Limit=min(limit + 1, 10_000))
-        with _failing(_RECORDS_TABLE):
+        with _as_storage_error(_RECORDS_TABLE):
             unexpired = itertools.takewhile(lambda item: not layout.has_expired(item, now), items)
             records = (unpack(layout.body_of(item), Record) for item in unexpired)
             return list(itertools.islice((r for r in records if start <= r.timestamp <= end), limit))[::-1]
@@ -74,7 +74,7 @@ class DynamoStore:
         # DynamoDB refuses a batch that has a key twice.
         batches: dict[str, dict[tuple[str, int], Item]] = {}
         for sample in samples:
-            with _failing(table := layout.table_of(sample.kind)):
+            with _as_storage_error(table := layout.table_of(sample.kind)):
                 batches.setdefault(table, {})[sample.key, sample.time] = layout.sample_item(sample, self._metrics_days)
         for table, items in batches.items():
             self._tables.put_all(table, list(items.values()))
@@ -84,7 +84,7 @@ class DynamoStore:
         if first > last or layout.holds_records(kind, key):
             return []
         table, now = layout.table_of(kind), self._clock.now()
-        with _failing(table):
+        with _as_storage_error(table):
             items = self._between(table, key, layout.number(first), layout.number(last))
             return [layout.point_of(item) for item in items if not layout.has_expired(item, now)]
 
@@ -102,7 +102,7 @@ class DynamoStore:
                 ProjectionExpression=f"#key, #time, {layout.EXPIRY}",
                 ExpressionAttributeNames=_KEY_AND_TIME,
             )
-        with _failing(table):
+        with _as_storage_error(table):
             keys = {
                 item["key"]["S"]
                 for item in items
@@ -111,7 +111,7 @@ class DynamoStore:
         return sorted(key for key in keys if key.startswith(prefix) and not layout.holds_records(kind, key))
 
     def _indexed(self, app: str, first: int, last: int) -> Iterator[Item]:
-        # The index orders times as text, which is their order only among those of one length.
+        # The index sorts times as text, which is correct only for times with the same number of digits.
         low, high = (str(first), str(last)) if len(str(first)) == len(str(last)) else ("0", str(layout.LAST_SECOND))
         for partition in range(layout.PARTITIONS):
             yield from self._tables.items(
@@ -140,7 +140,7 @@ class DynamoStore:
     def _state(self, state: str, decode: Callable[[Item], _T]) -> _T | None:
         table = self._tables.state_table
         reply = self._tables.call(table, "get_item", Key=layout.state_key(state, self._pool), ConsistentRead=True)
-        with _failing(table):
+        with _as_storage_error(table):
             return decode(reply["Item"]) if "Item" in reply else None
 
     def _set_state(self, state: str, value: _T | None, encode: Callable[[_T], Item]) -> None:
@@ -150,7 +150,7 @@ class DynamoStore:
         if value is None:
             self._tables.call(table, "delete_item", Key=key)
         else:
-            with _failing(table):
+            with _as_storage_error(table):
                 self._tables.call(table, "put_item", Item=key | encode(value))
 
 
@@ -159,7 +159,7 @@ def _whole_seconds(start: float, end: float) -> tuple[int, int]:
 
 
 @contextlib.contextmanager
-def _failing(table: str) -> Iterator[None]:
+def _as_storage_error(table: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:

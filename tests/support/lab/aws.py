@@ -1,4 +1,4 @@
-"""A moto server, and a door to it that logs calls and can spoil them."""
+"""A moto server, and a proxy in front of it that logs calls and can make them fail."""
 
 import http.client
 import json
@@ -40,8 +40,8 @@ def _tagging(resource, tags):
     return {"TagSpecifications": [{"ResourceType": resource, "Tags": listed}]} if listed else {}
 
 
-class Door(ThreadingHTTPServer):
-    """`spoil[action]` is given the call's parameters, and gives None, a (status, body) or "lose the reply"."""
+class Proxy(ThreadingHTTPServer):
+    """`spoil[action]` receives the call's parameters, and returns None, a (status, body) or "lose the reply"."""
 
     daemon_threads = True
 
@@ -68,15 +68,15 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         parameters = dict(parse_qsl(body.decode()))
         action = parameters.get("Action") or self.headers.get("X-Amz-Target", "").rpartition(".")[2]
-        self._pass_on(action, parameters, body)
+        self._forward(action, parameters, body)
 
     def do_GET(self):
         """Only S3 is read this way."""
         url = urlsplit(self.path)
         parameters = {"Path": url.path, **dict(parse_qsl(url.query))}
-        self._pass_on("ListBucket" if "list-type" in parameters else "GetObject", parameters, None)
+        self._forward("ListBucket" if "list-type" in parameters else "GetObject", parameters, None)
 
-    def _pass_on(self, action, parameters, body):
+    def _forward(self, action, parameters, body):
         self.server.calls.append((action, parameters, time.monotonic()))
         self.server.ever_called.add(f"{self.headers['Authorization'].split('/')[3]}:{action}")
         reply = self.server.spoil.get(action, lambda parameters: None)(parameters)
@@ -102,7 +102,7 @@ class Aws:
     def __init__(self, processes):
         self._port = free_port()
         processes.start("moto", sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", self._port)
-        self.url, self.door = f"http://127.0.0.1:{self._port}", Door(self._port)
+        self.url, self.door = f"http://127.0.0.1:{self._port}", Proxy(self._port)
         session = boto3.Session("testing", "testing", region_name=REGION)
         self.autoscaling = session.client("autoscaling", endpoint_url=self.url)
         self.ec2 = session.client("ec2", endpoint_url=self.url)
@@ -137,7 +137,7 @@ class Aws:
         return self.instances(name)
 
     def add_spot_fleet(self, target=0, *, weights=None, tags=None, tags_on="instance", **specification):
-        """Gives its id. `weights` is by instance type. The tags go on instances, or on "spot-fleet-request"."""
+        """Returns its id. `weights` is by instance type. The tags go on instances, or on "spot-fleet-request"."""
         tagging = _tagging(tags_on, tags)
         on_instances = tagging if tags_on == "instance" else {}
         specifications = [
@@ -160,7 +160,7 @@ class Aws:
         return self.ec2.request_spot_fleet(SpotFleetRequestConfig=config)["SpotFleetRequestId"]
 
     def add_ec2_fleet(self, target=0, *, overrides=(), tags=None, capacity=None, **settings):
-        """Gives its id. moto cannot modify it."""
+        """Returns its id. moto cannot modify it."""
         data = {"ImageId": "ami-12c6146b", "InstanceType": "m5.xlarge"}
         name = f"fleet-template-{len(self.ec2.describe_launch_templates()['LaunchTemplates'])}"
         self.ec2.create_launch_template(LaunchTemplateName=name, LaunchTemplateData=data)
