@@ -6,6 +6,7 @@ from clusterman.core.policy import DrainMode, DrainPolicy, Policy
 from clusterman.core.record import PoolId, Record
 from clusterman.errors import ClustermanError, ConfigError
 from clusterman.pool_manager import PoolManager
+from clusterman.wiring.library import open_pool
 
 __version__ = "0.1.0"
 
@@ -21,4 +22,5 @@ __all__ = [
     "PoolManager",
     "Reason",
     "Record",
+    "open_pool",
 ]

@@ -1,4 +1,4 @@
-"""Expected failures, typed by what the caller should do. Each message names the cause and, if known, the cure."""
+"""Expected failures, typed by what the caller should do. Each message names the cause and, if known, how to fix it."""
 
 
 class ClustermanError(Exception):
@@ -10,7 +10,7 @@ class ConfigError(ClustermanError):
 
 
 class ObservationError(ClustermanError):
-    """The pool could not be seen whole: skip the cycle."""
+    """Part of the pool could not be read: skip the cycle."""
 
 
 class SignalError(ClustermanError):
@@ -18,16 +18,16 @@ class SignalError(ClustermanError):
 
 
 class StorageError(ClustermanError):
-    """The store could not be read or written: grow if need be, and remove nothing."""
+    """The store could not be read or written: grow if needed, and remove nothing."""
 
 
 class ActionError(ClustermanError):
-    """A change was refused: record it and go on."""
+    """A change was refused: record it and continue."""
 
 
 class UnconfirmedError(ActionError):
-    """A change was sent and no answer came, so it may have taken effect: look before trying again."""
+    """A change was sent and no answer came, so it may have taken effect: check before trying again."""
 
 
 class SettlingError(ActionError):
-    """A group is busy with a change of capacity, and no instance has been ended: make the same call again shortly."""
+    """A group is busy with a change of capacity, and no instance was terminated: repeat the same call soon."""

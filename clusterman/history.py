@@ -24,7 +24,7 @@ def resources_per_weight(store: Store, pool: PoolId, now: float) -> Resources | 
         points = store.series(MetricType.METADATA, pool_key(name, pool), start, end)
         return {time: value for time, value in points if isinstance(value, int | float) and value > 0}
 
-    # DynamoDB charges for each point, so look back no further than is needed.
+    # DynamoDB charges for each point, so read the shortest span that has enough.
     for span in (_HOUR, 24 * _HOUR, _WEEK):
         capacities = list(series("non_orphan_fulfilled_capacity", now - span, now).items())[-_RECORDS:]
         if len(capacities) == _RECORDS:
@@ -40,7 +40,7 @@ def resources_per_weight(store: Store, pool: PoolId, now: float) -> Resources | 
 
 
 def required_series(store: Store, pool: PoolId, app: str, metric: RequiredMetric, now: float) -> dict[str, list[Point]]:
-    """By name, without the application prefix or the pool's dimensions."""
+    """Returns the points by metric name, without the application prefix or the pool's dimensions."""
     start = now - 60 * metric.minute_range
     if metric.type is not MetricType.APP:
         points = store.series(metric.type, pool_key(metric.name, pool), start, now)
@@ -58,7 +58,7 @@ def required_series(store: Store, pool: PoolId, app: str, metric: RequiredMetric
 
 
 def keys_of_pool(store: Store, pool: PoolId, start: float, end: float, *, search: bool) -> list[tuple[MetricType, str]]:
-    """The system metrics and metadata that it may have. Without `search`, just those that a cycle records."""
+    """The pool's possible system and metadata keys. Without `search`, only those that a cycle records."""
     spellings = [pool_key, _legacy_key] if pool.scheduler == "mesos" else [pool_key]
     if not search:
         return [(kind, spell(key.partition("|")[0], pool)) for kind, key in series_of(pool) for spell in spellings]
@@ -68,12 +68,12 @@ def keys_of_pool(store: Store, pool: PoolId, start: float, end: float, *, search
 
 
 def records_backwards(store: Store, start: float, end: float) -> Iterator[Record]:
-    """Newest first, a page at a time, so that a search holds up no cycle."""
+    """Newest first. It reads a page at a time, so that a long search does not block a cycle."""
     while start <= end and (page := store.records(start, end, _PAGE)):
         yield from reversed(page)
         end = math.nextafter(page[0].timestamp, -math.inf)
 
 
 def _legacy_key(name: str, pool: PoolId) -> str:
-    """From before Clusterman had a second scheduler."""
+    """The key format from when Clusterman supported only Mesos."""
     return f"{name}|cluster={pool.cluster},pool={pool.pool}"

@@ -1,5 +1,6 @@
-"""What the autoscaler needs from the world. Reads raise ObservationError, writes ActionError, stores StorageError.
+"""The protocols that adapters implement, with the value types and errors that they use.
 
+A failed read raises ObservationError, a failed write raises ActionError, and a store raises StorageError.
 Every method may be called from a worker thread, and must return or fail in bounded time.
 """
 
@@ -7,14 +8,20 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
-from clusterman.core.groups import Group, Instance
+from clusterman.core.groups import Group, Instance, InstanceType, LaunchFailure, Lifecycle
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, Point, Sample
-from clusterman.core.nodes import Cluster, Node
-from clusterman.core.notices import Message, Notice
-from clusterman.core.pods import Pod
+from clusterman.core.migrations import Condition, Migration
+from clusterman.core.nodes import Cluster, DRAIN_TAINT, INTERRUPTED_TAINT, Levels, Node, NumaZone
+from clusterman.core.notices import Hook, Kind, Message, Notice
+from clusterman.core.pods import DisruptionBudget, Needs, Pod, PodTerm, Port, Rejection, Role, Spread
 from clusterman.core.record import Record
+from clusterman.core.resources import Resources
+from clusterman.core.selectors import NodeTerm, Requirement, Taint, Toleration
 from clusterman.core.snapshot import Offset, Pause
+from clusterman.errors import ActionError, ObservationError, SettlingError, StorageError, UnconfirmedError
+
+__all__ = ['ActionError', 'Clock', 'Cloud', 'Cluster', 'Condition', 'DRAIN_TAINT', 'DisruptionBudget', 'Group', 'Hook', 'INTERRUPTED_TAINT', 'Inbox', 'Instance', 'InstanceType', 'Kind', 'LaunchFailure', 'Levels', 'Lifecycle', 'Memory', 'Message', 'MetricType', 'Migration', 'Needs', 'Node', 'NodeTerm', 'Notice', 'NumaZone', 'ObservationError', 'Offset', 'Pause', 'Pod', 'PodTerm', 'Point', 'Port', 'Record', 'Rejection', 'Requirement', 'Resources', 'Role', 'Sample', 'Scheduler', 'SettlingError', 'Spread', 'StorageError', 'Store', 'Taint', 'Toleration', 'UnconfirmedError']
 
 
 class Clock(Protocol):
@@ -27,19 +34,19 @@ class Cloud(Protocol):
     """`set_desired` and `terminate` raise SettlingError while the group is busy with an earlier change."""
 
     def groups(self) -> tuple[Group, ...]:
-        """All of the pool's groups, never just some."""
+        """All of the pool's groups, never only some."""
 
     def group(self, group_id: str) -> Group:
-        """One group, read afresh."""
+        """One group, read without a cache."""
 
     def set_desired(self, group_id: str, desired: int) -> None:
-        """Going below what the group runs lets the cloud end any instance that is not shielded."""
+        """Below the running capacity, the cloud may terminate any instance that has no scale-in protection."""
 
     def shield(self, group_id: str, instance_ids: Sequence[str], *, shielded: bool) -> None:
-        """Set whether the cloud may pick these instances when the group shrinks."""
+        """Set or clear scale-in protection, which stops the cloud from picking an instance when the group shrinks."""
 
     def terminate(self, group_id: str, instance_id: str, *, decrement: bool) -> None:
-        """Sent at most once, because a second could decrement again. Raises UnconfirmedError if no answer comes."""
+        """Never retried, because a retry could decrement again. Raises UnconfirmedError if no answer comes."""
 
     def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
         """Set whether these instances are to be replaced."""
@@ -47,28 +54,28 @@ class Cloud(Protocol):
 
 class Scheduler(Protocol):
     def cluster(self) -> Cluster:
-        """The whole cluster. It may lag a little; where it may lag a lot, its `doubts` say so."""
+        """The whole cluster. It may be slightly out of date. If it may be far out of date, its `doubts` say so."""
 
     def node(self, name: str) -> Node | None:
-        """A node and its pods, read afresh."""
+        """A node and its pods, read without a cache."""
 
     def has_node(self, instance: Instance) -> bool:
-        """Whether the instance has joined, read afresh."""
+        """Whether the instance has joined, read without a cache."""
 
     def taint(self, name: str, since: float) -> None:
-        """Keep new pods off the node. One that is being bound may still arrive. An existing taint stays as it is."""
+        """Keep new pods off the node. A pod that is being bound may still arrive. An existing taint is kept."""
 
     def untaint(self, name: str) -> None:
-        """Undo `taint` and nothing else. A missing node or taint is no error."""
+        """Undo `taint` and nothing else. A missing node or taint is not an error."""
 
     def evict(self, pod: Pod) -> bool:
-        """False if a disruption budget forbids it for now. True means accepted, not gone."""
+        """False if a disruption budget forbids it for now. True means accepted; the pod may still be running."""
 
     def condemn(self, name: str, since: float) -> None:
-        """Like `taint`, for a node that the cloud is about to take. It shows as INTERRUPTED_TAINT, and is for good."""
+        """Like `taint`, for a node that the cloud will soon reclaim. It adds INTERRUPTED_TAINT, which is permanent."""
 
     def kill(self, pod: Pod) -> None:
-        """End a pod of a condemned node at once, with its usual grace, whatever its disruption budget says."""
+        """Delete a pod on a condemned node, with its usual grace period, ignoring its disruption budget."""
 
     def forget(self, name: str) -> None:
         """The node's instance has been terminated: clear whatever our taint would leave behind."""
@@ -80,17 +87,17 @@ class Inbox(Protocol):
     name: str
 
     def receive(self, hold_seconds: int) -> Sequence[Message]:
-        """Waits a few seconds for some. They are hidden from other readers for `hold_seconds`."""
+        """Waits a few seconds for messages. They are hidden from other readers for `hold_seconds`."""
 
     def hide(self, message: Message, seconds: int) -> None:
-        """It is delivered again that long from now."""
+        """The message is delivered again after `seconds`."""
 
     def delete(self, message: Message) -> None: ...
 
     def prolong_hook(self, notice: Notice) -> None: ...
 
     def complete_hook(self, notice: Notice) -> None:
-        """Let the termination go on. A hook that has already ended is no error."""
+        """Let the termination continue. A hook that is already complete is not an error."""
 
 
 class Store(Protocol):
@@ -120,4 +127,4 @@ class Store(Protocol):
         """Both ends included, oldest first."""
 
     def metric_keys(self, kind: MetricType, prefix: str, start: float = 0, end: float = math.inf) -> list[str]:
-        """Those with a point in the range, sorted. Unless `prefix` names an application, it may read every metric."""
+        """Sorted keys with a point in the range. Unless `prefix` names an application, it may read every metric."""

@@ -1,4 +1,4 @@
-"""Times as people type them. One without a zone is UTC, so that a command means the same everywhere."""
+"""Parses times as people type them. A time without a zone is UTC, so a command means the same on every host."""
 
 import re
 from typing import Final
@@ -43,7 +43,7 @@ def parse_time(text: str, now: float, what: str) -> float:
 
 
 def parse_past(text: str, now: float, what: str) -> float:
-    """As `parse_time`, but a bare interval or time of day reaches back."""
+    """Like `parse_time`, but a bare interval or time of day is in the past."""
     phrase = text.strip().lower()
     when = parse_time(f"-{phrase}" if seconds_in(phrase) is not None else text, now, what)
     return when - 86400 if _TIME_OF_DAY.fullmatch(phrase) else when

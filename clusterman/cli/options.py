@@ -15,6 +15,7 @@ import typer
 from clusterman.cli import completion
 
 if TYPE_CHECKING:
+    from clusterman.config.installation import Installation
     from clusterman.config.settings import Settings
     from clusterman.wiring.adapters import Adapters
 
@@ -95,6 +96,11 @@ class PoolOptions:
 class ServiceOptions:
     directory: PoolDirectory = None
     service_file: ServiceFile = None
+
+    def installation(self) -> "Installation":
+        from clusterman.config.installation import Installation
+
+        return Installation(self.service_file, self.directory)
 
 
 def start_service(level: LogLevel, style: LogFormat, *, stoppable: bool = True) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from clusterman.config.settings import Settings
-from clusterman.daemon.host_lock import sole_writer
+from clusterman.wiring.host_lock import sole_writer
 from clusterman.daemon.loop import Loop, Routine
 from clusterman.daemon.runtime import Mode, Runtime
 from clusterman.daemon.server import Server, parse_address

@@ -59,6 +59,10 @@ class Credentials:
         with self._lock:
             self._pool = None
 
+    def close(self) -> None:
+        if pool := self._pool:
+            pool.clear()
+
     def _load(self) -> Any:
         configuration = Configuration()
         configuration.connection_pool_maxsize = 24

@@ -61,6 +61,9 @@ class Masters:
                 raise error from None
         return Leader(self, self._last_leader)
 
+    def close(self) -> None:
+        self._http.clear()
+
     def _follow(self, url: str) -> str:
         """A server is accepted as the leader, and is sent the secret, only if it names itself as the leader."""
         asked: list[str] = []

@@ -11,7 +11,7 @@ from clusterman.core.snapshot import Offset, Pause
 from clusterman.core.wording import count
 from clusterman.errors import ConfigError
 from clusterman.history import records_backwards
-from clusterman.wiring.stores import Stores
+from clusterman.wiring.adapters import Adapters
 
 _Setting = TypeVar("_Setting", Pause, Offset)
 _DAY: Final = 86400
@@ -20,7 +20,7 @@ _POINTS_AT_ONCE: Final = 5000
 
 
 class Copy:
-    def __init__(self, pool: Stores, source: str, target: str, start: float, now: float, *, scan: bool) -> None:
+    def __init__(self, pool: Adapters, source: str, target: str, start: float, now: float, *, scan: bool) -> None:
         storage = pool.settings.storage
         if source == "sqlite" and not storage.path.is_file():
             raise ConfigError(f"there is no store {storage.path}; run this where the daemon does, or set storage.path")

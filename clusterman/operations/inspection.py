@@ -12,8 +12,56 @@ from clusterman.core.record import MANUAL, Record
 from clusterman.core.resources import Request
 from clusterman.core.wording import duration
 from clusterman.errors import StorageError
-from clusterman.operations.manual_scaling import PoolInspector
-from clusterman.wiring.adapters import Adapters, build_autoscaler
+from clusterman.core.policy import Policy
+from clusterman.core.record import PoolId
+from clusterman.cycle.journal import Journal
+from clusterman.cycle.observer import Observer
+from clusterman.planner.inputs import Inputs
+from clusterman.planner.pool.state import PoolState
+from clusterman.pool_manager import PoolManager
+from clusterman.ports import Store
+from clusterman.readings import Answer, SignalReader, Signals
+from clusterman.signals import PendingPodsSignal
+from clusterman.wiring.adapters import Adapters
+from clusterman.wiring.signals import pool_signals
+
+
+class PoolInspector:
+    """Reads what a cycle would read, and stores nothing. Its methods raise ObservationError."""
+
+    def __init__(
+        self,
+        pool: PoolId,
+        policy: Policy,
+        manager: PoolManager,
+        store: Store,
+        *,
+        signal: Signals | None = None,
+        default_signal: Signals | None = None,
+    ) -> None:
+        self._signals = SignalReader(pool, store, signal, default_signal or PendingPodsSignal())
+        self._journal = Journal(pool, store)
+        self._observer = Observer(policy, manager, self._journal, self._signals)
+
+    def pool_state(self) -> PoolState:
+        """It asks no signal."""
+        self._journal.start_cycle()
+        return self._observer.pool_state(self._journal.load_memory())
+
+    def inputs(self) -> Inputs:
+        return self._observer.inputs()
+
+    @property
+    def answers(self) -> list[Answer]:
+        """Each signal's inputs and answer in the latest call of `inputs`."""
+        return self._signals.answers
+
+    @property
+    def store_errors(self) -> list[str]:
+        return [doubt.message for doubt in self._journal.doubts]
+
+    def close(self) -> None:
+        self._signals.close()
 
 
 def recent_cycles(pool: Adapters) -> list[Record]:
@@ -36,7 +84,9 @@ def onlooker(pool: Adapters) -> Iterator[PoolInspector]:
     with contextlib.suppress(StorageError):
         for record in recent_cycles(pool):
             saved |= {share.signal: share.request for share in record.shares}
-    looking = build_autoscaler(PoolInspector, pool.settings, pool.manager(), pool.store, saved)
+    settings, manager = pool.settings, pool.manager()
+    own, default = pool_signals(settings, saved)
+    looking = PoolInspector(settings.pool, settings.policy, manager, pool.store, signal=own, default_signal=default)
     with contextlib.closing(looking):
         yield looking
 

@@ -45,7 +45,7 @@ class Manager:
         target = limits[word] if word in limits else int(word)
         manager = PoolManager(pool.cloud, pool.scheduler, runner=ThreadedRunner())
         with contextlib.closing(ManualScaler(settings.pool, settings.policy, manager, pool.store, target)) as override:
-            preview = override.inputs().decision()
+            preview = override.preview()
             self._preview(preview, preview)
             reached = preview.applied_target or 0
             if reached != target:
@@ -54,11 +54,11 @@ class Manager:
                 self._warn_if_undone(reached)
             if self._dry_run or not self._confirmed(f"Set the target of {settings.pool.pool} to {reached}?"):
                 return self._dry_run
-            if not self._yes and _actions(override.inputs().decision()) != _actions(preview):
+            if not self._yes and _actions(override.preview()) != _actions(preview):
                 raise ActionError("the pool has changed since the preview, so nothing was done; run this again")
             set_up_logging(LogLevel.INFO)
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that our pause is lifted
-            record = override.carry_out(author())
+            record = override.apply(author())
         if self._as_json:
             print_json(record)
         elif record.current_target is None:

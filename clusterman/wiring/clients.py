@@ -1,5 +1,6 @@
-"""The connections that a pool's adapters share."""
+"""The connections to Kubernetes and AWS. They depend only on the cluster, so its pools can share them."""
 
+import contextlib
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,21 +12,28 @@ if TYPE_CHECKING:
 
 
 class Clients:
+    """Each client is imported and created on first use."""
+
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+        self._kubernetes, self._aws = settings.kubernetes, settings.aws
+        self._opened = contextlib.ExitStack()
 
     @cached_property
     def api(self) -> "Api":
         from clusterman.kubernetes.api import Api
         from clusterman.kubernetes.credentials import Credentials
 
-        return Api(Credentials(self.settings.kubernetes.kubeconfig, self.settings.kubernetes.context))
+        credentials = Credentials(self._kubernetes.kubeconfig, self._kubernetes.context)
+        self._opened.callback(credentials.close)
+        return Api(credentials)
 
     @cached_property
     def session(self) -> "Session":
         from clusterman.aws.session import Session
 
-        aws = self.settings.aws
-        session = Session(aws.region, aws.endpoint_url, aws.access_key_file)
+        session = Session(self._aws.region, self._aws.endpoint_url, self._aws.access_key_file)
         session.check()
         return session
+
+    def close(self) -> None:
+        self._opened.close()

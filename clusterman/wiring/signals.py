@@ -1,4 +1,4 @@
-"""Builds the signals that a pool's settings call for."""
+"""Builds the signals that a pool's settings ask for."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from clusterman.config import signal_schema
-from clusterman.config.settings import AwsSettings, SignalSettings
+from clusterman.config.settings import AwsSettings, Settings, SignalSettings
 from clusterman.core.metrics import MetricType
 from clusterman.core.resources import RESOURCES, Request, Resources
 from clusterman.signals import ExternalSignal, PendingPodsSignal, RequiredMetric, Signal, SignalSet, SignalSource
@@ -18,14 +18,23 @@ from clusterman.signals.recorded import MetricSignal, SavedSignal, Statistic
 from clusterman.signals.schedule import ScheduleSignal, Window
 
 
+def pool_signals(
+    settings: Settings, saved: Mapping[str, Request | None] | None = None
+) -> tuple[SignalSet | None, SignalSet]:
+    """The pool's own signals, if it has any, and the default ones."""
+    live = functools.partial(live_signal, settings.aws)
+    own = build_signals(settings.signal, live, saved) if settings.signal else None
+    return own, build_signals(settings.default_signal, live, saved)
+
+
 def build_signals(
     settings: SignalSettings,
     outside: Callable[[SignalSettings], SignalSource],
     saved: Mapping[str, Request | None] | None = None,
 ) -> SignalSet:
-    """`outside` builds those that ask the outside world: for real, or from a recording.
+    """`outside` builds the signals that query another system, either live or from a recording.
 
-    A `saved` answer stands in for any signal that needs more than the pool itself.
+    A `saved` answer replaces any signal that needs more than the pool's own state.
     """
 
     def build(each: SignalSettings) -> SignalSource:
@@ -51,7 +60,7 @@ def live_signal(aws: AwsSettings, settings: SignalSettings) -> SignalSource:
         session = Session(aws.region, aws.endpoint_url, aws.access_key_file)
         depth = functools.partial(queue_depth, session, given.url, in_flight=given.in_flight)
         signal = queue_signal(depth, Resources(**_by_resource(given)), timeout)
-    # Without its parameters, which can hold secrets and which `signal test` would print.
+    # Leave out the parameters: they can hold secrets, and `signal test` would print them.
     return SignalSource(settings.label, signal)
 
 

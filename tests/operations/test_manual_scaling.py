@@ -36,9 +36,9 @@ def test_looking_leaves_no_trace():
 def test_a_target_obeys_the_limits_and_protections():
     world = pool(4)
     run_on(world, ["node-001", "node-002"], protection="is precious")
-    assert override(world, 50, max_capacity=9).inputs().decision().applied_target == 9
-    assert override(world, 0, max_weight_to_remove=1).inputs().decision().applied_target == 3
-    record = override(world, 0).carry_out("ann")
+    assert override(world, 50, max_capacity=9).preview().applied_target == 9
+    assert override(world, 0, max_weight_to_remove=1).preview().applied_target == 3
+    record = override(world, 0).apply("ann")
     assert (record.signal, sorted(removed(record)), desired(world)) == ("manage", ["node-003", "node-004"], [2])
 
 
@@ -51,7 +51,7 @@ def test_a_daemon_is_paused_while_it_acts_and_only_then():
             override(world, 5)
 
     world.at(world.now() + 30, meanwhile)
-    assert override(world, 1).carry_out("ann").ok
+    assert override(world, 1).apply("ann").ok
     assert "paused by ann" in message(seen[0], "paused")
     assert (desired(world), pause(world), world.harm) == ([1], None, [])
 
@@ -59,7 +59,7 @@ def test_a_daemon_is_paused_while_it_acts_and_only_then():
 def test_it_works_under_an_operators_pause_and_leaves_that_in_force():
     world = draining_world()
     world.store.set_pause(theirs := Pause(world.now() - 5, None, "bob"))
-    override(world, 1).carry_out("ann")
+    override(world, 1).apply("ann")
     assert (desired(world), pause(world)) == ([1], theirs)
 
 
@@ -68,7 +68,7 @@ def test_another_operator_stops_it(disable):
     world = draining_world()
     theirs = Pause(world.now() + 30, None, "bob") if disable else None
     world.at(world.now() + 30, lambda: world.store.set_pause(theirs))
-    record = override(world, 1).carry_out("ann")
+    record = override(world, 1).apply("ann")
     assert ([outcome.result for outcome in record.outcomes], desired(world)) == (["called_off"], [2])
     assert pause(world) == theirs
 
@@ -78,7 +78,7 @@ def test_a_pause_that_comes_after_the_preview_is_a_failure_and_not_a_silent_succ
     growth = override(world, 3)
     world.store.set_pause(theirs := Pause(world.now(), None, "bob"))
     with pytest.raises(ActionError, match=r"paused by bob.*nothing was done"):
-        growth.carry_out("ann")
+        growth.apply("ann")
     assert (desired(world), pause(world)) == ([1], theirs)
 
 
@@ -90,7 +90,7 @@ def test_an_interrupt_lifts_its_pause():
 
     world.at(world.now() + 30, interrupt)
     with pytest.raises(KeyboardInterrupt):
-        override(world, 1).carry_out("ann")
+        override(world, 1).apply("ann")
     assert (desired(world), pause(world)) == ([2], None)
 
 
@@ -104,9 +104,9 @@ def test_its_pause_is_short_and_renewed(monkeypatch):
         if len(pauses) > 1:
             renewed.set()
 
-    monkeypatch.setattr(operating, "_HOLD_SECONDS", 0.04)
+    monkeypatch.setattr(operating, "_PAUSE_SECONDS", 0.04)
     monkeypatch.setattr(world.store, "set_pause", noting)
     monkeypatch.setattr(world.cloud, "set_desired", lambda *call: renewed.wait(30) and set_desired(*call))
     start = world.now()
-    override(world, 3).carry_out("ann")
+    override(world, 3).apply("ann")
     assert ([each.until for each in pauses[:2]], pauses[-1], desired(world)) == ([start + 0.04] * 2, None, [3])

@@ -1,6 +1,6 @@
 """What the operator's commands see of a simulated world."""
 
-from clusterman.operations.manual_scaling import PoolInspector
+from clusterman.operations.inspection import PoolInspector
 from clusterman.pool_manager import PoolManager
 from tests.support.builders import generous
 

@@ -26,7 +26,7 @@ def drainer(
     from clusterman.daemon.drainer import run_drainer
     from clusterman.wiring.cluster import cluster_pools
 
-    run_drainer(cluster_pools(service, cluster, pools, watch=True)[0], listen)
+    run_drainer(cluster_pools(service.installation(), cluster, pools, watch=True)[0], listen)
 
 
 @options.with_options(options.ServiceOptions)
@@ -56,7 +56,7 @@ def collect(
     from clusterman.wiring.cluster import cluster_pools
 
     since = parse_past(start_time, time.time(), "--start-time")
-    served, all_loaded = cluster_pools(service, cluster, pools, watch=not once)
+    served, all_loaded = cluster_pools(service.installation(), cluster, pools, watch=not once)
     collector = Collector(served, since if spot_prices else None, instance_types or [])
     if not once:
         serve(collector.collect, served[0].settings.batches.cluster_metrics.run_interval_seconds)

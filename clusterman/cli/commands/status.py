@@ -29,7 +29,7 @@ def status(
     pool = named.adapters()
     with onlooker(pool) as looking:
         survey = looking.pool_state()
-        troubles = [trouble.message for trouble in looking.troubles]
+        troubles = looking.store_errors
         found = status_of(survey, pool.settings.pool, troubles, migrations=show_migrations)
     if as_json:
         print_json(found)

@@ -1,4 +1,4 @@
-"""Stops two processes on one host from each spending a pool's budget."""
+"""Stops two processes on one host from scaling the same pool, which would double its removal limits."""
 
 import contextlib
 import fcntl
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 @contextlib.contextmanager
 def sole_writer(directory: Path, pool: PoolId, *, elected: bool) -> Iterator[None]:
-    """Processes that hold an election share it. The kernel releases it however they end."""
+    """Processes that use leader election share the lock. The kernel releases it even if the process crashes."""
     path = directory / f"{quote(str(pool), safe='')}.lock"
     with contextlib.ExitStack() as stack:
         try:
@@ -31,6 +31,6 @@ def sole_writer(directory: Path, pool: PoolId, *, elected: bool) -> Iterator[Non
                 f"process {path.read_text() or '?'} is already scaling {pool} on this host; stop it, or use --dry-run"
             ) from None
         except OSError as error:
-            # The store lives there too, and without it nothing is removed.
+            # The SQLite store is in the same directory, and nothing is removed while the store fails.
             logger.warning("could not lock %s: %s", path, error.strerror)
         yield

@@ -1,0 +1,83 @@
+"""The first half of a cycle: read the pool's state, and ask what it needs."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from msgspec import structs
+
+from clusterman.core.memory import Memory
+from clusterman.core.metrics import Sample
+from clusterman.core.policy import Policy
+from clusterman.core.resources import Resources
+from clusterman.core.snapshot import Pause, Reading, Snapshot
+from clusterman.cycle.journal import Journal
+from clusterman.history import resources_per_weight
+from clusterman.planner.inputs import Inputs
+from clusterman.planner.pool.state import PoolState
+from clusterman.planner.reports.samples import samples_of
+from clusterman.pool_manager import PoolManager
+
+
+class Demand(Protocol):
+    """Says what the pool needs: its signals, or a target that an operator gave."""
+
+    @property
+    def spare_pods(self) -> tuple[tuple[int, Resources], ...]: ...
+
+    def read(self, state: PoolState, /, *, growth_only: bool) -> Reading: ...
+
+    def recordings(self, now: float, /) -> Sequence[Sample]:
+        """The latest answers, as metrics to store."""
+
+
+class Observer:
+    """Its methods raise ObservationError if the groups or the cluster cannot be read."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        manager: PoolManager,
+        journal: Journal,
+        demand: Demand,
+        ignores_pause: Callable[[Pause], bool] = lambda pause: False,
+    ) -> None:
+        self.policy = structs.replace(policy, pool=journal.pool.pool, spare_pods=policy.spare_pods + demand.spare_pods)
+        self._manager, self._journal, self._demand, self._ignores_pause = manager, journal, demand, ignores_pause
+        self._previous: PoolState | None = None
+
+    def pool_state(self, memory: Memory) -> PoolState:
+        groups, cluster = self._manager.observe()
+        journal, now = self._journal, self._manager.clock.now()
+        pause = journal.attempt(lambda store: store.pause(now))
+        if pause and self._ignores_pause(pause):
+            pause = None
+        offset = journal.attempt(lambda store: store.offset(now))
+        snapshot = Snapshot(now, groups, cluster, pause, offset.weight if offset else 0.0)
+        state = self._previous.renewed(snapshot, memory) if self._previous else PoolState(snapshot, self.policy, memory)
+        self._previous = state
+        if not state.serving_weight and (
+            history := journal.attempt(lambda store: resources_per_weight(store, journal.pool, now))
+        ):
+            state = PoolState(structs.replace(snapshot, history=history), self.policy, memory)
+        return state
+
+    def observe(self, memory: Memory, *, growth_only: bool = False) -> tuple[PoolState, Reading]:
+        """Unless `growth_only`, it also stores the pool's metrics and the signals' answers."""
+        state, journal = self.pool_state(memory), self._journal
+        if not growth_only:
+            # Store them before asking the signals, which may require these metrics.
+            journal.attempt(lambda store: store.add_samples(samples_of(state, journal.pool)))
+        reading = self._demand.read(state, growth_only=growth_only)
+        if not growth_only and (answers := self._demand.recordings(state.now)):
+            journal.attempt(lambda store: store.add_samples(answers))
+        return state, reading
+
+    def inputs(self) -> Inputs:
+        """Everything that a cycle would decide from now. It stores nothing."""
+        self._journal.start_cycle()
+        state = self.pool_state(self._journal.load_memory())
+        reading = self.with_store_doubts(self._demand.read(state, growth_only=False))
+        return Inputs(self._journal.pool, state.policy, state.snapshot, state.memory, reading)
+
+    def with_store_doubts(self, reading: Reading) -> Reading:
+        return structs.replace(reading, doubts=(*reading.doubts, *self._journal.doubts))
