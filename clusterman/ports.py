@@ -12,7 +12,7 @@ from clusterman.core.groups import Group, Instance, InstanceType, LaunchFailure,
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, Point, Sample
 from clusterman.core.migrations import Condition, Migration
-from clusterman.core.nodes import Cluster, DRAIN_TAINT, INTERRUPTED_TAINT, Levels, Node, NumaZone
+from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Levels, Node, NumaZone
 from clusterman.core.notices import Hook, Kind, Message, Notice
 from clusterman.core.pods import DisruptionBudget, Needs, Pod, PodTerm, Port, Rejection, Role, Spread
 from clusterman.core.record import Record
@@ -21,7 +21,55 @@ from clusterman.core.selectors import NodeTerm, Requirement, Taint, Toleration
 from clusterman.core.snapshot import Offset, Pause
 from clusterman.errors import ActionError, ObservationError, SettlingError, StorageError, UnconfirmedError
 
-__all__ = ['ActionError', 'Clock', 'Cloud', 'Cluster', 'Condition', 'DRAIN_TAINT', 'DisruptionBudget', 'Group', 'Hook', 'INTERRUPTED_TAINT', 'Inbox', 'Instance', 'InstanceType', 'Kind', 'LaunchFailure', 'Levels', 'Lifecycle', 'Memory', 'Message', 'MetricType', 'Migration', 'Needs', 'Node', 'NodeTerm', 'Notice', 'NumaZone', 'ObservationError', 'Offset', 'Pause', 'Pod', 'PodTerm', 'Point', 'Port', 'Record', 'Rejection', 'Requirement', 'Resources', 'Role', 'Sample', 'Scheduler', 'SettlingError', 'Spread', 'StorageError', 'Store', 'Taint', 'Toleration', 'UnconfirmedError']
+__all__ = [
+    "DRAIN_TAINT",
+    "INTERRUPTED_TAINT",
+    "ActionError",
+    "Clock",
+    "Cloud",
+    "Cluster",
+    "Condition",
+    "DisruptionBudget",
+    "Group",
+    "Hook",
+    "Inbox",
+    "Instance",
+    "InstanceType",
+    "Kind",
+    "LaunchFailure",
+    "Levels",
+    "Lifecycle",
+    "Memory",
+    "Message",
+    "MetricType",
+    "Migration",
+    "Needs",
+    "Node",
+    "NodeTerm",
+    "Notice",
+    "NumaZone",
+    "ObservationError",
+    "Offset",
+    "Pause",
+    "Pod",
+    "PodTerm",
+    "Point",
+    "Port",
+    "Record",
+    "Rejection",
+    "Requirement",
+    "Resources",
+    "Role",
+    "Sample",
+    "Scheduler",
+    "SettlingError",
+    "Spread",
+    "StorageError",
+    "Store",
+    "Taint",
+    "Toleration",
+    "UnconfirmedError",
+]
 
 
 class Clock(Protocol):

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable
 
 from clusterman.config.settings import Settings
-from clusterman.wiring.host_lock import sole_writer
 from clusterman.daemon.loop import Loop, Routine
 from clusterman.daemon.runtime import Mode, Runtime
 from clusterman.daemon.server import Server, parse_address
 from clusterman.errors import ClustermanError
 from clusterman.kubernetes.lease import LEASE_SECONDS, LeaseElector
+from clusterman.wiring.host_lock import sole_writer
 
 _STOP_SECONDS = 8
 

@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from clusterman.cli.views.output import warn
 from clusterman.config.settings import Settings
 from clusterman.core.groups import Group
-from clusterman.core.record import MANUAL, Record
+from clusterman.core.policy import Policy
+from clusterman.core.record import MANUAL, PoolId, Record
 from clusterman.core.resources import Request
 from clusterman.core.wording import duration
-from clusterman.errors import StorageError
-from clusterman.core.policy import Policy
-from clusterman.core.record import PoolId
 from clusterman.cycle.journal import Journal
 from clusterman.cycle.observer import Observer
+from clusterman.errors import StorageError
 from clusterman.planner.inputs import Inputs
 from clusterman.planner.pool.state import PoolState
 from clusterman.pool_manager import PoolManager
