@@ -1,4 +1,4 @@
-"""The autoscaler as a library: a signal of your own, tried on the simulated world."""
+"""The autoscaler as a library: a custom signal, run on a simulated pool."""
 
 from clusterman import Autoscaler, Policy, PoolId, PoolManager
 from clusterman.signals import Request, Signal, SignalContext

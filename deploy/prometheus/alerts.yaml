@@ -2,7 +2,7 @@ groups:
   - name: clusterman
     rules:
       - alert: ClustermanNoLeader
-        # The second half notices a pool whose every replica has gone.
+        # The second half finds a pool that has no replica left.
         expr: |
           max by (cluster, pool) (clusterman_leader{dry_run="False"}) == 0
           or (max by (cluster, pool) (max_over_time(clusterman_leader{dry_run="False"}[6h]))
@@ -18,7 +18,7 @@ groups:
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.pool }} in {{ $labels.cluster }} cannot be observed. The daemon's log says why."
+          summary: "{{ $labels.pool }} in {{ $labels.cluster }} cannot be read. See the daemon's log for the cause."
       - alert: ClustermanStuckPool
         expr: clusterman_alert{alert="stuck_pool", dry_run="False"} == 1
         for: 2m
@@ -36,19 +36,19 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The signal of {{ $labels.pool }} in {{ $labels.cluster }} fails, so the pool cannot shrink.
+          summary: The signal of {{ $labels.pool }} in {{ $labels.cluster }} is failing, so the pool cannot shrink.
       - alert: ClustermanAtMaxCapacity
         expr: clusterman_alert{alert="max_capacity", dry_run="False"} == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.pool }} in {{ $labels.cluster }} needs more than its maximum."
+          summary: "{{ $labels.pool }} in {{ $labels.cluster }} needs more than its maximum capacity."
       - alert: ClustermanAtMaxHourlyCost
         expr: clusterman_alert{alert="max_hourly_cost", dry_run="False"} == 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.pool }} in {{ $labels.cluster }} needs more than it may spend."
+          summary: "{{ $labels.pool }} in {{ $labels.cluster }} needs more capacity than max_hourly_cost allows."
       - alert: ClustermanRecyclingHalted
         expr: clusterman_alert{alert=~"recycling_(halted|skipped)", dry_run="False"} == 1
         for: 10m
@@ -60,7 +60,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.pool }} in {{ $labels.cluster }} runs on its last good config."
+          summary: "{{ $labels.pool }} in {{ $labels.cluster }} could not reload its config, and is using the last good one."
       - alert: ClustermanActionsFailing
         expr: increase(clusterman_errors_total{kind=~"(resize|remove|withdraw|store)_failed", dry_run="False"}[30m]) > 3
         labels: {severity: warning}

@@ -1,4 +1,4 @@
-# The forecast brings its own headroom, so the pool adds none.
+# The forecast's request includes spare capacity, so the pool adds none.
 autoscale_signal:
   type: forecast
   parameters:

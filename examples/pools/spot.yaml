@@ -1,4 +1,4 @@
-# Spot first, with its interruptions and shortages, and on-demand to fall back on.
+# Spot instances are preferred, but can be interrupted or unavailable. On-demand instances are the fallback.
 autoscaling:
   setpoint: 0.7
 simulation:

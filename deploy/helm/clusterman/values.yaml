@@ -1,5 +1,5 @@
 image:
-  repository: ""  # required: wherever you pushed the image built from deploy/Dockerfile
+  repository: ""  # required: where you pushed the image built from deploy/Dockerfile
   tag: ""  # by default the chart's appVersion
 
 cluster: default  # the cluster's name, in gauges and in Clusterman's group tag
@@ -14,7 +14,7 @@ pools: {}
 service: {}
 
 replicas: 2
-dryRun: false  # also takes away every right to write
+dryRun: false  # true also removes all write permissions
 logFormat: json
 port: 9090
 
@@ -28,6 +28,6 @@ resources:
   requests: {cpu: 50m, memory: 256Mi}
   limits: {memory: 1Gi}
 priorityClassName: system-cluster-critical
-# Run it on nodes that it does not scale, or a pool at zero could never grow.
+# Run it on nodes that it does not scale, because otherwise a pool with no nodes could never grow.
 nodeSelector: {}
 tolerations: []

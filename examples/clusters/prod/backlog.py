@@ -1,4 +1,4 @@
-"""A signal of your own. workers.kubernetes names it as backlog:Backlog."""
+"""A custom signal. workers.kubernetes refers to it as backlog:Backlog."""
 
 from clusterman.signals import Request, Signal
 

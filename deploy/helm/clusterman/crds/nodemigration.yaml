@@ -17,7 +17,7 @@ spec:
         - {name: Message, type: string, jsonPath: '.metadata.annotations.clusterman\.yelp\.com/message'}
       schema:
         openAPIV3Schema:
-          description: Asks for a pool's nodes that fail a condition to be replaced.
+          description: Requests the replacement of a pool's nodes that do not meet a condition.
           type: object
           required: [spec]
           properties:
@@ -32,7 +32,7 @@ spec:
                   type: array
                   items: {type: string}
                 condition:
-                  description: The state that is wanted.
+                  description: The state that the nodes should have.
                   type: object
                   required: [trait, target]
                   properties:

@@ -1,4 +1,4 @@
-{{/* The name of a pool's Lease, ConfigMap and Deployment, as clusterman/kubernetes/names.py has it. */}}
+{{/* The name of a pool's Lease, ConfigMap and Deployment. It must match clusterman/kubernetes/names.py. */}}
 {{- define "clusterman.poolName" -}}
 {{- $plain := printf "clusterman-%s-%s" (toString .root.Values.cluster) .pool -}}
 {{- $safe := regexReplaceAll "[^a-z0-9]+" (lower $plain) "-" | trunc 52 | trimSuffix "-" -}}

@@ -2,7 +2,7 @@
 {{- $name := include "clusterman.poolName" (dict "root" $ "pool" $pool) }}
 {{- with $ }}
 ---
-# This and the Lease are made here, empty, because a right to create cannot be limited to a name.
+# The chart creates this ConfigMap and the Lease empty, because RBAC cannot limit `create` to one name.
 apiVersion: v1
 kind: ConfigMap
 metadata:
