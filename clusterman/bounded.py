@@ -1,4 +1,4 @@
-"""A deadline for calls that take none."""
+"""A timeout for calls that have no timeout argument."""
 
 import threading
 from collections.abc import Callable
@@ -9,7 +9,7 @@ _T = TypeVar("_T")
 
 
 class Bounded:
-    """Runs one call at a time on a thread that we can stop waiting for."""
+    """Runs one call at a time on a thread, so that the caller can stop waiting for it."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds

@@ -1,4 +1,4 @@
-"""Asking a pool's signals, combining their answers, and falling back."""
+"""Asks a pool's signals, combines their answers, and falls back to the default signal."""
 
 from collections.abc import Iterable
 
@@ -41,14 +41,14 @@ class SignalReader:
         self.spare_pods = tuple(spare for source in self._sets[0].sources for spare in source.signal.spare_pods)
         self.answers: list[Answer] = []
 
-    def read(self, survey: PoolState, *, growth_only: bool) -> Reading:
-        """Between periods only signals that follow the pods are asked again; the others keep their own pace."""
+    def read(self, state: PoolState, *, growth_only: bool) -> Reading:
+        """A growth-only cycle asks only the signals that follow pending pods. It reuses the other answers."""
         earlier = (
             {id(a.source): a for a in self.answers if not a.source.signal.follows_pending_pods} if growth_only else {}
         )
         self.answers, totals, doubts = [], [], list[Reason]()
         for signals in self._sets:
-            answers = [earlier.get(id(source)) or self._ask(source, survey) for source in signals.sources]
+            answers = [earlier.get(id(source)) or self._ask(source, state) for source in signals.sources]
             self.answers += answers
             totals.append(_combined((answer.request for answer in answers), signals.combine))
             then = "nothing is removed" if signals is self._sets[-1] else "the default signal is used"
@@ -63,14 +63,14 @@ class SignalReader:
             if not any(answer.error for answer in answers):
                 break
 
-        heard = [answer.source for answer in self.answers if not answer.error]
-        limits = [limit for source in self._sets[0].sources if (limit := source.signal.limits(survey.now))]
+        answered = [answer.source for answer in self.answers if not answer.error]
+        limits = [limit for source in self._sets[0].sources if (limit := source.signal.limits(state.now))]
         doubts += [Reason(ReasonCode.REMOVALS_FORBIDDEN, limit.why) for limit in limits if limit.forbid_removals]
         return Reading(
-            signal=", ".join(source.name for source in heard) or self.answers[-1].source.name,
+            signal=", ".join(source.name for source in answered) or self.answers[-1].source.name,
             request=_combined(totals, "max"),
             doubts=tuple(doubts),
-            follows_pods=bool(heard) and all(source.signal.follows_pending_pods for source in heard),
+            follows_pods=bool(answered) and all(source.signal.follows_pending_pods for source in answered),
             shares=tuple(Share(answer.source.name, answer.request) for answer in self.answers),
             notes=tuple(Reason(ReasonCode.SIGNAL_LIMITS, limit.why) for limit in limits if not limit.forbid_removals),
             min_capacity=max((limit.min_capacity for limit in limits if limit.min_capacity is not None), default=None),
@@ -78,7 +78,7 @@ class SignalReader:
         )
 
     def recordings(self, now: float) -> list[Sample]:
-        """The answers that a simulation could get in no other way."""
+        """Returns the answers that must be stored, because a simulation cannot compute them."""
         return [
             Sample(
                 MetricType.APP,
@@ -96,22 +96,22 @@ class SignalReader:
             for source in signals.sources:
                 source.signal.close()
 
-    def _ask(self, source: SignalSource, survey: PoolState) -> Answer:
+    def _ask(self, source: SignalSource, state: PoolState) -> Answer:
         context, doubts = None, list[Reason]()
         try:
-            context = self._context(source, survey, doubts)
+            context = self._context(source, state, doubts)
             request = source.signal.evaluate(context)
             if not isinstance(request, Request):
                 raise SignalError(f"it returned {type(request).__name__}, not a Request")
-        except Exception as error:  # a signal is somebody else's code
+        except Exception as error:  # a signal may be the user's own code
             cause = str(error) if isinstance(error, SignalError) else f"{type(error).__name__}: {error}"
             return Answer(source, context, None, cause or "it gave no reason")
         return Answer(source, context, request, doubts=tuple(doubts))
 
-    def _context(self, source: SignalSource, survey: PoolState, doubts: list[Reason]) -> SignalContext:
+    def _context(self, source: SignalSource, state: PoolState, doubts: list[Reason]) -> SignalContext:
         metrics: dict[str, list[Point]] = {}
         for metric in (*source.required_metrics, *source.signal.own_metrics()):
-            found = required_series(self._store, self._pool, source.app or self._pool.pool, metric, survey.now)
+            found = required_series(self._store, self._pool, source.app or self._pool.pool, metric, state.now)
             metrics |= found
             if metric in source.required_metrics and not any(found.values()):
                 message = (
@@ -121,18 +121,18 @@ class SignalReader:
         view = PoolView(
             cluster=self._pool.cluster,
             name=self._pool.pool,
-            total=survey.total,
-            allocated=survey.allocated,
-            pending=survey.pending,
-            rejected=survey.rejected,
-            target=survey.target,
-            margin=survey.policy.target_capacity_margin,
+            total=state.total,
+            allocated=state.allocated,
+            pending=state.pending,
+            rejected=state.rejected,
+            target=state.target,
+            margin=state.policy.target_capacity_margin,
         )
-        return SignalContext(now=survey.now, parameters=source.parameters, metrics=metrics, pool=view)
+        return SignalContext(now=state.now, parameters=source.parameters, metrics=metrics, pool=view)
 
 
 def _combined(requests: Iterable[Request | None], how: str) -> Request:
-    """Resource by resource; null is no opinion."""
+    """Combines each resource separately. A null amount is ignored."""
     given = [request for request in requests if request is not None]
     if len(given) == 1:
         return given[0]

@@ -29,33 +29,33 @@ class SignalContext(Struct, frozen=True, kw_only=True):
 
 
 class Signal(ABC):
-    # Whether everything asked for beyond the allocated resources is on account of pending pods.
+    # Whether everything asked for beyond the allocated resources is for pending pods.
     # Such growth goes only to groups that can hold them.
     follows_pending_pods: ClassVar[bool] = False
 
-    # Whether it asks the outside world. Its answers are then recorded, and a simulation replays them.
+    # Whether it queries an external system. Its answers are then recorded, and a simulation replays them.
     asks_outside: ClassVar[bool] = False
     # Pods to keep room for, as (count, requests).
     spare_pods: tuple[tuple[int, Resources], ...] = ()
 
     @abstractmethod
     def evaluate(self, context: SignalContext) -> Request:
-        """What the pool needs now. Any exception brings the fallback."""
+        """Returns what the pool needs now. After any exception, the default signal is used."""
 
     def own_metrics(self) -> "tuple[RequiredMetric, ...]":
-        """Metrics that the next evaluation wants besides the configured ones. Their absence is no doubt."""
+        """Returns extra metrics for the next evaluation. If they are missing, removals are not blocked."""
         return ()
 
     def limits(self, now: float) -> "Limits | None":
-        """Bounds on the pool for the time being."""
+        """Returns the limits on the pool that are active now."""
         return None
 
     def close(self) -> None:  # noqa: B027 - most signals hold nothing
-        """Release connections or processes."""
+        """Releases connections or processes."""
 
 
 class Limits(Struct, frozen=True, kw_only=True):
-    """They can narrow the pool's own limits, never widen them."""
+    """Temporary limits. They can narrow the pool's own limits, but cannot widen them."""
 
     why: str
     min_capacity: int | None = None
@@ -71,7 +71,7 @@ class RequiredMetric(Struct, frozen=True):
 
 
 class SignalSource(Struct, frozen=True):
-    """A signal, and what it is to be given."""
+    """A signal and its inputs."""
 
     name: str
     signal: Signal

@@ -42,7 +42,7 @@ class ExternalSignal(Signal):
                 time.sleep(min(_GREETING_GAP_SECONDS, self._timeout / 4))
                 return self._exchange(context)
         except (OSError, SignalError) as error:
-            # Whatever is still on its way would be taken for the next cycle's answer.
+            # A late reply would be mistaken for the next cycle's answer.
             self.close()
             raise SignalError(self._describe(error)) from error
 
@@ -77,7 +77,7 @@ class ExternalSignal(Signal):
         time.sleep(min(_GREETING_GAP_SECONDS, self._timeout / 4))
 
     def _connection(self) -> socket.socket:
-        """The socket, set to time out at the evaluation's deadline."""
+        """Returns the socket, set to time out at the evaluation's deadline."""
         left = self._deadline - time.monotonic()
         if left <= 0 or self._socket is None:
             raise TimeoutError

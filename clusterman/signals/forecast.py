@@ -24,7 +24,7 @@ class ForecastSignal(Signal):
 
     def evaluate(self, context: SignalContext) -> Request:
         if self._forecasters is None:
-            self._forecasters = {name: found for name in RESOURCES if (found := self._rebuilt(name, context))}
+            self._forecasters = {name: found for name in RESOURCES if (found := self._from_history(name, context))}
         in_use, amounts = context.pool.allocated + context.pool.pending, dict.fromkeys(RESOURCES, 0.0)
         for name in RESOURCES:
             if name in self._forecasters or in_use[name] > 0:
@@ -38,7 +38,7 @@ class ForecastSignal(Signal):
     def close(self) -> None:
         self._forecasters = None
 
-    def _rebuilt(self, name: str, context: SignalContext) -> Forecaster | None:
+    def _from_history(self, name: str, context: SignalContext) -> Forecaster | None:
         allocated, pending = (
             {
                 time: value

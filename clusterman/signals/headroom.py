@@ -3,7 +3,7 @@ from clusterman.signals.base import Signal, SignalContext
 
 
 class HeadroomSignal(Signal):
-    """Asks for what is running and pending, and for more pods of one shape; fit then keeps real room for them."""
+    """Asks for what is running and pending, plus spare pods of one size. The planner keeps room for them on nodes."""
 
     def __init__(self, pods: int, shape: Resources) -> None:
         self.spare_pods = ((pods, shape),)

@@ -1,4 +1,4 @@
-"""Signals that ask the outside world. No error quotes a URL or a command's arguments, which may hold secrets."""
+"""Signals that query an external system. No error quotes a URL or a command's arguments, which may hold secrets."""
 
 import contextlib
 import json
@@ -22,7 +22,7 @@ _LONGEST_REPLY: Final = 1 << 20
 
 
 class OutsideSignal(Signal):
-    """Asks on a thread, because a socket's timeout does not bound a reply that trickles."""
+    """Asks on a thread, because a socket's timeout does not limit a reply that arrives slowly."""
 
     asks_outside = True
 
@@ -51,7 +51,7 @@ def prometheus_signal(
     url: str, queries: Mapping[str, str], headers: Mapping[str, str], max_age: float, timeout: float
 ) -> Signal:
     def ask(resource: str, query: str, now: float) -> tuple[list[float], bool]:
-        """The values, and whether they are a scalar's."""
+        """Returns the values, and whether the result is a scalar."""
         # A server that knows this parameter hides older samples even inside a sum().
         fields = {"query": query, "time": f"{now:.3f}", "lookback_delta": f"{max_age:g}"}
         status, body = _get(url.rstrip("/") + "/api/v1/query", fields, headers, timeout)
@@ -66,7 +66,7 @@ def prometheus_signal(
             return [float(text) for _, text in ([result] if scalar else [series["value"] for series in result])], scalar
         except (ValueError, KeyError, TypeError, RecursionError):
             raise SignalError(
-                f"the answer ({status}) for {resource} is not that of a Prometheus instant query"
+                f"the answer ({status}) for {resource} is not a Prometheus instant query result"
             ) from None
 
     def value_of(resource: str, now: float) -> float:
@@ -75,7 +75,7 @@ def prometheus_signal(
             sampled, _ = ask(resource, f"timestamp({queries[resource]}\n)", now)
             values = values if sampled and now - sampled[0] <= max_age else []
         if len(values) > 1:
-            raise SignalError(f"the query for {resource} gives {len(values)} series; wrap it in sum()")
+            raise SignalError(f"the query for {resource} returns {len(values)} series; wrap it in sum()")
         if not values or not math.isfinite(values[0]):
             raise SignalError(f"the query for {resource} has no finite value from the last {max_age:g} s")
         return values[0]
@@ -113,7 +113,7 @@ class CommandSignal(Signal):
             try:
                 status = process.wait(self._timeout)
             except subprocess.TimeoutExpired:
-                end_session(process)
+                kill_session(process)
                 raise SignalError(f"{self._program} did not finish within {self._timeout:g} s") from None
             if status:
                 raise SignalError(f"{self._program} exited with status {status}")
@@ -121,8 +121,8 @@ class CommandSignal(Signal):
             return _request_in(output.read(_LONGEST_REPLY + 1))
 
 
-def end_session(process: "subprocess.Popen[bytes]") -> None:
-    """Ends a child that was started in a session of its own, and whatever it started."""
+def kill_session(process: "subprocess.Popen[bytes]") -> None:
+    """Kills a child that was started in its own session, and the processes that it started."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
     process.wait()
@@ -144,5 +144,5 @@ def _request_in(body: bytes) -> Request:
         raise SignalError('its reply is not JSON; it should look like {"cpus": 10}') from None
     request = request_from(reply if isinstance(reply, dict) and "Resources" in reply else {"Resources": reply})
     if not request.stated():
-        raise SignalError("its reply gives no amount of any resource")
+        raise SignalError("its reply has no amount of any resource")
     return request

@@ -1,4 +1,4 @@
-"""Somebody's own signal class, kept in a child process so that a hang or a crash only brings the fallback."""
+"""Runs a user's signal class in a child process. If it hangs or crashes, the default signal is used."""
 
 import importlib
 import importlib.metadata
@@ -15,7 +15,7 @@ import msgspec
 from clusterman.core.resources import Request
 from clusterman.errors import SignalError
 from clusterman.signals.base import Signal, SignalContext
-from clusterman.signals.outside import end_session
+from clusterman.signals.outside import kill_session
 
 ENTRY_POINTS: Final = "clusterman.signals"
 _HOST: Final = "import sys; from clusterman.signals.plugins import host; host(*sys.argv[1:])"
@@ -27,7 +27,7 @@ class _Reply(msgspec.Struct):
 
 
 def load_class(target: str, directory: str) -> Signal:
-    """`target` is `module:Class`, looked for in `directory` too, or an entry point's name."""
+    """`target` is `module:Class` or an entry point's name. Modules are also searched for in `directory`."""
     sys.path.append(directory)
     module, colon, name = target.partition(":")
     try:
@@ -59,7 +59,7 @@ def evaluate_safely(signal: Signal, context: SignalContext) -> Request:
 
 
 def host(target: str, directory: str) -> None:
-    """The child's side: a context a line in, a reply a line out, until the parent goes."""
+    """Runs in the child. Reads one context per line and writes one reply per line, until the parent exits."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # the signal may print
     signal = None
@@ -69,7 +69,7 @@ def host(target: str, directory: str) -> None:
             reply = _Reply(evaluate_safely(signal, msgspec.json.decode(line, type=SignalContext)))
         except SignalError as error:
             reply = _Reply(error=f"{error!s:.500}")
-        # numpy's floats pass for floats everywhere but here.
+        # msgspec does not encode numpy's floats by itself.
         replies.write(msgspec.json.encode(reply, enc_hook=float) + b"\n")
         replies.flush()
 
@@ -84,7 +84,7 @@ class IsolatedSignal(Signal):
             reply = msgspec.json.decode(self._exchange(msgspec.json.encode(context) + b"\n"), type=_Reply)
         except TimeoutError:
             self.close()
-            raise SignalError(f"no answer within {self._timeout:g} s, so its process was ended") from None
+            raise SignalError(f"no answer within {self._timeout:g} s, so its process was killed") from None
         except (OSError, msgspec.DecodeError):
             self.close()
             raise SignalError("its process died; see the log") from None
@@ -96,7 +96,7 @@ class IsolatedSignal(Signal):
         if (child := self._child) is not None:
             self._child = None
             with child:
-                end_session(child)
+                kill_session(child)
 
     def _exchange(self, question: bytes) -> bytes:
         deadline = time.monotonic() + self._timeout

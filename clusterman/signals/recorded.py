@@ -33,7 +33,7 @@ class MetricSignal(Signal):
         self._statistics = statistics
 
     def own_metrics(self) -> tuple[RequiredMetric, ...]:
-        # Where two resources read one metric, the longer range is read last and serves both.
+        # If two resources read one metric, the longer range is read last and serves both.
         return tuple(
             sorted((each.metric for each in self._statistics.values()), key=lambda metric: metric.minute_range)
         )
@@ -63,7 +63,7 @@ class SavedSignal(Signal):
 
 
 class ReplayedSignal(Signal):
-    """In a simulation, gives what a signal that asks the outside world said at the time."""
+    """In a simulation, returns the recorded answer of a signal that queries an external system."""
 
     def __init__(self, name: str, period_seconds: float) -> None:
         self._metric = RequiredMetric(recording_name(name), MetricType.APP, 3 * period_seconds / 60)

@@ -1,4 +1,4 @@
-"""Capacity by the calendar."""
+"""Capacity that follows a schedule."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -30,7 +30,7 @@ class ScheduleSignal(Signal):
         self._next: dict[tuple[Window, float], tuple[float, float, float]] = {}
 
     def evaluate(self, context: SignalContext) -> Request:
-        """The most that any open window asks for; zero of a resource that only closed ones name."""
+        """Returns the largest request of the open windows. A resource that only closed windows name is zero."""
         named = {name for window in self._windows for name in window.request.stated()}
         asked = [window.request.stated() for window in self._windows if self._is_open(window, context.now, self._lead)]
         return Request(
@@ -38,32 +38,32 @@ class ScheduleSignal(Signal):
         )
 
     def limits(self, now: float) -> Limits | None:
-        # Nodes need time to join, so a floor begins early. What holds the pool back begins on time.
-        floors = [w for w in self._windows if w.min_capacity is not None and self._is_open(w, now, self._lead)]
+        # Nodes need time to join, so a minimum begins early. A maximum or a ban on removals begins on time.
+        minimums = [w for w in self._windows if w.min_capacity is not None and self._is_open(w, now, self._lead)]
         bans = [
             w for w in self._windows if (w.max_capacity is not None or w.forbid_removals) and self._is_open(w, now, 0)
         ]
-        if not floors and not bans:
+        if not minimums and not bans:
             return None
-        terms = [f"{w.name} sets a floor of {w.min_capacity}" for w in floors]
-        terms += [f"{w.name} sets a ceiling of {w.max_capacity}" for w in bans if w.max_capacity is not None]
+        terms = [f"{w.name} sets a minimum of {w.min_capacity}" for w in minimums]
+        terms += [f"{w.name} sets a maximum of {w.max_capacity}" for w in bans if w.max_capacity is not None]
         terms += [f"{w.name} forbids removals" for w in bans if w.forbid_removals]
         return Limits(
             why="the window " + "; ".join(terms),
-            min_capacity=max((w.min_capacity or 0 for w in floors), default=None),
+            min_capacity=max((w.min_capacity or 0 for w in minimums), default=None),
             max_capacity=min((w.max_capacity for w in bans if w.max_capacity is not None), default=None),
             forbid_removals=any(w.forbid_removals for w in bans),
         )
 
     def _is_open(self, window: Window, now: float, lead: float) -> bool:
-        # Cached as: from when this was worked out, when the window opens, and when it closes.
+        # The cache holds when the entry was computed, when the window opens, and when it closes.
         known = self._next.get((window, lead))
         if known is None or not known[0] <= now < known[2]:
             known = self._next[window, lead] = (now, *self._occurrence(window, now))
         return known[1] - lead <= now
 
     def _occurrence(self, window: Window, now: float) -> tuple[float, float]:
-        """The one that is open now, or else the next."""
+        """Returns the start and end of the occurrence that is open now, or else of the next one."""
         for start in (self._when(window.start, now + 1, reverse=True), self._when(window.start, now)):
             end = start + 60 * (window.minutes or 0) if window.end is None else self._when(window.end, start)
             if window.end and self._clocks_jump_at(start) and self._when(window.end, start - 1) == start:

@@ -20,7 +20,7 @@ _ACK, _ERROR = b"\x01", b"\x02"
 
 
 class _NamesOnly:
-    """The protocol carries nothing else about the pool, and zeros would pass for an empty one."""
+    """The protocol carries nothing else about the pool, and zeros would look like an empty pool."""
 
     def __init__(self, cluster: str, name: str) -> None:
         self.cluster, self.name = cluster, name
@@ -55,7 +55,7 @@ class _Connection(socketserver.StreamRequestHandler):
             logger.warning("closing a connection: %s: %s", type(error).__name__, error)
 
     def _greeting(self) -> Any:
-        """It has no framing, and the first length may follow at once, so read no further than its last brace."""
+        """Reads only up to the last brace: the greeting has no framing, and the first length may follow at once."""
         text = b""
         while len(text) < _LONGEST_GREETING and (byte := self.rfile.read(1)):
             text += byte
@@ -64,7 +64,7 @@ class _Connection(socketserver.StreamRequestHandler):
                     return json.loads(text)
                 except ValueError:
                     continue
-        raise ValueError("no greeting came")
+        raise ValueError("no greeting was received")
 
     def _answer(self, parameters: dict[str, Any], payload: Any) -> None:
         pool = cast("PoolView", _NamesOnly(parameters.get("cluster", ""), parameters.get("pool", "")))

@@ -47,13 +47,16 @@ def several(*signals, combine):
 @pytest.mark.parametrize(("combine", "expected"), [("sum", Request(10.2, 5100)), ("max", Request(10, 5000))])
 def test_several_signals_combine_resource_by_resource(combine, expected):
     record = plan(pool(1), several(Asks(cpus=10, mem=100), Asks(cpus=0.2, mem=5000), Asks(), combine=combine))
-    assert (record.request, [share.request.cpus for share in record.shares]) == (expected, [10, 0.2, None])
+    assert record.request == expected
+    assert [share.request.cpus for share in record.shares] == [10, 0.2, None]
 
 
 @pytest.mark.parametrize(("cpus", "expected"), [(28, 10), (1, 5)])
-def test_one_failing_signal_silences_no_other_and_blocks_shrinking(cpus, expected):
+def test_one_failing_signal_does_not_affect_the_others_and_blocks_shrinking(cpus, expected):
     record = plan(pool(5), several(Broken(), Asks(cpus=cpus), combine="sum"))
-    assert (record.applied_target, record.shares[0].request, record.ok) == (expected, None, False)
+    assert record.applied_target == expected
+    assert record.shares[0].request is None
+    assert not record.ok
 
 
 @pytest.mark.parametrize(
@@ -66,7 +69,7 @@ def test_one_failing_signal_silences_no_other_and_blocks_shrinking(cpus, expecte
         ("return Request(cpus=float('nan'))", "cpus is nan"),
     ],
 )
-def test_a_class_that_misbehaves_only_brings_the_fallback(configured, tmp_path, body, words):
+def test_a_class_that_misbehaves_falls_back_to_the_default_signal(configured, tmp_path, body, words):
     lines = ["from clusterman.signals import Request", "class Mine:", "  def evaluate(self, context):"]
     lines += [
         "    if context.pool.target == 2:",
@@ -85,7 +88,9 @@ def test_a_class_that_misbehaves_only_brings_the_fallback(configured, tmp_path, 
 def test_a_class_found_by_its_entry_point(configured, tmp_path, monkeypatch):
     (tmp_path / "p-1.dist-info").mkdir()
     (tmp_path / "p-1.dist-info/METADATA").write_text("Name: p\nVersion: 1\n")
-    (tmp_path / "p-1.dist-info/entry_points.txt").write_text("[clusterman.signals]\nnothing = tests.builders:Asks\n")
+    (tmp_path / "p-1.dist-info/entry_points.txt").write_text(
+        "[clusterman.signals]\nnothing = tests.support.builders:Asks\n"
+    )
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
     assert configured(pool(1), "nothing").run().ok
@@ -106,7 +111,8 @@ def test_the_example_class_served_on_a_socket(tmp_path):
             assert "byte 02" in message(plan(world, bad), "signal_failed")
         finally:
             server.terminate()
-    assert (server.returncode, os.path.exists(address)) == (0, False)
+    assert server.returncode == 0
+    assert not os.path.exists(address)
 
 
 @pytest.mark.parametrize(("statistic", "cpus"), [("latest", 2), ("mean", 11), ("max", 20), ("p80", 16)])
@@ -160,7 +166,7 @@ def test_a_command_runs_without_a_shell_and_its_answer_is_recorded(configured, c
     assert [value for _, value in recorded] == ([] if words else [{"cpus": 28}])
 
 
-def test_a_hung_command_is_ended(configured):
+def test_a_hung_command_is_killed(configured):
     assert "within 0.2 s" in message(
         configured(pool(1), "command", 0.2, command=["sleep", "600"]).run(), "signal_failed"
     )

@@ -38,7 +38,8 @@ def test_it_learns_a_daily_jump_and_never_asks_for_less_than_is_in_use():
     demand = daily(8)
     asked = requests(demand)
     unmet, idle = unmet_and_idle(demand, asked, 5 * 1440)
-    assert (unmet < 0.002, idle < 0.03) == (True, True)
+    assert unmet < 0.002
+    assert idle < 0.03
     before_the_jump = 7 * 1440 + 108 * 5 - 1
     assert asked[before_the_jump] > demand[before_the_jump] + 300
     assert all(request >= value for request, value in zip(asked, demand, strict=True))
@@ -49,7 +50,7 @@ def test_it_is_cautious_at_first_and_relaxes_on_flat_demand():
     assert (asked[0], asked[-1]) == (pytest.approx(140), pytest.approx(100, abs=0.01))
 
 
-def test_a_gap_is_no_history():
+def test_a_gap_does_not_count_as_history():
     assert requests([100.0] * 60 + [None] * 1440 + [100.0])[-1] > 135
 
 
@@ -58,19 +59,20 @@ def test_a_long_period_lengthens_the_horizon():
     assert requests(rising)[-1] - rising[-1] > 5
 
 
-def test_the_future_changes_nothing():
+def test_later_demand_does_not_change_earlier_requests():
     demand = daily(3)
     assert requests(demand[:3000]) == requests(demand[:3000] + [9999.0] * 500)[:3000]
 
 
-@pytest.mark.parametrize("upset", ["gap", "triples", "falls to a third"])
-def test_it_recovers(upset):
+@pytest.mark.parametrize("change", ["gap", "triples", "falls to a third"])
+def test_it_recovers(change):
     demand = daily(9)
-    factor = {"gap": 1, "triples": 3, "falls to a third": 1 / 3}[upset]
+    factor = {"gap": 1, "triples": 3, "falls to a third": 1 / 3}[change]
     demand[6 * 1440 :] = [value * factor for value in demand[6 * 1440 :]]
-    seen = [None if upset == "gap" and 5 * 1440 < m < 6 * 1440 + 77 else value for m, value in enumerate(demand)]
+    seen = [None if change == "gap" and 5 * 1440 < m < 6 * 1440 + 77 else value for m, value in enumerate(demand)]
     unmet, idle = unmet_and_idle(demand, requests(seen), 7 * 1440)
-    assert (unmet < 0.003, idle < 0.06) == (True, True)
+    assert unmet < 0.003
+    assert idle < 0.06
 
 
 def test_a_restart_rebuilds_it_from_the_store():

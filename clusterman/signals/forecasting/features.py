@@ -1,4 +1,4 @@
-"""What is known at a step about the peak of the next few. Nothing here looks past the step itself."""
+"""Predictors of the peak demand in the next few steps. They use no data from after the current step."""
 
 import math
 
@@ -40,7 +40,7 @@ class Steps:
             self.rise[past] = self.value[past + 1 : k + 1].max() - self.value[past]
 
     def describe(self, at: Indices) -> tuple[Floats, Floats, Floats]:
-        """For each step: predictors of the coming rise, predictors of the error's size, and the recent peak."""
+        """Returns for each step: predictors of the coming rise, predictors of the error's size, and the recent peak."""
         column, now = at[:, None], self.value[at][:, None]
         earlier = column - self._season_lags
         known = earlier >= 0

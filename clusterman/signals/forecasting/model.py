@@ -1,4 +1,4 @@
-"""Fitting a rule of the form `centre + z * spread`, and choosing the one that would have idled least."""
+"""Fits rules of the form `centre + z * spread`, and chooses the one that would have left the least capacity idle."""
 
 import itertools
 from dataclasses import dataclass, replace
@@ -10,12 +10,12 @@ from clusterman.signals.forecasting.features import Floats, Indices, Steps
 _RIDGE = 0.003
 _CHURN_MINUTES = 7 * 1440
 _RELEASES = (0, 0.1, 0.25, 0.5, 0.75, 1, 1.5)
-# Launches, as a multiple of those that following the demand exactly would take.
-_MOST_CHURN = 1.6
-# Headroom must have been of use in this many times the allowed share of steps.
-_LEAST_USE = 3
-# A rule with more freedom looks better in hindsight than it will prove, so it has to win by this much.
-_HANDICAP = 1.03
+# The limit on launches, as a multiple of the launches needed to follow demand exactly.
+_MAX_CHURN = 1.6
+# Headroom must have been used in this many times the allowed share of steps.
+_MIN_USE = 3
+# A more flexible rule overfits the history, so it must be better by this factor.
+_OVERFIT_PENALTY = 1.03
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Model:
     def options(
         self, now: Floats, direction: Floats, spread: Floats, peak: Floats
     ) -> tuple[list[Floats], list[Floats]]:
-        """The first of each is a fixed setpoint's, so the choice is never worse in hindsight than that."""
+        """Returns centres and spreads. The first pair is a fixed setpoint, so the best pair is at least as good."""
         learnt = np.maximum(spread @ self.error, self.typical_error / 10)
         flat = np.full_like(now, self.typical_error)
         return [now, peak, now + direction @ self.rise], [np.maximum(now, flat), flat, np.sqrt(learnt * flat), learnt]
@@ -51,16 +51,16 @@ def fit(steps: Steps, at: Indices, max_unmet: float) -> Model:
         slopes = _regress(direction, rise, weights)
         errors = np.abs(rise - direction @ slopes)
         typical = max(float(errors.mean()), tiny)
-        # Huber's weights: one flash crowd must not set the slopes for a month.
+        # Huber's weights: one sudden spike must not set the slopes for a month.
         weights = np.minimum(1, 2 * typical / np.maximum(errors, tiny))
-    model = Model(slopes, _regress_upwards(spread, errors), typical)
+    model = Model(slopes, _regress_non_negative(spread, errors), typical)
 
     centres, spreads = model.options(now, direction, spread, peak)
     allowed, best = max_unmet * float((now + rise).sum()), None
     for (c, centre), (s, scale) in itertools.product(enumerate(centres), enumerate(spreads)):
-        z = _least_z((now + rise - centre)[rise > 0], scale[rise > 0], allowed, int(_LEAST_USE * max_unmet * len(at)))
+        z = _least_z((now + rise - centre)[rise > 0], scale[rise > 0], allowed, int(_MIN_USE * max_unmet * len(at)))
         headroom = float((np.maximum(centre + z * scale, now) - now).mean())
-        score = headroom * _HANDICAP ** ((c == 2) + (s >= 2))
+        score = headroom * _OVERFIT_PENALTY ** ((c == 2) + (s >= 2))
         if best is None or score < best[0]:
             best = score, headroom, Model(slopes, model.error, typical, c, s, z)
     _, headroom, model = best or (0, 0, model)
@@ -70,9 +70,9 @@ def fit(steps: Steps, at: Indices, max_unmet: float) -> Model:
 
 
 def _least_release(needs: Floats, peaks: Floats, headroom: float) -> float:
-    """The least reluctance to shrink with which we would launch no more often than demand itself calls for."""
+    """Returns the smallest `release` that keeps the launches within the churn limit."""
     allowed = (
-        _MOST_CHURN * float(np.maximum(np.diff(peaks), 0).sum()) * float(needs.mean()) / max(float(peaks.mean()), 1e-9)
+        _MAX_CHURN * float(np.maximum(np.diff(peaks), 0).sum()) * float(needs.mean()) / max(float(peaks.mean()), 1e-9)
     )
     values = needs.tolist()
     for share in _RELEASES:
@@ -95,8 +95,8 @@ def _regress(predictors: Floats, outcome: Floats, weights: Floats) -> Floats:
     return slopes
 
 
-def _regress_upwards(predictors: Floats, outcome: Floats) -> Floats:
-    """With no negative slope, so that an unusual moment can only widen the spread."""
+def _regress_non_negative(predictors: Floats, outcome: Floats) -> Floats:
+    """Allows no negative slope, so that an unusual moment can only widen the spread."""
     used = np.ones(predictors.shape[1], dtype=bool)
     while True:
         slopes = _regress(predictors * used, outcome, np.ones_like(outcome)) * used
@@ -106,11 +106,11 @@ def _regress_upwards(predictors: Floats, outcome: Floats) -> Floats:
 
 
 def _least_z(excess: Floats, scale: Floats, allowed: float, fewest_uses: int) -> float:
-    """The least z, not below 0, for which the sum of what exceeds z * scale is within the allowance."""
+    """Returns the smallest z, not below 0, for which the sum of what exceeds z * scale is within the allowance."""
     order = np.argsort(-excess / scale)
     # The sum is the largest of these prefixes, each a falling line in z.
     bounds = (np.cumsum(excess[order]) - allowed) / np.cumsum(scale[order])
     z = float(bounds.max(initial=0.0))
-    # Headroom that only a handful of steps would have used is insurance against one past event.
+    # Headroom that only a few steps would have used protects against a single past event, so leave it out.
     rarest = order[min(fewest_uses, len(order) - 1)] if len(order) else None
     return z if rarest is None else max(min(z, float(excess[rarest] / scale[rarest])), 0)
