@@ -1,4 +1,4 @@
-"""The daemon's comforts: waking, reloading, alerts, Events, shared state and systemd."""
+"""The running daemon: growth cycles, reloading, alerts, Events, shared state and systemd."""
 
 import json
 import signal
@@ -19,7 +19,7 @@ def started(lab, *arguments, **keywords):
     return daemon
 
 
-def test_a_pod_wakes_growth_within_one_step_limit_and_shrinking_waits_for_the_period(lab):
+def test_a_pod_triggers_growth_within_one_step_limit_and_shrinking_waits_for_the_period(lab):
     (node,) = lab.add_group(1)
     lab.add_pods(pod("resident", "2800m", node=node))
     lab.configure(autoscale_signal=HOURLY, scaling_limits={"max_weight_to_add": 5})
@@ -65,12 +65,12 @@ def test_events_are_posted_once(lab):
     lab.kube.create(kube.PODS, pod("wanted", "3"))
     daemon.wait_for(lambda: len(lab.running()) == 2, "growth")
 
-    def told(name):
+    def event_reasons(name):
         events = lab.kube.list(f"{kube.EVENTS}?fieldSelector=involvedObject.name={name},source=clusterman")
         return [event["reason"] for event in events]
 
-    daemon.wait_for(lambda: told("wanted"), "the event")
-    assert [told(name) for name in (idle, "huge", "wanted")] == [
+    daemon.wait_for(lambda: event_reasons("wanted"), "the event")
+    assert [event_reasons(name) for name in (idle, "huge", "wanted")] == [
         ["ScaleDown"],
         ["NotTriggerScaleUp"],
         ["TriggeredScaleUp"],
@@ -98,7 +98,7 @@ def test_a_reload_and_a_bad_file(lab):
         lab.pool_file.write_text(good)
         daemon.wait_for(lambda: "access_key_file" in daemon.log(), "the refusal of unusable AWS settings")
         lab.service_file.write_text(service)
-        daemon.wait_for(lambda: len(hook.received) == 2, "the all-clear")
+        daemon.wait_for(lambda: len(hook.received) == 2, "the resolved alert")
         reloads = daemon.log().count("reloaded")
         daemon.process.send_signal(signal.SIGHUP)
         daemon.wait_for(lambda: daemon.log().count("reloaded") > reloads, "SIGHUP")

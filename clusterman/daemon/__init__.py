@@ -1,1 +1,1 @@
-"""Running cycles for as long as the process lives."""
+"""The long-running services: the autoscaler, the drainer and the collector."""

@@ -25,20 +25,20 @@ def alerts_in(record: Record, *, on_max_capacity: bool) -> dict[str, str]:
 
 
 class Webhook:
-    """Posts when an alert starts or ends, and again every four hours. What is not accepted is tried again."""
+    """Posts when an alert fires or resolves, and again every four hours. A failed post is retried."""
 
     def __init__(self, url: str, pool: PoolId) -> None:
         self.url, self._pool = url, pool
-        self.told: dict[str, float] = {}
+        self.sent_at: dict[str, float] = {}
 
     def update(self, firing: Mapping[str, str], now: float) -> None:
         for name in ALERT_NAMES:
-            if name in firing and now - self.told.get(name, float("-inf")) >= _REMIND_SECONDS:
+            if name in firing and now - self.sent_at.get(name, float("-inf")) >= _REMIND_SECONDS:
                 self._post(name, "firing", firing[name])
-                self.told[name] = now
-            elif name in self.told and name not in firing:
+                self.sent_at[name] = now
+            elif name in self.sent_at and name not in firing:
                 self._post(name, "resolved", "")
-                del self.told[name]
+                del self.sent_at[name]
 
     def _post(self, name: str, status: str, message: str) -> None:
         pool = self._pool

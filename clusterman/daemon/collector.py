@@ -1,4 +1,4 @@
-"""The rounds of `clusterman collect`."""
+"""The periodic work of `clusterman collect`."""
 
 import logging
 import math
@@ -19,7 +19,7 @@ _PUBLISHING_LAG_SECONDS: Final = 600
 
 class Collector:
     def __init__(self, pools: Sequence[Adapters], prices_since: float | None, more_types: Sequence[str]) -> None:
-        """With no `prices_since`, no price is recorded."""
+        """Without `prices_since`, no price is recorded."""
         self._pools, self._since = pools, prices_since
         self._more_types = {name.strip().lower() for name in more_types}
         self._priced_at = -math.inf
@@ -28,25 +28,25 @@ class Collector:
             logger.info("recording in %s", name)
 
     def collect(self) -> bool:
-        """Says whether all went well."""
-        well, types = True, dict[str, tuple[Adapters, set[str]]]()
+        """Returns whether everything was recorded."""
+        ok, types = True, dict[str, tuple[Adapters, set[str]]]()
         for pool in self._pools:
             settings = pool.settings
             try:
-                survey = collect_pool(settings.pool, settings.policy, pool.manager(), pool.history)
+                state = collect_pool(settings.pool, settings.policy, pool.manager(), pool.history)
             except ClustermanError as error:
                 logger.error("%s: %s", settings.pool.pool, error)
-                well = False
+                ok = False
                 continue
-            cpus = (figure(amounts.cpus) for amounts in (survey.allocated, survey.total, survey.pending))
+            cpus = (figure(amounts.cpus) for amounts in (state.allocated, state.total, state.pending))
             logger.info("%s: %s of %s cpus allocated, %s pending", settings.pool.pool, *cpus)
-            types.setdefault(pool.history_name, (pool, set(self._more_types)))[1].update(instance_types(survey))
+            types.setdefault(pool.history_name, (pool, set(self._more_types)))[1].update(instance_types(state))
         due = time.monotonic() - self._priced_at >= self._pools[0].settings.batches.spot_prices.run_interval_seconds
         if self._since is not None and due:
             self._priced_at = time.monotonic()
             for pool, names in types.values():
-                well &= self._record_prices(pool, names, self._since)
-        return well
+                ok &= self._record_prices(pool, names, self._since)
+        return ok
 
     def _record_prices(self, pool: Adapters, types: set[str], since: float) -> bool:
         now, keys = time.time(), [(pool.history_name, name) for name in types]

@@ -17,7 +17,7 @@ from clusterman.wiring.adapters import Adapters, served_pool
 
 logger = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 60
+_REFRESH_SECONDS = 60
 
 
 def run_drainer(pools: Sequence[Adapters], listen: str | None) -> None:
@@ -30,30 +30,30 @@ def run_drainer(pools: Sequence[Adapters], listen: str | None) -> None:
         raise ConfigError(f"{first.files[0]}: clusters.{first.pool.cluster}: has no {keys}; add one for the drainer")
     inboxes = [SqsInbox(pools[0].session, url, requests=url in requests) for url in urls]
     served = [served_pool(pool.settings, pool.cloud, pool.scheduler, pool.store) for pool in pools]
-    drainer, troubles = Drainer(served, inboxes), ["the pools have not been observed yet"]
+    drainer, problems = Drainer(served, inboxes), ["the pools have not been observed yet"]
 
-    def look() -> None:
-        """Keeps the first notice from waiting for a listing, and brings bad credentials to light before it comes."""
+    def refresh() -> None:
+        """Lists instances and nodes in advance, so that a notice does not wait and bad credentials show early."""
         found = [str(error) for error in drainer.consumer.index.refresh()]
         for scheduler in {pool.scheduler for pool in pools}:
             try:
                 scheduler.cluster()
             except ClustermanError as error:
                 found.append(str(error))
-        troubles[:] = found
-        for trouble in found:
-            logger.error("%s", trouble)
+        problems[:] = found
+        for problem in found:
+            logger.error("%s", problem)
 
     with contextlib.ExitStack() as stack:
         if address:
             registry = CollectorRegistry()
             ProcessCollector(registry=registry)
             registry.register(NoticeCounts(first.pool.cluster, drainer.consumer.counts))
-            checks = {"/healthz": drainer.stuck, "/readyz": lambda: drainer.problem() or min(troubles, default=None)}
+            checks = {"/healthz": drainer.stuck, "/readyz": lambda: drainer.problem() or min(problems, default=None)}
             stack.callback(Server(address, checks, registry, lambda: "Try /healthz, /readyz or /metrics.").close)
         logger.info(
             "reading %s for %s", ", ".join(inbox.name for inbox in inboxes), some([p.id.pool for p in served], 20)
         )
         drainer.start()
         stack.callback(drainer.close)
-        serve(look, _LOOK_SECONDS)
+        serve(refresh, _REFRESH_SECONDS)

@@ -32,7 +32,7 @@ class Gauges(Collector):
             "clusterman_cycle_seconds", "Time taken by a cycle", [*names, "kind"], registry=registry, buckets=_BUCKETS
         )
         self._removals = Counter(
-            "clusterman_removals", "Removals that ended, by result", [*names, "result"], registry=registry
+            "clusterman_removals", "Finished removals, by result", [*names, "result"], registry=registry
         )
         self._errors = Counter("clusterman_errors", "Failures, by kind", [*names, "kind"], registry=registry)
         # A counter that first appears at 1 shows no increase.
@@ -52,30 +52,32 @@ class Gauges(Collector):
                 self._removals.labels(**self._labels, result=outcome.result).inc()
 
     def forget(self) -> None:
-        """A standby must not go on reporting the decision that it made as leader."""
+        """A standby must stop reporting the decision that it made as leader."""
         self._record = None
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield self._family(
-            "leader", "1 while this process is the one that acts", ({}, self._leading() and not self._dry_run)
+            "leader",
+            "1 while this process is the leader and may change the pool",
+            ({}, self._leading() and not self._dry_run),
         )
-        yield self._family("period_seconds", "Between periodic cycles", ({}, self.period_seconds))
+        yield self._family("period_seconds", "The time between periodic cycles", ({}, self.period_seconds))
         yield self._family(
             "alert", "1 while an alert fires", *(({"alert": name}, name in self.firing) for name in ALERT_NAMES)
         )
         if (record := self._record) is None:
             return
-        held = any(reason.code == ReasonCode.WITHIN_MARGIN for reason in record.reasons)
+        within_margin = any(reason.code == ReasonCode.WITHIN_MARGIN for reason in record.reasons)
         for name, meaning, value in (
             (
                 "target_capacity",
                 "The target after the margin and before the limits",
-                record.current_target if held else record.wanted_target,
+                record.current_target if within_margin else record.wanted_target,
             ),
             ("applied_capacity", "The target after every limit", record.applied_target),
             ("joined_capacity", "The weight of the nodes that take pods", record.joined_capacity),
             ("setpoint", "The setpoint", record.setpoint),
-            ("hourly_cost", "What the instances with a known price cost", record.hourly_cost),
+            ("hourly_cost", "The hourly cost of the instances whose price is known", record.hourly_cost),
             ("paused", "1 while the pool is paused", record.paused),
             *(
                 (f"requested_{name}", f"The signal's request for {name}", amount)
@@ -84,14 +86,12 @@ class Gauges(Collector):
         ):
             yield self._family(f"autoscaler_{name}", meaning, ({}, value))
         alerting = {"alert_on_max_capacity": str(self.alert_on_max_capacity)}
-        yield self._family(
-            "autoscaler_max_capacity", "The most that the target may be", (alerting, record.max_capacity)
-        )
+        yield self._family("autoscaler_max_capacity", "The upper limit of the target", (alerting, record.max_capacity))
         yield self._family("last_decision_timestamp_seconds", "When the pool was last observed", ({}, record.timestamp))
         yield self._family(
             "group_target_capacity", "Each group's target", *(({"group": g.id}, g.target) for g in record.groups)
         )
-        yield self._family("draining_nodes", "Removals under way", ({}, len(record.removals)))
+        yield self._family("draining_nodes", "Removals in progress", ({}, len(record.removals)))
         codes = Tally(reason.code for reason in record.reasons)
         yield self._family(
             "reasons", "Reasons in the latest decision", *(({"code": code}, n) for code, n in codes.items())

@@ -1,4 +1,4 @@
-"""The daemon's one thread of decision."""
+"""The daemon's main loop. Its thread starts every cycle and applies every plan."""
 
 import contextlib
 import logging
@@ -14,11 +14,11 @@ from clusterman.daemon.systemd import Systemd
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_NAP_SECONDS: Final = 1.0
+_LONGEST_PAUSE_SECONDS: Final = 1.0
 
 
 class Work(Protocol):
-    """What the loop drives."""
+    """What the loop runs."""
 
     @property
     def period_seconds(self) -> float: ...
@@ -29,25 +29,25 @@ class Work(Protocol):
     def cycle(self, *, growth_only: bool) -> None: ...
 
     def advance(self) -> float:
-        """Move actions along, and give the seconds until they need it again."""
+        """Advances the running actions. Returns the seconds until they need another call."""
 
     def stand_by(self) -> None:
-        """Act on nothing, and stay ready to."""
+        """Changes nothing, but stays ready to take over."""
 
     def reload(self, *, forced: bool) -> bool:
-        """Take up a changed config, and say whether there was one."""
+        """Loads the config if it has changed. Returns whether it has."""
 
 
 @dataclass(frozen=True)
 class Routine:
     """Work that has no leader, no actions and no config to reload."""
 
-    chore: Callable[[], object]
+    job: Callable[[], object]
     period_seconds: float
     leading: bool = True
 
     def cycle(self, *, growth_only: bool) -> None:
-        self.chore()
+        self.job()
 
     def advance(self) -> float:
         return math.inf
@@ -64,17 +64,19 @@ class Routine:
 class Loop:
     """`wake`, `stop`, `reload` and `pod_arrived` may be called from any thread or from a signal handler."""
 
-    def __init__(self) -> None:
+    def __init__(self, elapsed: Callable[[], float] = time.monotonic) -> None:
+        self.elapsed = elapsed
         self._schedule = Schedule(0)
         # Unlike an Event, this takes no lock that an interrupted main thread could be holding.
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._passed_at = time.monotonic()
+        self._stepped_at = self.elapsed()
+        self._was_leading: bool | None = None
         self._reload = False
         self.stopping = False
 
     @property
     def stuck_for(self) -> float:
-        return time.monotonic() - self._passed_at
+        return self.elapsed() - self._stepped_at
 
     def wake(self) -> None:
         self._wakeups.put(None)
@@ -88,36 +90,41 @@ class Loop:
         self.wake()
 
     def pod_arrived(self) -> None:
-        if self._schedule.note_pod(time.monotonic()):
+        if self._schedule.note_pod(self.elapsed()):
             self.wake()
 
     def run(self, work: Work) -> None:
-        schedule, systemd, led = self._schedule, Systemd(), work.leading
+        systemd = Systemd()
         systemd.notify("READY=1")
         while not self.stopping:
-            self._passed_at = time.monotonic()
             systemd.ping()
-            forced, self._reload = self._reload, False
-            if work.reload(forced=forced):
-                schedule.restart()
-            schedule.period_seconds = work.period_seconds
-            if work.leading != led:
-                led = not led
-                logger.log(
-                    logging.INFO if led else logging.WARNING, "now the leader" if led else "no longer the leader"
-                )
-                schedule.restart()
-
-            if time.monotonic() >= schedule.next_at():
-                growth_only = schedule.begin(time.monotonic())
-                if led:
-                    work.cycle(growth_only=growth_only)
-                else:
-                    work.stand_by()
-                schedule.end(time.monotonic())
-            nap = min(
-                work.advance(), schedule.next_at() - time.monotonic(), systemd.ping_seconds / 2, _LONGEST_NAP_SECONDS
-            )
+            pause = min(self.step(work), systemd.ping_seconds / 2)
             with contextlib.suppress(queue.Empty):
-                self._wakeups.get(timeout=max(nap, 0))
+                self._wakeups.get(timeout=pause)
         systemd.notify("STOPPING=1")
+
+    def step(self, work: Work) -> float:
+        """Does what is due now. Returns the seconds until the next step."""
+        schedule = self._schedule
+        self._stepped_at = self.elapsed()
+        forced, self._reload = self._reload, False
+        if work.reload(forced=forced):
+            schedule.restart()
+        schedule.period_seconds = work.period_seconds
+        leading = work.leading
+        if self._was_leading not in (None, leading):
+            if leading:
+                logger.info("now the leader")
+            else:
+                logger.warning("no longer the leader")
+            schedule.restart()
+        self._was_leading = leading
+
+        if self.elapsed() >= schedule.next_at():
+            growth_only = schedule.begin(self.elapsed())
+            if leading:
+                work.cycle(growth_only=growth_only)
+            else:
+                work.stand_by()
+            schedule.end(self.elapsed())
+        return max(min(work.advance(), schedule.next_at() - self.elapsed(), _LONGEST_PAUSE_SECONDS), 0)

@@ -1,4 +1,4 @@
-"""The process around the cycles of `clusterman autoscale`, and around simpler services."""
+"""Starts and stops the process of `clusterman autoscale` and of the simpler services."""
 
 import contextlib
 import os
@@ -7,8 +7,11 @@ import time
 from collections.abc import Callable
 
 from clusterman.config.settings import Settings
+from clusterman.core.record import Record
+from clusterman.daemon.connections import connect
 from clusterman.daemon.loop import Loop, Routine
-from clusterman.daemon.runtime import Mode, Runtime
+from clusterman.daemon.mode import Mode
+from clusterman.daemon.runtime import Runtime
 from clusterman.daemon.server import Server, parse_address
 from clusterman.errors import ClustermanError
 from clusterman.kubernetes.lease import LEASE_SECONDS, LeaseElector
@@ -17,14 +20,20 @@ from clusterman.wiring.host_lock import sole_writer
 _STOP_SECONDS = 8
 
 
-def run(settings: Settings, load: Callable[[], Settings], mode: Mode, listen: str | None) -> bool:
-    """Says whether all went well."""
+def run(
+    settings: Settings,
+    load: Callable[[], Settings],
+    mode: Mode,
+    listen: str | None,
+    print_record: Callable[[Record], None],
+) -> bool:
+    """Returns whether the run succeeded."""
     address = parse_address(listen) if listen else None
     loop = Loop()
     with contextlib.ExitStack() as stack:
         if not mode.dry_run:
             stack.enter_context(sole_writer(settings.storage.path.parent, settings.pool, elected=mode.leader_elect))
-        runtime = Runtime(settings, load, mode, loop)
+        runtime = Runtime(settings, load, mode, loop, connect(settings, mode), print_record)
         if address:
             checks = {"/healthz": runtime.unhealthy, "/readyz": runtime.unready}
             stack.callback(Server(address, checks, runtime.gauges.registry, runtime.page.render).close)
@@ -41,11 +50,11 @@ def run(settings: Settings, load: Callable[[], Settings], mode: Mode, listen: st
         return True
 
 
-def serve(chore: Callable[[], object], period_seconds: float) -> None:
-    """Until stopped, keeping systemd informed."""
+def serve(job: Callable[[], object], period_seconds: float) -> None:
+    """Runs `job` every period until the process is stopped, and notifies systemd."""
     loop = Loop()
     _handle_signals(loop)
-    loop.run(Routine(chore, period_seconds))
+    loop.run(Routine(job, period_seconds))
 
 
 def _await_lease(elector: LeaseElector) -> None:
@@ -64,7 +73,7 @@ def _handle_signals(loop: Loop) -> None:
             signal.alarm(_STOP_SECONDS)
         loop.stop()
 
-    # A cycle may be deep in a slow call. Nothing is lost by leaving: a drain's whole state is its taint.
+    # A cycle may be blocked in a slow call. Exiting loses nothing, because a drain keeps its state in a taint.
     signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)

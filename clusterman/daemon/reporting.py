@@ -1,18 +1,19 @@
-"""Everyone who hears of a cycle: the log, standard output, gauges, Events, NodeMigrations and alerts."""
+"""Reports each cycle to the log, standard output, gauges, Events, NodeMigrations and alerts."""
 
 import contextlib
 import functools
 import logging
 import time
+from collections.abc import Callable
 
 import msgspec
 
-from clusterman.cli.views.record import print_record
 from clusterman.config.settings import AlertSettings, Settings
 from clusterman.core.plan import ALERTS
 from clusterman.core.record import FAILURES, Record
 from clusterman.daemon.alerts import BAD_CONFIG, Sensu, Webhook, alerts_in
 from clusterman.daemon.gauges import Gauges
+from clusterman.daemon.mode import Mode
 from clusterman.daemon.sender import BackgroundSender
 from clusterman.errors import StorageError
 from clusterman.kubernetes.events import Events
@@ -28,14 +29,12 @@ class Reporter:
         gauges: Gauges,
         events: Events | None,
         migrations: Migrations | None,
-        *,
-        dry_run: bool,
-        as_json: bool,
-        in_full: bool,
+        mode: Mode,
+        print_record: Callable[[Record], None],
     ) -> None:
         self._gauges, self._events, self._migrations = gauges, events, migrations
-        self._dry_run, self._as_json, self._in_full = dry_run, as_json, in_full
-        self._couriers = {
+        self._mode, self._dry_run, self._print_record = mode, mode.dry_run, print_record
+        self._senders = {
             what: BackgroundSender(what) for what in ("events", "migration statuses", "webhook alerts", "Sensu checks")
         }
         self._alerts = AlertSettings()
@@ -59,19 +58,19 @@ class Reporter:
         self._sensu = Sensu(address, alerts.sensu_fields, settings.pool, settings.period_seconds) if address else None
 
     def take_over(self, store: Store) -> None:
-        """Go on from the last run's alerts, so that cron or a new leader neither repeats one nor leaves it open."""
+        """Loads the last run's alerts, so that cron or a new leader does not repeat one or leave it unresolved."""
         if self._webhook and not self._dry_run:
             with contextlib.suppress(StorageError):
                 live = [r for r in store.records(0, time.time(), 10) if not r.dry_run and r.current_target is not None]
                 self._firing = alerts_in(live[-1], on_max_capacity=self._alerts.on_max_capacity) if live else {}
-                self._webhook.told = dict.fromkeys(self._firing, time.time())
+                self._webhook.sent_at = dict.fromkeys(self._firing, time.time())
 
     def stand_by(self) -> None:
         self._firing = {}
         self._gauges.firing = self._bad_config
         self._gauges.forget()
 
-    def config_is(self, error: str | None, *, leading: bool) -> None:
+    def set_config_error(self, error: str | None, *, leading: bool) -> None:
         self._bad_config = {BAD_CONFIG: error} if error else {}
         self._gauges.firing = self._firing | self._bad_config
         if leading:
@@ -92,24 +91,24 @@ class Reporter:
         self._alert(to_sensu=not record.growth_only)
         if self._events and not self._dry_run and not record.paused:
             for event in self._events.due(record):
-                self._couriers["events"].send(functools.partial(self._events.post, event, record.timestamp))
+                self._senders["events"].send(functools.partial(self._events.post, event, record.timestamp))
         if self._migrations and not self._dry_run and not record.growth_only:
             for each in record.migrations:
-                errand = functools.partial(self._migrations.advance, each.name, each.phase, each.message)
-                self._couriers["migration statuses"].send(errand)
-        if self._as_json:
+                job = functools.partial(self._migrations.advance, each.name, each.phase, each.message)
+                self._senders["migration statuses"].send(job)
+        if self._mode.as_json:
             print(msgspec.json.encode(record).decode(), flush=True)
-        elif self._in_full and observed:
-            print_record(record)
+        elif (self._mode.once or self._dry_run) and observed:
+            self._print_record(record)
 
     def close(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
-        for courier in self._couriers.values():
-            courier.close(max(deadline - time.monotonic(), 0))
+        for sender in self._senders.values():
+            sender.close(max(deadline - time.monotonic(), 0))
 
     def _alert(self, *, to_sensu: bool) -> None:
         firing = self._firing | self._bad_config
         if self._webhook and not self._dry_run:
-            self._couriers["webhook alerts"].send(functools.partial(self._webhook.update, firing, time.time()))
+            self._senders["webhook alerts"].send(functools.partial(self._webhook.update, firing, time.time()))
         if self._sensu and to_sensu and not self._dry_run:
-            self._couriers["Sensu checks"].send(functools.partial(self._sensu.update, firing, self._failure))
+            self._senders["Sensu checks"].send(functools.partial(self._sensu.update, firing, self._failure))

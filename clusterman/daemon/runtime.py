@@ -1,99 +1,66 @@
-"""A pool's autoscaler with its real adapters, which a new config can replace while the process lives."""
+"""The daemon's work for one pool: cycles, probes and config reloads."""
 
 import logging
-import os
-import secrets
-import socket
-import time
 from collections.abc import Callable
 
-from msgspec import Struct, structs
+from msgspec import structs
 
-from clusterman.actions.runners import ThreadedRunner
 from clusterman.autoscaler import Autoscaler
-from clusterman.aws.inbox import SqsInbox
 from clusterman.config.settings import Settings
 from clusterman.config.watching import FileWatch
 from clusterman.core.pods import Pod
 from clusterman.core.record import Record
+from clusterman.daemon.connections import Connections
 from clusterman.daemon.gauges import Gauges, NoticeCounts
 from clusterman.daemon.loop import Loop
+from clusterman.daemon.mode import Mode
 from clusterman.daemon.page import Page
 from clusterman.daemon.reporting import Reporter
 from clusterman.errors import ConfigError, ObservationError
 from clusterman.interruptions.instance_index import ServedPool
 from clusterman.interruptions.service import Drainer
-from clusterman.kubernetes.events import Events
-from clusterman.kubernetes.lease import LeaseElector
-from clusterman.kubernetes.migrations import Migrations
-from clusterman.kubernetes.names import object_name
-from clusterman.kubernetes.scheduler import KubernetesScheduler
-from clusterman.kubernetes.watching import WatchingScheduler
 from clusterman.planner.pool.demand import may_be_ours
 from clusterman.pool_manager import PoolManager
-from clusterman.wiring.adapters import Adapters, build_autoscaler, served_pool
+from clusterman.wiring.adapters import build_autoscaler, served_pool
 
 logger = logging.getLogger(__name__)
 
-# Longer than the timeouts and retries of an observation that is merely failing.
+# Longer than the timeouts and retries of an observation that is failing but not stuck.
 _STUCK_SECONDS = 180
-_FIXED = ("pool", "kubernetes", "mesos", "storage", "queues")
-
-
-class Mode(Struct, frozen=True, kw_only=True):
-    once: bool
-    dry_run: bool
-    as_json: bool
-    leader_elect: bool
+_NEEDS_RESTART = ("pool", "kubernetes", "mesos", "storage", "queues")
 
 
 class Runtime:
-    def __init__(self, settings: Settings, load: Callable[[], Settings], mode: Mode, loop: Loop) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        load: Callable[[], Settings],
+        mode: Mode,
+        loop: Loop,
+        connections: Connections,
+        print_record: Callable[[Record], None],
+    ) -> None:
+        """`load` reads the config files again. `print_record` shows a record to a person."""
         self._settings, self._load, self._mode, self._loop = settings, load, mode, loop
-        adapters = Adapters(settings)
-        if mode.once or settings.mesos:
-            self._scheduler = adapters.scheduler
-        else:
-            self._scheduler = WatchingScheduler(
-                adapters.api, settings.kubernetes.safe_to_evict, migrating=settings.migrating
-            )
-        events = migrations = None
-        if isinstance(self._scheduler, KubernetesScheduler):
-            self._scheduler.cache.on_unschedulable = self._pod_arrived
-            self._scheduler.cache.on_interrupted = lambda node: self._ask_for_growth()
-            migrations = Migrations(adapters.api, settings.pool)
-            events = Events(adapters.api, self._scheduler.cache.uid_of_pending)
-        self._cloud, self._store = adapters.cloud, adapters.store_for(lambda: self.leading, dry_run=mode.dry_run)
+        self._connections, self.elector = connections, connections.elector
+        self._cloud, self._scheduler, self._store = connections.cloud, connections.scheduler, connections.store
+        connections.subscribe(self.pod_arrived, self._ask_for_growth)
         self.page = Page(settings.pool, self._store, dry_run=mode.dry_run)
-        self.elector = None
-        if mode.leader_elect:
-            identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(4)}"
-            self.elector = LeaseElector(
-                adapters.api, settings.kubernetes.namespace, object_name(settings.pool), identity
-            )
         self.gauges = Gauges(settings.pool, lambda: self.leading, dry_run=mode.dry_run)
-        self._reporter = Reporter(
-            self.gauges,
-            events,
-            migrations,
-            dry_run=mode.dry_run,
-            as_json=mode.as_json,
-            in_full=mode.once or mode.dry_run,
-        )
+        self._reporter = Reporter(self.gauges, connections.events, connections.migrations, mode, print_record)
         self._reporter.configure(settings)
         self._autoscaler = self._build()
         self._drainer = None
-        if settings.queues.pool and not (mode.once or mode.dry_run):
-            inbox = SqsInbox(adapters.session, settings.queues.pool)
-            self._drainer = Drainer([self._served()], [inbox], lambda: self.leading)
+        if connections.inbox:
+            self._drainer = Drainer([self._served()], [connections.inbox], lambda: self.leading)
             self.gauges.registry.register(NoticeCounts(settings.pool.cluster, self._drainer.consumer.counts))
-        self._files = FileWatch(settings.files)
+        self._files = FileWatch(settings.files, loop.elapsed)
         self._unready: str | None = "the pool has not been observed yet"
         self._acting = self._watching = False
 
     @property
     def period_seconds(self) -> float:
-        # A standby looks often, since looking is all that tells whether it is ready.
+        # A standby reads the cluster often, because only that shows whether it is ready.
         return self._settings.period_seconds if self.leading else min(self._settings.period_seconds, 5)
 
     @property
@@ -114,11 +81,16 @@ class Runtime:
         if self._drainer:
             self._drainer.start()
 
+    def pod_arrived(self, pod: Pod) -> None:
+        """May be called from any thread."""
+        if may_be_ours(pod, self._settings.policy):
+            self._ask_for_growth()
+
     def run_cycle(self, *, growth_only: bool = False) -> Record:
         if not self._acting:
             self._acting = True
             self._reporter.take_over(self._store)
-        began = time.monotonic()
+        began = self._loop.elapsed()
         if self._mode.dry_run:
             record = self._autoscaler.dry_run()
         else:
@@ -126,7 +98,7 @@ class Runtime:
         self._unready = "the last cycle could not observe the pool" if record.current_target is None else None
         self._watching = self._watching or not self._unready
         if self.leading or self._mode.once:
-            self._reporter.report(record, time.monotonic() - began)
+            self._reporter.report(record, self._loop.elapsed() - began)
         return record
 
     def cycle(self, *, growth_only: bool) -> None:
@@ -147,23 +119,23 @@ class Runtime:
             self._unready = "the cluster could not be observed"
 
     def reload(self, *, forced: bool) -> bool:
-        if not (self._files.has_settled_on_a_change() or forced):
+        if not (self._files.changed_and_stable() or forced):
             return False
         old = self._settings
         try:
             new = self._load()
-            if any(getattr(new, part) != getattr(old, part) for part in _FIXED):
+            if any(getattr(new, part) != getattr(old, part) for part in _NEEDS_RESTART):
                 raise ConfigError(
                     "a change of kubeconfig, namespace, annotation keys, trigger.event, Mesos keys, queues "
-                    "or storage takes a restart"
+                    "or storage needs a restart"
                 )
             access = structs.replace(new.aws, groups=old.aws.groups, on_demand_prices=old.aws.on_demand_prices)
             if access != old.aws and (old.storage.backend == "dynamodb" or self._drainer):
-                raise ConfigError("with DynamoDB or a queue, a change of region, endpoint or keys takes a restart")
-            cloud = self._cloud if new.aws == old.aws else Adapters(new).cloud
+                raise ConfigError("with DynamoDB or a queue, a change of region, endpoint or keys needs a restart")
+            cloud = self._cloud if new.aws == old.aws else self._connections.new_cloud(new)
         except ConfigError as error:
-            logger.error("going on with the last good config: %s", error)
-            self._reporter.config_is(str(error), leading=self.leading)
+            logger.error("continuing with the last good config: %s", error)
+            self._reporter.set_config_error(str(error), leading=self.leading)
             return False
         logger.info("reloaded the config%s", ", which has not changed" if new == old else "")
         if new != old:
@@ -174,7 +146,7 @@ class Runtime:
             self._reporter.configure(new)
             if self._drainer:
                 self._drainer.serve([self._served()])
-        self._reporter.config_is(None, leading=self.leading)
+        self._reporter.set_config_error(None, leading=self.leading)
         return new != old
 
     def close(self) -> None:
@@ -183,25 +155,19 @@ class Runtime:
         if not self.leading:
             self._autoscaler.stand_by()
         self._autoscaler.close()
-        if self.elector:
-            self.elector.close()
-        if isinstance(self._scheduler, WatchingScheduler):
-            self._scheduler.close()
+        self._connections.close()
         self._reporter.close(10 if self._mode.once else 1)
 
     def _build(self) -> Autoscaler:
-        manager = PoolManager(self._cloud, self._scheduler, runner=ThreadedRunner(self._loop.wake))
+        runner = self._connections.new_runner(self._loop.wake)
+        manager = PoolManager(self._cloud, self._scheduler, self._connections.clock, runner)
         manager.add_veto(lambda: None if self.leading else "this replica is no longer the leader")
         return build_autoscaler(Autoscaler, self._settings, manager, self._store)
 
     def _served(self) -> ServedPool:
         return served_pool(self._settings, self._cloud, self._scheduler, self._store)
 
-    def _pod_arrived(self, pod: Pod) -> None:
-        if may_be_ours(pod, self._settings.policy):
-            self._ask_for_growth()
-
     def _ask_for_growth(self) -> None:
-        # The first listing is part of a cycle already.
+        # The pods of the first listing are handled by the cycle that lists them.
         if self._watching and not self._mode.dry_run:
             self._loop.pod_arrived()

@@ -4,8 +4,8 @@ import math
 from typing import Final
 
 BATCH_SECONDS: Final = 0.2
-_LEAST_GAP_SECONDS: Final = 0.5
-# Growth cycles may come in a burst, and then at this pace.
+_MIN_GAP_SECONDS: Final = 0.5
+# A token bucket: this many growth cycles may run in quick succession, and then one every _PACE_SECONDS.
 _BURST: Final = 10
 _PACE_SECONDS: Final = 5.0
 
@@ -13,14 +13,14 @@ _PACE_SECONDS: Final = 5.0
 class Schedule:
     def __init__(self, period_seconds: float) -> None:
         self.period_seconds = period_seconds
-        self._periodic_at = self._ended_at = self._paid_until = -math.inf
+        self._periodic_at = self._ended_at = self._bucket_full_at = -math.inf
         self._pod_at: float | None = None
 
     def restart(self) -> None:
         self._periodic_at = -math.inf
 
     def note_pod(self, now: float) -> bool:
-        """Safe from any thread. Says whether the pod is the first of its batch."""
+        """May be called from any thread. Returns whether the pod is the first of its batch."""
         first = self._pod_at is None
         if first:
             self._pod_at = now
@@ -30,10 +30,10 @@ class Schedule:
         return min(self._periodic_at, self._growth_at())
 
     def begin(self, now: float) -> bool:
-        """Start the cycle that is due, and say whether it is only for growth."""
+        """Starts the cycle that is due. Returns whether it is a growth-only cycle."""
         self._pod_at = None
         if now < self._periodic_at:
-            self._paid_until = max(self._paid_until, now) + _PACE_SECONDS
+            self._bucket_full_at = max(self._bucket_full_at, now) + _PACE_SECONDS
             return True
         on_time = now - self._periodic_at < self.period_seconds / 2
         self._periodic_at = (self._periodic_at if on_time else now) + self.period_seconds
@@ -45,5 +45,5 @@ class Schedule:
     def _growth_at(self) -> float:
         if (pod_at := self._pod_at) is None:
             return math.inf
-        allowed_at = self._paid_until - (_BURST - 1) * _PACE_SECONDS
-        return max(pod_at + BATCH_SECONDS, self._ended_at + _LEAST_GAP_SECONDS, allowed_at)
+        allowed_at = self._bucket_full_at - (_BURST - 1) * _PACE_SECONDS
+        return max(pod_at + BATCH_SECONDS, self._ended_at + _MIN_GAP_SECONDS, allowed_at)

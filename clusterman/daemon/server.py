@@ -1,4 +1,4 @@
-"""The `--listen` port. It only reads."""
+"""The read-only HTTP server of `--listen`."""
 
 import socket
 import threading
@@ -13,7 +13,7 @@ from prometheus_client.exposition import choose_encoder
 
 from clusterman.errors import ConfigError
 
-Check = Callable[[], str | None]  # gives what is wrong, if anything
+Check = Callable[[], str | None]  # returns the problem, or None
 _TEXT = "text/plain; charset=utf-8"
 
 
@@ -42,10 +42,10 @@ class Server(ThreadingHTTPServer):
         self._thread.start()
 
     def server_bind(self) -> None:
-        TCPServer.server_bind(self)  # HTTPServer's would look the host's name up in DNS
+        TCPServer.server_bind(self)  # HTTPServer's version looks the host name up in DNS
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        pass  # a prober that hangs up is no news
+        pass  # it is normal for a probe to disconnect early
 
     def close(self) -> None:
         self.shutdown()
@@ -65,8 +65,8 @@ class _Handler(BaseHTTPRequestHandler):
         elif path == "/":
             self._reply(HTTPStatus.OK, self.server.page().encode(errors="replace"), "text/html; charset=utf-8")
         elif check := self.server.checks.get(path):
-            trouble = check()
-            self._reply(HTTPStatus.SERVICE_UNAVAILABLE if trouble else HTTPStatus.OK, f"{trouble or 'ok'}\n".encode())
+            problem = check()
+            self._reply(HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK, f"{problem or 'ok'}\n".encode())
         else:
             self._reply(HTTPStatus.NOT_FOUND, b"try /, /healthz, /readyz or /metrics\n")
 

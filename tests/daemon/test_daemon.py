@@ -79,7 +79,7 @@ def test_gauges_keep_clustermans_names_and_meanings(cpus, target, applied):
     assert value("target_capacity") is None
 
 
-def test_a_webhook_is_retried_reminded_and_never_named():
+def test_a_webhook_is_retried_and_repeated_and_its_url_is_never_shown():
     with receivers.webhook() as hook:
         webhook, firing = Webhook(hook.url, POOL), {"stuck_pool": "<!channel>"}
         hook.status = 500
@@ -100,7 +100,7 @@ def test_the_max_capacity_alert_can_be_turned_off():
     assert [list(alerts_in(record, on_max_capacity=on)) for on in (True, False)] == [["max_capacity"], []]
 
 
-def test_a_thousand_unfit_pods_are_no_flood_of_events():
+def test_a_thousand_unfit_pods_do_not_flood_the_api_with_events():
     world, events = pool(1), Events(None, lambda key: key)
     for cpus in range(10, 60):
         add_pending(world, cpus, 20)

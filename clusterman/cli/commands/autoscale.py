@@ -31,9 +31,10 @@ def autoscale(
     load = functools.partial(named.load, overrides or ())
     settings = load()
 
+    from clusterman.cli.views.record import print_record
+    from clusterman.daemon.mode import Mode
     from clusterman.daemon.process import run
-    from clusterman.daemon.runtime import Mode
 
     mode = Mode(once=once, dry_run=dry_run, as_json=as_json, leader_elect=leader_elect and not dry_run)
-    if not run(settings, load, mode, listen):
+    if not run(settings, load, mode, listen, print_record):
         raise typer.Exit(1)
