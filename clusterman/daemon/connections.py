@@ -34,6 +34,7 @@ class Connections:
     inbox: Inbox | None = None
     events: Events | None = None
     migrations: Migrations | None = None
+    adapters: Adapters | None = None  # owns the clients that the others use
 
     def subscribe(self, on_pending_pod: Callable[[Pod], None], on_interrupted_node: Callable[[], None]) -> None:
         """Only Kubernetes reports these changes."""
@@ -41,11 +42,16 @@ class Connections:
             self.scheduler.cache.on_unschedulable = on_pending_pod
             self.scheduler.cache.on_interrupted = lambda node: on_interrupted_node()
 
-    def close(self) -> None:
+    def disconnect(self) -> None:
+        """Gives up the Lease and stops the watches."""
         if self.elector:
             self.elector.close()
         if isinstance(self.scheduler, WatchingScheduler):
             self.scheduler.close()
+
+    def close(self) -> None:
+        if self.adapters:
+            self.adapters.close()
 
 
 def connect(settings: Settings, mode: Mode) -> Connections:
@@ -73,4 +79,5 @@ def connect(settings: Settings, mode: Mode) -> Connections:
         inbox=inbox,
         events=events,
         migrations=migrations,
+        adapters=adapters,
     )

@@ -155,8 +155,9 @@ class Runtime:
         if not self.leading:
             self._autoscaler.stand_by()
         self._autoscaler.close()
-        self._connections.close()
+        self._connections.disconnect()
         self._reporter.close(10 if self._mode.once else 1)
+        self._connections.close()
 
     def _build(self) -> Autoscaler:
         runner = self._connections.new_runner(self._loop.wake)
