@@ -132,7 +132,8 @@ class Drain(Task):
             elif blocker is None and fuller and self.removal.reason.code in _KEEPS_ZONES_BALANCED:
                 if any(map(self.context.removing, fuller)):
                     return _ZONE_WAIT_SECONDS
-                blocker = f"AZRebalance would answer the loss in {instance.zone} by ending a node elsewhere"
+                rebalancer = group.zone_rule.rebalancer
+                blocker = f"{instance.zone} would have too few instances, so {rebalancer} would terminate another"
             if blocker is None:
                 self._check_allowed()
                 try:
@@ -190,9 +191,9 @@ class CancelDrain(Task):
 
 def _in_fuller_zones(group: Group, instance: Instance) -> list[str]:
     """The plan keeps the zones balanced, but drains finish in any order, and the cloud reacts to each state."""
-    if not group.rebalances or instance.zone not in group.zones:
-        return []
     counts = Counter(other.zone for other in group.alive if other.zone in group.zones)
+    if not group.rebalances or group.zone_rule.stays_balanced_without(counts, instance.zone):
+        return []
     return [other.id for other in group.alive if counts[other.zone] > counts[instance.zone]]
 
 
