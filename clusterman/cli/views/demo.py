@@ -14,7 +14,7 @@ from clusterman.cli.views.record import print_record
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count
 from clusterman.simulator.demo import NODE_CPUS, POLICY, Day, Minute
-from clusterman.simulator.report import render
+from clusterman.simulator.report import render_report
 from clusterman.simulator.scoring import summarise
 from clusterman.traces.files import write_file
 
@@ -67,7 +67,7 @@ def show_day(report: Path | None, *, fast: bool) -> None:
     _sum_up(console, day, minutes)
     run = day.as_run(minutes)
     report = report or Path(tempfile.mkdtemp(prefix="clusterman-")) / "demo.html"
-    write_file(report, render("A day in the demo's pool", [run], [summarise(run)], ()))
+    write_file(report, render_report("A day in the demo's pool", [run], [summarise(run)], ()))
     console.print(Text(f"\nThe day in charts: {report.resolve().as_uri()}"), soft_wrap=True)
     console.print("On your own pool: clusterman autoscale --cluster C --pool P --once --dry-run")
 

@@ -22,7 +22,7 @@ from clusterman.core.wording import moment
 from clusterman.errors import ConfigError
 from clusterman.operations.scenarios import Scenarios
 from clusterman.simulator.replay import Run, replay
-from clusterman.simulator.report import render, summary_rows
+from clusterman.simulator.report import render_report, summary_rows
 from clusterman.simulator.scoring import Summary, stretches_of, summarise
 from clusterman.simulator.tuning import MOST_TRIALS, Trial, Tuning, frontier, join_seconds_of, tune
 from clusterman.times import seconds_in
@@ -50,7 +50,7 @@ def run_simulations(inputs: Inputs, timeline: Path | None, warm_up: str | None) 
     if timeline:
         write_file(timeline, "".join(_timeline(runs[0])).encode())
     if inputs.report:
-        write_file(inputs.report, render("Simulation", runs, summaries, notes))
+        write_file(inputs.report, render_report("Simulation", runs, summaries, notes))
     start, end = moment(times[0] + skipped), moment(times[-1])
     if inputs.as_json:
         first = msgspec.structs.asdict(summaries[0])
@@ -74,7 +74,7 @@ def run_tuning(inputs: Inputs, max_unmet: str) -> bool:
     if inputs.report:
         write_file(
             inputs.report,
-            render("Tuning, tried on the later part of the history", tuning.later, later, scenarios.notes, tuning),
+            render_report("Tuning, tried on the later part of the history", tuning.later, later, scenarios.notes, tuning),
         )
     if inputs.as_json:
         _print_json(
