@@ -87,4 +87,6 @@ def test_the_report_draws_offline_explains_on_hover_and_keeps_names_as_text(tmp_
         assert page.locator("rect.short").count() > 5
         page.locator("rect.surface").first.hover()
         assert "/ setpoint 0.92 wants" in page.locator("#tip").inner_text()
-        assert (len(requests), errors, "NaN" in page.locator("main").inner_html()) == (1, [], False)
+        assert len(requests) == 1
+        assert errors == []
+        assert "NaN" not in page.locator("main").inner_html()

@@ -8,7 +8,7 @@ import time
 from benchmarks.measuring import row
 from clusterman import Policy
 from clusterman.core.resources import Resources
-from clusterman.simulator.replay import Machines, Scenario, replay
+from clusterman.simulator.replay import NodeGroup, Scenario, replay
 from clusterman.simulator.scoring import summarise
 from clusterman.simulator.tuning import tune
 from clusterman.traces.demand import trace_of
@@ -28,7 +28,7 @@ def scenario(days):
     }
     samples = generate({"system_metrics": {"cpus": design}}, "design", 0, 0, None)
     trace = trace_of({"cpus": {sample.time: sample.value for sample in samples}}, "design")
-    group = Machines(name="nodes", size=Resources(8), prices=Prices({0: 1}))
+    group = NodeGroup(name="nodes", size=Resources(8), prices=Prices({0: 1}))
     return Scenario(name="benchmark", trace=trace, groups=(group,), policy=Policy())
 
 

@@ -1,4 +1,4 @@
-"""The commands, on files."""
+"""Runs `simulate`, `tune` and `generate-data` on files."""
 
 import csv
 import importlib.util
@@ -22,7 +22,8 @@ def clusterman(*arguments, status=0):
     result = subprocess.run(
         [sys.executable, "-m", "clusterman", *map(str, arguments)], capture_output=True, text=True, check=False
     )
-    assert (result.returncode, "Traceback" in result.stderr) == (status, False), result.stderr
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in result.stderr, result.stderr
     return result
 
 
@@ -41,14 +42,12 @@ def test_the_same_seed_gives_the_same_bytes(tmp_path):
     first = outputs(1)
     assert first == outputs(1) != outputs(2)
     rows = list(csv.DictReader(first[1].splitlines()))
-    assert (len(rows), rows[1]["timestamp"], rows[1]["target"].isdecimal()) == (
-        36 * 60 + 1,
-        "2026-03-02T00:01:00Z",
-        True,
-    )
+    assert len(rows) == 36 * 60 + 1
+    assert rows[1]["timestamp"] == "2026-03-02T00:01:00Z"
+    assert rows[1]["target"].isdecimal()
 
 
-def test_the_example_demand_is_what_its_design_generates_and_metrics_travel_by_file(tmp_path):
+def test_the_example_demand_is_what_its_design_generates_and_metrics_survive_import_and_export(tmp_path):
     for name in ("demand.csv", "made.json.gz"):
         clusterman("generate-data", "-i", ROOT / "examples/design.yaml", "-o", tmp_path / name, "--seed", 1)
     assert (tmp_path / "demand.csv").read_text() == (ROOT / "examples/demand.csv").read_text()
@@ -81,8 +80,9 @@ def test_tune_prints_settings_that_meet_the_goal_where_it_searched():
     overrides = [word for setting in settings for word in ("--set", setting)]
     assert chosen["autoscaling"]["setpoint"] > 0.6
     assert simulate(*arguments, *overrides, "--end-time", "2026-03-03T00:00:00Z")["unmet_share"] <= 0.005
-    hopeless = clusterman("tune", *arguments, "--set", "scaling_limits.max_capacity=3", status=1).stdout
-    assert ("Nothing tried" in hopeless, "autoscaling:" in hopeless) == (True, False)
+    unreachable_goal = clusterman("tune", *arguments, "--set", "scaling_limits.max_capacity=3", status=1).stdout
+    assert "Nothing tried" in unreachable_goal
+    assert "autoscaling:" not in unreachable_goal
 
 
 @pytest.mark.parametrize(

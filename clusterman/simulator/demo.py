@@ -1,4 +1,4 @@
-"""A day in a small shop's pool: a rush, a report that must not be disturbed, a machine that never joins, a lull."""
+"""The demo: a day in a small pool, with a peak, pods that must not be evicted, and an instance that never joins."""
 
 import bisect
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from clusterman.core.record import PoolId, Record
 from clusterman.core.resources import CPU, MEMORY, PODS, Resources
 from clusterman.core.selectors import selector_of
 from clusterman.simulator.cluster import Budget, make_pod
-from clusterman.simulator.replay import Machines, Run, Scenario, Step
+from clusterman.simulator.replay import NodeGroup, Run, Scenario, Step
 from clusterman.simulator.world import World
 from clusterman.traces.demand import Trace
 from clusterman.traces.prices import Prices
@@ -36,7 +36,7 @@ class Minute(Struct, frozen=True):
     ready: int  # nodes
     paid: int
     waiting: int  # pods
-    news: str | None  # what the scenario did just now
+    event: str | None  # what the script did in this minute
 
 
 class Day:
@@ -53,29 +53,29 @@ class Day:
         world.cluster.budgets.append(Budget("web", selector_of({"app": "web"}), max_unavailable=12))
         protection = "is annotated clusterman.com/safe_to_evict=false"
         self._report = world.cluster.deploy(make_pod("report", 1, 4000, role=Role.BATCH, protection=protection), 0)
-        self._giant = world.cluster.deploy(make_pod("train", 48, 8000), 0)
+        self._oversized = world.cluster.deploy(make_pod("train", 48, 8000), 0)
 
     def minutes(self) -> Iterator[Minute]:
         world, autoscaler = self.world, self.world.autoscaler(POLICY)
         for minute in range(24 * 60):
-            news = self._stage(minute)
+            event = self._apply_script(minute)
             world.tick()
             workloads = (self._web, self._report)
             demand = sum(w.replicas * dict(w.model.needs.requests)[CPU] / 1000 for w in workloads)
             ready, paid = len(world.cluster.nodes), sum(len(group.alive) for group in self._groups)
-            waiting = len(world.cluster.pending) - self._giant.replicas
-            yield Minute(minute, world.cycle(autoscaler), demand, ready, paid, waiting, news)
+            waiting = len(world.cluster.pending) - self._oversized.replicas
+            yield Minute(minute, world.cycle(autoscaler), demand, ready, paid, waiting, event)
 
     def as_run(self, minutes: list[Minute]) -> Run:
         times = [minute.record.timestamp for minute in minutes]
         trace = Trace([*times, self.world.now()], [Resources(minute.demand) for minute in (*minutes, minutes[-1])])
         groups = (
-            Machines(name=g.id, size=Resources.of(g.allocatable), prices=Prices({0: _PRICE})) for g in self._groups
+            NodeGroup(name=g.id, size=Resources.of(g.allocatable), prices=Prices({0: _PRICE})) for g in self._groups
         )
         scenario = Scenario(name="shop", trace=trace, groups=tuple(groups), policy=POLICY)
         return Run(scenario=scenario, steps=[Step.of(m.record) for m in minutes], lives=list(self.world.lives.values()))
 
-    def _stage(self, minute: int) -> str | None:
+    def _apply_script(self, minute: int) -> str | None:
         hour = minute / 60
         after = bisect.bisect_right(_WEB, (hour, 1e9))
         (start, low), (end, high) = _WEB[after - 1], _WEB[after]
@@ -86,7 +86,7 @@ class Day:
             self.world.cloud.interrupt(group.alive[-1].id)
             self.world.tick()
             group.never_join = False
-            return "A machine fails. AWS replaces it, but the new one never joins the cluster."
+            return "An instance fails. AWS replaces it, but the new one never joins the cluster."
         if minute == 12 * 60:
             return "Lunch rush: the web Deployment doubles."
         if minute == 13 * 60:
@@ -96,6 +96,6 @@ class Day:
             self._report.replicas = 0
             return "The reports finish."
         if minute in (19 * 60, 19 * 60 + 40):
-            self._giant.replicas = 1 - self._giant.replicas
-            return "Somebody submits a 48-cpu pod, which no node here could hold." if self._giant.replicas else None
-        return "The evening lull begins." if minute == 20 * 60 else None
+            self._oversized.replicas = 1 - self._oversized.replicas
+            return "Somebody submits a 48-cpu pod, which no node here could hold." if self._oversized.replicas else None
+        return "Demand falls for the evening." if minute == 20 * 60 else None

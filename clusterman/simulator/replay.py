@@ -1,4 +1,4 @@
-"""The production autoscaler, run on recorded demand."""
+"""Runs the production autoscaler on recorded demand."""
 
 import contextlib
 import math
@@ -25,11 +25,11 @@ from clusterman.simulator.world import Life, World
 from clusterman.traces.demand import Job, Trace
 from clusterman.traces.prices import Prices
 
-MOST_CYCLES: Final = 5_000_000
+MAX_CYCLES: Final = 5_000_000
 _PROGRESS_CYCLES: Final = 500
 
 
-class Machines(Struct, frozen=True, kw_only=True):
+class NodeGroup(Struct, frozen=True, kw_only=True):
     """One group of a simulated pool."""
 
     name: str
@@ -42,20 +42,20 @@ class Machines(Struct, frozen=True, kw_only=True):
     hourly_billing: bool = False
     join_seconds: float = 300
     join_stdev_seconds: float = 0
-    interruptions_per_day: float = 0  # of each instance
-    launch_failure_share: float = 0  # of hours
+    interruptions_per_day: float = 0  # for each instance
+    launch_failure_share: float = 0  # the share of hours in which launches fail
 
 
 class Scenario(Struct, frozen=True, kw_only=True):
     name: str
     trace: Trace
-    groups: tuple[Machines, ...]
+    groups: tuple[NodeGroup, ...]
     policy: Policy
     period_seconds: float = 60
     signal: Signals | None = None
     default_signal: Signals | None = None
     pool: PoolId = PoolId("simulated", "default")
-    samples: Sequence[Sample] = ()  # recorded metrics, which a signal sees once their time has come
+    samples: Sequence[Sample] = ()  # recorded metrics, of which a signal sees only the past ones
     seed: int = 0
 
     @property
@@ -80,20 +80,20 @@ class Run(Struct, frozen=True, kw_only=True):
     scenario: Scenario
     steps: list[Step]
     lives: list[Life]
-    # For a pod trace: what was asked for and what was running after each change, and how long each pod waited to start.
+    # For a pod trace: what was requested and what was running after each change, and how long each pod waited.
     occupancy: list[tuple[float, Resources, Resources]] | None = None
     waits: list[float] | None = None
-    troubles: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
 
 
 def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: None) -> Run:
-    if scenario.cycles > MOST_CYCLES:
-        raise ConfigError(f"that is {scenario.cycles:,} cycles, over the limit of {MOST_CYCLES:,}; move --start-time")
+    if scenario.cycles > MAX_CYCLES:
+        raise ConfigError(f"that is {scenario.cycles:,} cycles, over the limit of {MAX_CYCLES:,}; move --start-time")
     trace = scenario.trace
-    world = _world(scenario, _first_sizes(scenario))
-    _add_misfortune(world, scenario)
-    jobs = _Jobs(world, trace.jobs) if trace.jobs is not None else None
-    steps, troubles = [], dict[str, str]()
+    world = _world(scenario, _initial_sizes(scenario))
+    _add_failures(world, scenario)
+    jobs = _PodReplay(world, trace.jobs) if trace.jobs is not None else None
+    steps, problems = [], dict[str, str]()
     with contextlib.closing(_autoscaler(world, scenario, scenario.policy)) as autoscaler:
         world.tick()
         for cycle in range(scenario.cycles):
@@ -104,7 +104,7 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
             steps.append(Step.of(record))
             for reason in record.reasons:
                 if reason.code in FAILURES or reason.code == ReasonCode.MISSING_METRICS:
-                    troubles.setdefault(reason.code, f"first at {record.time}: {reason.message}")
+                    problems.setdefault(reason.code, f"first at {record.time}: {reason.message}")
             if cycle % _PROGRESS_CYCLES == 0:
                 progress(cycle)
     return Run(
@@ -113,7 +113,7 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
         lives=list(world.lives.values()),
         occupancy=jobs.occupancy if jobs else None,
         waits=jobs.waits() if jobs else None,
-        troubles=tuple(troubles.values()),
+        problems=tuple(problems.values()),
     )
 
 
@@ -148,48 +148,48 @@ def _autoscaler(world: World, scenario: Scenario, policy: Policy) -> Autoscaler:
     return world.autoscaler(policy, scenario.signal, scenario.default_signal or PendingPodsSignal())
 
 
-def _first_sizes(scenario: Scenario) -> dict[str, int]:
-    """What the first decision wants of a pool that is already serving the first sample."""
+def _initial_sizes(scenario: Scenario) -> dict[str, int]:
+    """Returns the group sizes that the autoscaler chooses for a pool that already serves the first sample."""
     world = _world(scenario, {}, instant=True)
     world.cluster.bulk = scenario.trace.values[0]
-    unhindered = {"target_capacity_margin": 0, "max_weight_to_add": None, "max_weight_to_remove": 10**9}
-    policy = structs.replace(scenario.policy, scale_down_delay_seconds=0, min_node_age_seconds=0, **unhindered)
+    no_limits = {"target_capacity_margin": 0, "max_weight_to_add": None, "max_weight_to_remove": 10**9}
+    policy = structs.replace(scenario.policy, scale_down_delay_seconds=0, min_node_age_seconds=0, **no_limits)
     with contextlib.closing(_autoscaler(world, scenario, policy)) as autoscaler:
-        # The first cycle finds everything pending, and so overshoots.
+        # In the first cycle all demand is pending, so it launches too much. The second corrects that.
         for _ in range(2):
             autoscaler.run(finish_removals=True)
             world.tick()
     return {name: len(group.alive) for name, group in world.cloud.by_id.items()}
 
 
-def _add_misfortune(world: World, scenario: Scenario) -> None:
+def _add_failures(world: World, scenario: Scenario) -> None:
     rates = {group.name: group.interruptions_per_day / 86400 for group in scenario.groups}
     boot = world.cloud.on_launch
 
-    def doom(group: SimulatedGroup, instance: Instance) -> None:
+    def schedule_interruption(group: SimulatedGroup, instance: Instance) -> None:
         if rates[group.id]:
             time = world.now() + world.random.expovariate(rates[group.id])
             world.at(time, lambda: world.cloud.interrupt(instance.id) if instance.id in group.instances else None)
 
     def launch(group: SimulatedGroup, instance: Instance) -> None:
         boot(group, instance)
-        doom(group, instance)
+        schedule_interruption(group, instance)
 
-    def roll(group: SimulatedGroup, share: float) -> None:
+    def draw_launch_failure(group: SimulatedGroup, share: float) -> None:
         group.launch_error = "InsufficientInstanceCapacity" if world.random.random() < share else None
-        world.at(world.now() + 3600, lambda: roll(group, share))
+        world.at(world.now() + 3600, lambda: draw_launch_failure(group, share))
 
     world.cloud.on_launch = launch
-    for machines in scenario.groups:
-        group = world.cloud.by_id[machines.name]
+    for settings in scenario.groups:
+        group = world.cloud.by_id[settings.name]
         for instance in group.alive:
-            doom(group, instance)
-        if machines.launch_failure_share:
-            roll(group, machines.launch_failure_share)
+            schedule_interruption(group, instance)
+        if settings.launch_failure_share:
+            draw_launch_failure(group, settings.launch_failure_share)
 
 
-class _Jobs:
-    """Each pod runs for its duration. One that loses its node goes on elsewhere with what it has left."""
+class _PodReplay:
+    """Each pod runs for its duration. A pod that loses its node runs its remaining time on another node."""
 
     def __init__(self, world: World, jobs: Sequence[Job]) -> None:
         self._world = world
@@ -203,33 +203,33 @@ class _Jobs:
             world.at(job.arrival, lambda name=name: self._arrive(name))  # type: ignore[misc]
 
     def waits(self) -> list[float]:
-        """A pod that never started has waited until now."""
+        """Returns how long each pod waited to start. A pod that never started has waited until now."""
         now = self._world.now()
         return [self._started.get(name, now) - job.arrival for name, job in self._jobs.items() if job.arrival <= now]
 
     def _arrive(self, name: str) -> None:
         needs = Needs(as_requests(self._jobs[name].requests.amounts()))
         self._world.cluster.deploy(make_pod(name, 0, needs=needs, role=Role.BATCH), 1, grace_seconds=0)
-        self._note(name, asked=1)
+        self._record_change(name, requested=1)
 
     def _bound(self, pod: Pod) -> None:
         now = self._world.now()
         self._started.setdefault(pod.owner, now)
         self._running[pod.owner] = pod.uid, now
-        self._note(pod.owner, running=1)
+        self._record_change(pod.owner, running=1)
         self._world.at(now + self._left[pod.owner], lambda: self._finish(pod))
 
     def _left_node(self, pod: Pod) -> None:
         if self._running.get(pod.owner, ("",))[0] == pod.uid:
             self._left[pod.owner] -= self._world.now() - self._running.pop(pod.owner)[1]
-            self._note(pod.owner, running=-1)
+            self._record_change(pod.owner, running=-1)
 
     def _finish(self, pod: Pod) -> None:
         if self._running.get(pod.owner, ("",))[0] == pod.uid:
             del self._running[pod.owner]
-            self._note(pod.owner, asked=-1, running=-1)
+            self._record_change(pod.owner, requested=-1, running=-1)
             self._world.cluster.retire(pod.owner)
 
-    def _note(self, name: str, asked: int = 0, running: int = 0) -> None:
+    def _record_change(self, name: str, requested: int = 0, running: int = 0) -> None:
         requests, (_, demand, served) = self._jobs[name].requests, self.occupancy[-1]
-        self.occupancy.append((self._world.now(), demand + requests * asked, served + requests * running))
+        self.occupancy.append((self._world.now(), demand + requests * requested, served + requests * running))

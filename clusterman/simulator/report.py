@@ -14,7 +14,7 @@ from clusterman.core.wording import moment
 from clusterman.pages.chart import Chart, number, time_axis, value_axis
 from clusterman.pages.rendering import render
 from clusterman.simulator.replay import Run
-from clusterman.simulator.scoring import Stretch, Summary, bill, stretches_of
+from clusterman.simulator.scoring import Interval, Summary, bill, intervals_of
 from clusterman.simulator.tuning import Tuning, frontier
 
 _MAX_BUCKETS: Final = 720
@@ -85,8 +85,8 @@ def render_report(
 ) -> bytes:
     times = runs[0].scenario.trace.times
     resource = summaries[0].resource or RESOURCES[0]
-    stretches = [list(stretches_of(run)) for run in runs]
-    buckets = [_chart_buckets(each, resource) for each in stretches]
+    intervals = [list(intervals_of(run)) for run in runs]
+    buckets = [_chart_buckets(each, resource) for each in intervals]
     highest = max(max(bucket.demand, bucket.paid) for each in buckets for bucket in each)
     page = render(
         "report.html",
@@ -99,7 +99,7 @@ def render_report(
             *(_capacity_chart(run, each, resource, highest) for run, each in zip(runs, buckets, strict=True)),
             _cost_chart(runs),
         ],
-        heat_maps=[_heat_map(run.scenario.name, each, resource) for run, each in zip(runs, stretches, strict=True)],
+        heat_maps=[_heat_map(run.scenario.name, each, resource) for run, each in zip(runs, intervals, strict=True)],
     )
     return page.encode(errors="replace")
 
@@ -185,36 +185,36 @@ def _frontier_chart(tuning: Tuning) -> Chart:
     return chart
 
 
-def _heat_map(name: str, stretches: list[Stretch], resource: str) -> _HeatMap:
-    end_day = math.ceil(stretches[-1].end / _DAY)
-    first_day = max(int(stretches[0].start // _DAY), end_day - _MAX_HEAT_MAP_DAYS)
+def _heat_map(name: str, intervals: list[Interval], resource: str) -> _HeatMap:
+    end_day = math.ceil(intervals[-1].end / _DAY)
+    first_day = max(int(intervals[0].start // _DAY), end_day - _MAX_HEAT_MAP_DAYS)
     cells = []
-    for bucket in _buckets(stretches, resource, first_day * _DAY, _HOUR, 24 * (end_day - first_day)):
+    for bucket in _buckets(intervals, resource, first_day * _DAY, _HOUR, 24 * (end_day - first_day)):
         day, hour = divmod(int(bucket.start // _HOUR), 24)
         used = min(bucket.demand / bucket.paid, 1) if bucket.paid else 0
         cells.append(_HeatCell(day - first_day, hour, used, bucket.shortfall > 0, bucket.tooltip(f"{used:.0%} used")))
     return _HeatMap(name, [moment(day * _DAY)[5:10] for day in range(first_day, end_day)], cells)
 
 
-def _chart_buckets(stretches: list[Stretch], resource: str) -> list[_Bucket]:
-    start, end = stretches[0].start, stretches[-1].end
+def _chart_buckets(intervals: list[Interval], resource: str) -> list[_Bucket]:
+    start, end = intervals[0].start, intervals[-1].end
     width = max((end - start) / _MAX_BUCKETS, 1)
-    return _buckets(stretches, resource, start, width, max(round((end - start) / width), 1))
+    return _buckets(intervals, resource, start, width, max(round((end - start) / width), 1))
 
 
-def _buckets(stretches: list[Stretch], resource: str, start: float, width: float, count: int) -> list[_Bucket]:
+def _buckets(intervals: list[Interval], resource: str, start: float, width: float, count: int) -> list[_Bucket]:
     """Divides time into `count` spans of `width` seconds. A span that is outside the run is left out."""
     sums = [[0.0] * 5 for _ in range(count)]
-    for stretch in stretches:
-        values = stretch.demand[resource], stretch.ready[resource], stretch.paid[resource], 1
-        first, last = int((stretch.start - start) / width), math.ceil((stretch.end - start) / width)
+    for interval in intervals:
+        values = interval.demand[resource], interval.ready[resource], interval.paid[resource], 1
+        first, last = int((interval.start - start) / width), math.ceil((interval.end - start) / width)
         for index in range(max(first, 0), min(last, count)):
-            seconds = min(stretch.end, start + (index + 1) * width) - max(stretch.start, start + index * width)
+            seconds = min(interval.end, start + (index + 1) * width) - max(interval.start, start + index * width)
             if seconds <= 0:
                 continue
             for position, value in enumerate(values):
                 sums[index][position] += value * seconds
-            sums[index][4] = max(sums[index][4], stretch.demand[resource] - stretch.served[resource])
+            sums[index][4] = max(sums[index][4], interval.demand[resource] - interval.served[resource])
     buckets = []
     for index, (*totals, seconds, shortfall) in enumerate(sums):
         if seconds > 0:

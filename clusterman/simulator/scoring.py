@@ -1,4 +1,4 @@
-"""What a run cost and how well it served, from the instances' lives. Nothing is sampled: every change counts."""
+"""Computes a run's cost and unmet demand from the lifetime of each instance. It uses every change, not samples."""
 
 import itertools
 import math
@@ -9,15 +9,15 @@ from typing import Final
 from msgspec import Struct, structs
 
 from clusterman.core.resources import RESOURCES, Resources, round_up
-from clusterman.simulator.replay import Machines, Run
+from clusterman.simulator.replay import NodeGroup, Run
 from clusterman.simulator.world import Life
 
 _HOUR: Final = 3600
-_DUST: Final = 1e-4
+_ROUNDING_ERROR: Final = 1e-4
 
 
-class Stretch(Struct, frozen=True, gc=False):
-    """A time in which nothing changes."""
+class Interval(Struct, frozen=True, gc=False):
+    """A span of time in which demand and capacity do not change."""
 
     start: float
     end: float
@@ -33,35 +33,35 @@ class Summary(Struct, frozen=True, kw_only=True):
     name: str
     cost: float
     node_hours: float
-    idle_share: float  # of what was paid for, in the resource that idles least
-    unmet_share: float  # of the demand, in the resource that falls shortest
+    idle_share: float  # of what was paid for, in the resource with the smallest idle share
+    unmet_share: float  # of the demand, in the resource with the largest unmet share
     minutes_short: float
     launches: int
     interruptions: int
     bought_per_demand: float | None
-    resource: str | None  # the one that idles least
+    resource: str | None  # the one with the smallest idle share
     median_wait_seconds: float | None = None
     p99_wait_seconds: float | None = None
     lower_bound_cost: float
     lower_bound_node_hours: float
 
 
-def bill(life: Life, group: Machines, start: float, end: float) -> float:
-    """The part of an instance's cost that falls between two times."""
+def bill(life: Life, group: NodeGroup, start: float, end: float) -> float:
+    """Returns the part of an instance's cost that falls between two times."""
     if not group.hourly_billing:
         first, last = max(life.launched, start), min(life.ended, end)
         return group.prices.between(first, last) if first < last else 0.0
     cost = 0.0
     for hour in itertools.count(max(int((start - life.launched) // _HOUR), 0)):
         begins = life.launched + hour * _HOUR
-        # AWS does not charge for an hour that it cuts short.
+        # AWS does not charge for the hour in which it interrupts an instance.
         if begins >= min(life.ended, end) or (life.interrupted and life.ended < begins + _HOUR):
             break
         cost += group.prices.at(begins) * (min(begins + _HOUR, end) - max(begins, start)) / _HOUR
     return cost
 
 
-def stretches_of(run: Run) -> Iterator[Stretch]:
+def intervals_of(run: Run) -> Iterator[Interval]:
     trace, sizes = run.scenario.trace, {group.name: group.size for group in run.scenario.groups}
     start, end = trace.times[0], trace.times[-1]
     changes: defaultdict[float, Counter[tuple[str, str]]] = defaultdict(Counter)
@@ -87,7 +87,7 @@ def stretches_of(run: Run) -> Iterator[Stretch]:
         else:
             demand = trace.at(time)
             served = demand.capped(ready)
-        yield Stretch(time, until, demand, served, ready, paid, ready_nodes, paid_nodes)
+        yield Interval(time, until, demand, served, ready, paid, ready_nodes, paid_nodes)
 
 
 def summarise(run: Run, since: float | None = None) -> Summary:
@@ -95,14 +95,14 @@ def summarise(run: Run, since: float | None = None) -> Summary:
     start, end = since or trace.times[0], trace.times[-1]
     demand = served = paid = Resources()
     node_seconds = short_seconds = 0.0
-    for stretch in stretches_of(run):
-        if (seconds := stretch.end - max(stretch.start, start)) > 0:
-            demand += stretch.demand * seconds
-            served += stretch.served * seconds
-            paid += stretch.paid * seconds
-            node_seconds += stretch.paid_nodes * seconds
-            short_seconds += seconds * (max(structs.astuple(stretch.demand - stretch.served)) > _DUST)
-    used = [name for name in RESOURCES if demand[name] > _DUST]
+    for interval in intervals_of(run):
+        if (seconds := interval.end - max(interval.start, start)) > 0:
+            demand += interval.demand * seconds
+            served += interval.served * seconds
+            paid += interval.paid * seconds
+            node_seconds += interval.paid_nodes * seconds
+            short_seconds += seconds * (max(structs.astuple(interval.demand - interval.served)) > _ROUNDING_ERROR)
+    used = [name for name in RESOURCES if demand[name] > _ROUNDING_ERROR]
     tightest = max((name for name in used if paid[name]), key=lambda name: served[name] / paid[name], default=None)
     groups, waits = {group.name: group for group in scenario.groups}, sorted(run.waits or ())
     least_cost, least_hours = _lower_bound(run, start)
@@ -125,7 +125,7 @@ def summarise(run: Run, since: float | None = None) -> Summary:
 
 
 def _lower_bound(run: Run, start: float) -> tuple[float, float]:
-    """No policy meets all the demand for less: it would need nodes that join at once and pack perfectly."""
+    """Returns the cost and node-hours of meeting all demand with nodes that join at once and pack perfectly."""
     trace, groups = run.scenario.trace, run.scenario.groups
     largest = {name: max(group.size[name] for group in groups) for name in trace.resources}
     end = trace.times[-1]

@@ -1,4 +1,4 @@
-"""Choosing a setpoint, margin and scale-down delay on the earlier part of a history, and testing them on the rest."""
+"""Chooses a setpoint, margin and scale-down delay on the earlier part of a history, and tests them on the rest."""
 
 import itertools
 import math
@@ -16,20 +16,20 @@ from clusterman.simulator.replay import Run, Scenario, replay
 from clusterman.simulator.scoring import Summary, summarise
 
 EARLIER_SHARE: Final = 2 / 3
-# Each is searched for its highest setpoint that meets the goal. Cost falls as the setpoint rises.
+# For each pair, a binary search finds the highest setpoint that meets the goal. A higher setpoint costs less.
 _MARGINS_AND_DELAYS: Final = ((0.03, 0), (0.03, 1800), (0.1, 0), (0.1, 1800))
 _SETPOINTS: Final = (*(n / 100 for n in range(10, 50, 5)), *(n / 100 for n in range(50, 94, 2)), 0.95)
-MOST_TRIALS: Final = len(_MARGINS_AND_DELAYS) * math.ceil(math.log2(len(_SETPOINTS) + 1)) + 4
+MAX_TRIALS: Final = len(_MARGINS_AND_DELAYS) * math.ceil(math.log2(len(_SETPOINTS) + 1)) + 4
 
 
-class Knobs(Struct, frozen=True, omit_defaults=True):
+class TunedSettings(Struct, frozen=True, omit_defaults=True):
     setpoint: float
     target_capacity_margin: float
     scale_down_delay_seconds: float
-    forecast_max_unmet: float | None = None  # with the forecast as the pool's signal
+    forecast_max_unmet: float | None = None  # if set, the forecast is the pool's signal
 
     def settings(self, join_seconds: float) -> dict[str, object]:
-        """As a pool file has them."""
+        """Returns these settings in the form of a pool file."""
         autoscaling = {name: getattr(self, name) for name in self.__struct_fields__[:3]}
         if self.forecast_max_unmet is None:
             return {"autoscaling": autoscaling}
@@ -38,7 +38,7 @@ class Knobs(Struct, frozen=True, omit_defaults=True):
 
 
 class Trial(Struct, frozen=True):
-    knobs: Knobs
+    knobs: TunedSettings
     summary: Summary
 
 
@@ -54,18 +54,18 @@ def tune(scenario: Scenario, max_unmet: float, progress: Callable[[int], None] =
     split = times[0] + round((times[-1] - times[0]) * EARLIER_SHARE)
     earlier = structs.replace(scenario, trace=scenario.trace.between(None, split))
     later = structs.replace(scenario, trace=scenario.trace.between(split, None), name="today")
-    today = Knobs(policy.setpoint, policy.target_capacity_margin, policy.scale_down_delay_seconds)
+    today = TunedSettings(policy.setpoint, policy.target_capacity_margin, policy.scale_down_delay_seconds)
     bounds = dict.fromkeys(_MARGINS_AND_DELAYS, (0, len(_SETPOINTS)))
     trials: list[Trial] = []
     with ProcessPoolExecutor(min(os.cpu_count() or 1, len(bounds) + 1)) as workers:
-        baseline, later_today = workers.submit(_try, earlier, today), workers.submit(replay, later)
-        # The forecast calibrates itself, so one trial will do, aimed a little inside the goal.
+        baseline, later_today = workers.submit(_run_trial, earlier, today), workers.submit(replay, later)
+        # The forecast calibrates itself, so one trial is enough. Its goal is a little stricter than ours.
         goals = [round(0.8 * max_unmet, 9)] if max_unmet and scenario.trace.jobs is None else []
-        forecasts = [workers.submit(_try, earlier, Knobs(1, 0, 0, goal)) for goal in goals]
+        forecasts = [workers.submit(_run_trial, earlier, TunedSettings(1, 0, 0, goal)) for goal in goals]
         while middles := {pair: (low + high) // 2 for pair, (low, high) in bounds.items() if low < high}:
-            batch = [Knobs(_SETPOINTS[middle], *pair) for pair, middle in middles.items()]
+            batch = [TunedSettings(_SETPOINTS[middle], *pair) for pair, middle in middles.items()]
             for (pair, middle), trial in zip(
-                middles.items(), workers.map(_try, itertools.repeat(earlier), batch), strict=True
+                middles.items(), workers.map(_run_trial, itertools.repeat(earlier), batch), strict=True
             ):
                 low, high = bounds[pair]
                 bounds[pair] = (middle + 1, high) if trial.summary.unmet_share <= max_unmet else (low, middle)
@@ -78,12 +78,12 @@ def tune(scenario: Scenario, max_unmet: float, progress: Callable[[int], None] =
     if chosen:
         if chosen.knobs.forecast_max_unmet:
             later = structs.replace(later, samples=[*later.samples, *_as_history(earlier)])
-        runs.append(replay(structs.replace(_with(later, chosen.knobs), name="tuned")))
+        runs.append(replay(structs.replace(_with_settings(later, chosen.knobs), name="tuned")))
     return Tuning(split=split, trials=trials, chosen=chosen, later=runs)
 
 
 def frontier(trials: list[Trial]) -> list[Trial]:
-    """The trials that no cheaper one serves as well, cheapest first."""
+    """Returns the trials that leave less demand unmet than every cheaper trial, cheapest first."""
     best: list[Trial] = []
     for trial in sorted(trials, key=lambda trial: (trial.summary.cost, trial.summary.unmet_share)):
         if not best or trial.summary.unmet_share < best[-1].summary.unmet_share:
@@ -91,7 +91,7 @@ def frontier(trials: list[Trial]) -> list[Trial]:
     return best
 
 
-def _with(scenario: Scenario, knobs: Knobs) -> Scenario:
+def _with_settings(scenario: Scenario, knobs: TunedSettings) -> Scenario:
     changes = structs.asdict(knobs)
     if goal := changes.pop("forecast_max_unmet"):
         scenario = structs.replace(
@@ -105,7 +105,7 @@ def join_seconds_of(scenario: Scenario) -> float:
 
 
 def _as_history(scenario: Scenario) -> list[Sample]:
-    """What the pool would have recorded by the end of this scenario."""
+    """Returns the metrics that the pool would have recorded by the end of this scenario."""
     trace = scenario.trace
     return [
         Sample(MetricType.SYSTEM, pool_key(f"{name}_allocated", scenario.pool), time, trace.at(time)[name])
@@ -114,5 +114,5 @@ def _as_history(scenario: Scenario) -> list[Sample]:
     ]
 
 
-def _try(scenario: Scenario, knobs: Knobs) -> Trial:
-    return Trial(knobs, summarise(replay(_with(scenario, knobs))))
+def _run_trial(scenario: Scenario, knobs: TunedSettings) -> Trial:
+    return Trial(knobs, summarise(replay(_with_settings(scenario, knobs))))

@@ -1,1 +1,1 @@
-"""Recorded demand, prices and metrics, from the files that people have. Every fault is a ConfigError."""
+"""Reads recorded demand, prices and metrics from files. Any problem with a file raises ConfigError."""

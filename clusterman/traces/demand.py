@@ -1,4 +1,4 @@
-"""Demand over time. A sample holds until the next."""
+"""Demand over time. Each sample lasts until the next."""
 
 import bisect
 import itertools
@@ -37,7 +37,7 @@ class Trace(Struct, frozen=True):
     times: list[float]
     values: list[Resources]
     notes: tuple[str, ...] = ()
-    jobs: tuple[Job, ...] | None = None  # for a pod trace, whose values are what would run if nothing waited
+    jobs: tuple[Job, ...] | None = None  # for a pod trace, whose `values` are what would run if no pod waited
 
     def at(self, time: float) -> Resources:
         return self.values[max(bisect.bisect_right(self.times, time) - 1, 0)]
@@ -51,7 +51,7 @@ class Trace(Struct, frozen=True):
         last = self.times[-1] if end is None else min(end, self.times[-1])
         if first >= last:
             span = f"{moment(self.times[0])} to {moment(self.times[-1])}"
-            raise ConfigError(f"there is no stretch of demand to simulate: the samples run from {span}")
+            raise ConfigError(f"there is no demand in that span of time: the samples run from {span}")
         times = [first, *(time for time in self.times if first < time < last), last]
         jobs = self.jobs and tuple(
             Job(max(job.arrival, first), job.seconds - max(first - job.arrival, 0), job.requests)
@@ -62,7 +62,7 @@ class Trace(Struct, frozen=True):
 
 
 def trace_of(series: Mapping[str, Mapping[float, float]], origin: str) -> Trace:
-    """From each resource's samples, in any order."""
+    """Builds a trace from each resource's samples, which may be in any order."""
     times = sorted({time for samples in series.values() for time in samples})
     if len(times) < 2:
         raise ConfigError(f"{origin}: has {count(len(times), 'sample')} of demand; a simulation needs at least two")
@@ -84,7 +84,7 @@ def trace_of(series: Mapping[str, Mapping[float, float]], origin: str) -> Trace:
         for name, s in series.items()
         if 0 < len(s) < len(times)
     ]
-    return Trace(times, values, tuple(f"{note}; the sample before holds" for note in notes))
+    return Trace(times, values, tuple(f"{note}; the previous sample is used" for note in notes))
 
 
 def read_demand(path: Path, conventions: Conventions) -> Trace:
@@ -97,9 +97,9 @@ def read_demand(path: Path, conventions: Conventions) -> Trace:
             if value is None:
                 continue
             if time is None:
-                raise table.fault(line, "has no time")
+                raise table.error_at(line, "has no time")
             if samples.setdefault(time, value) != value:
-                raise table.fault(
+                raise table.error_at(
                     line, f"{name} is {value:g}, but {samples[time]:g} at the same time on line {lines[time]}"
                 )
             lines.setdefault(time, line)
@@ -108,7 +108,7 @@ def read_demand(path: Path, conventions: Conventions) -> Trace:
 
 
 def recorded_demand(store: Store, pool: PoolId, start: float, end: float, origin: str) -> Trace:
-    """What was allocated, plus what was pending."""
+    """Returns what was allocated, plus what was pending."""
     series = {}
     for name in RESOURCES:
         allocated, pending = (
@@ -124,7 +124,7 @@ def recorded_demand(store: Store, pool: PoolId, start: float, end: float, origin
 
 
 def recorded_node(store: Store, pool: PoolId, start: float, end: float) -> Resources | None:
-    """Resources per weight when the pool last had nodes."""
+    """Returns the resources per unit of weight, at the last time when the pool had nodes."""
     weights = _numbers(store, MetricType.METADATA, "non_orphan_fulfilled_capacity", pool, start, end)
     time = max((time for time, weight in weights.items() if weight), default=None)
     if time is None:

@@ -1,4 +1,4 @@
-"""Reading a file, within a limit."""
+"""Reads and writes files, which may be gzipped. Reading has a size limit."""
 
 import gzip
 import zlib
@@ -10,15 +10,15 @@ import msgspec
 from clusterman.errors import ConfigError
 
 _T = TypeVar("_T")
-MOST_BYTES: Final = 512 * 2**20
+MAX_BYTES: Final = 512 * 2**20
 
 
 def read_bytes(path: Path) -> bytes:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(MOST_BYTES + 1)
-        if len(data) > MOST_BYTES:
-            raise ConfigError(f"{path}: holds more than the limit of {MOST_BYTES >> 20} MiB")
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ConfigError(f"{path}: is larger than the limit of {MAX_BYTES >> 20} MiB")
         return data
     except (OSError, EOFError, zlib.error) as error:
         raise ConfigError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None

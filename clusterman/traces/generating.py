@@ -1,4 +1,4 @@
-"""Made-up metrics, from a design in Clusterman's format."""
+"""Generates synthetic metrics from a design in Clusterman's format."""
 
 import math
 import random
@@ -11,7 +11,7 @@ from clusterman.core.metrics import MetricType, Sample, Value
 from clusterman.errors import ConfigError
 from clusterman.times import parse_time, seconds_in
 
-_MOST_POINTS: Final = 2_000_000
+_MAX_POINTS: Final = 2_000_000
 _DISTRIBUTIONS: Final = (
     "betavariate", "expovariate", "gammavariate", "gauss", "lognormvariate", "normalvariate", "paretovariate",
     "randint", "random", "triangular", "uniform", "vonmisesvariate", "weibullvariate",
@@ -52,7 +52,7 @@ class _Metric(_Part):
 
 
 def generate(design: Any, origin: str, seed: int, now: float, history: History) -> list[Sample]:
-    """`history` gives a recorded series, for `frequency: historical`."""
+    """`history` returns a recorded series, for `frequency: historical`."""
     samples: list[Sample] = []
     where = origin
     try:
@@ -64,8 +64,8 @@ def generate(design: Any, origin: str, seed: int, now: float, history: History) 
                 )
                 for time, value in points:
                     samples.append(Sample(kind, key, time, value))
-                    if len(samples) > _MOST_POINTS:
-                        raise ValueError(f"the design has more than the limit of {_MOST_POINTS:,} points")
+                    if len(samples) > _MAX_POINTS:
+                        raise ValueError(f"the design has more than the limit of {_MAX_POINTS:,} points")
     except (msgspec.ValidationError, ValueError, ArithmeticError) as error:
         raise ConfigError(f"{where}: {error}") from None
     return samples
@@ -122,5 +122,5 @@ def _sampler(source: float | _Draw, rng: random.Random) -> Callable[[], float]:
     try:
         function(**source.params)
     except TypeError as error:
-        raise ValueError(f"params do not suit {source.distribution}: {error}") from None
+        raise ValueError(f"params are not valid for {source.distribution}: {error}") from None
     return lambda: float(function(**source.params))

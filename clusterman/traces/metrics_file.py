@@ -1,4 +1,4 @@
-"""Clusterman's metrics.json.gz. Its jsonpickle tags are read as plain data, and nothing is ever run."""
+"""Reads and writes Clusterman's metrics.json.gz. Its jsonpickle tags are read as plain data and never executed."""
 
 import math
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from clusterman.errors import ConfigError
 from clusterman.traces.demand import LATEST_TIME
 from clusterman.traces.files import read_json, write_file
 
-_BOOKKEEPING = ("py/object", "default_factory")
+_JSONPICKLE_KEYS = ("py/object", "default_factory")
 
 
 def read_metrics(path: Path) -> list[Sample]:
@@ -24,7 +24,7 @@ def read_metrics(path: Path) -> list[Sample]:
         if kind not in list(MetricType):
             raise ConfigError(f"{path}: {kind!r:.40} is not one of the metric types, {', '.join(MetricType)}")
         for key, points in metrics.items():
-            if key in _BOOKKEEPING:
+            if key in _JSONPICKLE_KEYS:
                 continue
             try:
                 values = dict(map(_point, points))
@@ -56,7 +56,7 @@ def _point(point: Any) -> tuple[int, Value]:
 
 
 def write_demand(path: Path, samples: Iterable[Sample]) -> None:
-    """The `R_allocated` metrics, as the CSV that `simulate --demand` reads."""
+    """Writes the `RESOURCE_allocated` metrics as the CSV that `simulate --demand` reads."""
     columns: dict[str, dict[int, Value]] = {}
     keys: dict[str, str] = {}
     for sample in samples:

@@ -1,4 +1,4 @@
-"""A pod trace: one row a pod, with its arrival, its duration or end, and its requests."""
+"""A pod trace: one row for each pod, with its arrival, its duration or end, and its requests."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -42,14 +42,14 @@ def read_pods(path: Path, conventions: Conventions) -> Trace:
     jobs = []
     for line, arrival, length, request in zip(table.lines, table.times("arrival"), lengths, requests, strict=True):
         if arrival is None or length is None:
-            raise table.fault(line, "needs an arrival, and a duration or an end")
+            raise table.error_at(line, "needs an arrival, and a duration or an end")
         seconds = length if "duration" in table else length - arrival
         if seconds < 0 or arrival + seconds > LATEST_TIME:
-            raise table.fault(
+            raise table.error_at(
                 line, "the pod ends before it arrives" if seconds < 0 else "the pod ends after the year 3000"
             )
         if request.gpus % 1:
-            raise table.fault(line, f"gpus is {request.gpus:g}; a pod asks for whole GPUs")
+            raise table.error_at(line, f"gpus is {request.gpus:g}; a pod asks for whole GPUs")
         jobs.append(Job(arrival, seconds, request))
     blanks = {name: table.numbers(name).count(None) for name in list(_COLUMNS)[3:] if name in table}
     return trace_of_jobs(
@@ -77,7 +77,7 @@ def trace_of_jobs(jobs: Sequence[Job], notes: tuple[str, ...] = ()) -> Trace:
 
 
 def without_oversized(trace: Trace, sizes: Sequence[Resources]) -> Trace:
-    """Pods that no node could hold would count as unmet whatever the settings."""
+    """Leaves out the pods that fit on no node, because they would count as unmet with any settings."""
     jobs = [job for job in trace.jobs or () if any(not size.short_of(job.requests) for size in sizes)]
     if not jobs:
         raise ConfigError("no pod of the trace fits any node; give --node every resource that the pods request")

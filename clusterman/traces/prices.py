@@ -11,7 +11,7 @@ from clusterman.traces.files import read_json
 
 
 class Prices:
-    """A price holds until the next, and the first also holds before it."""
+    """Each price lasts until the next. The first price also applies to all earlier times."""
 
     def __init__(self, points: dict[float, float]) -> None:
         self.times = sorted(points)
@@ -24,7 +24,7 @@ class Prices:
         return self._prices[self._position(time)]
 
     def between(self, start: float, end: float) -> float:
-        """The cost of one instance, by the second."""
+        """Returns the cost of one instance, billed by the second."""
         first, last = self._position(start), self._position(end)
         if first == last:
             return self._prices[first] * (end - start) / 3600

@@ -13,8 +13,8 @@ from clusterman.errors import ConfigError, ObservationError
 from clusterman.traces.demand import Trace, trace_of
 from clusterman.traces.files import read_json
 
-_POINTS_A_QUERY: Final = 10_000
-_MOST_QUERIES: Final = 200
+_POINTS_PER_QUERY: Final = 10_000
+_MAX_QUERIES: Final = 200
 
 
 class _Series(msgspec.Struct):
@@ -42,31 +42,33 @@ def read_reply(path: Path) -> Trace:
         if name not in RESOURCES:
             raise ConfigError(f"{path}: a series has resource={name!r:.40}; it must be one of {', '.join(RESOURCES)}")
         found.setdefault(name, []).append(series)
-    return _noting(reply.warnings, trace_of({name: _samples(s, str(path)) for name, s in found.items()}, str(path)))
+    return _with_warnings(
+        reply.warnings, trace_of({name: _samples(s, str(path)) for name, s in found.items()}, str(path))
+    )
 
 
 def query_demand(url: str, queries: Mapping[str, str], start: float, end: float, step: float) -> Trace:
-    span = step * _POINTS_A_QUERY
-    if (end - start) / span > _MOST_QUERIES:
+    span = step * _POINTS_PER_QUERY
+    if (end - start) / span > _MAX_QUERIES:
         raise ConfigError(
-            f"that is more than the limit of {_MOST_QUERIES * _POINTS_A_QUERY:,} samples; move --start-time"
+            f"that is more than the limit of {_MAX_QUERIES * _POINTS_PER_QUERY:,} samples; move --start-time"
         )
     series: dict[str, dict[float, float]] = {name: {} for name in queries}
     warnings: list[str] = []
     for name, query in queries.items():
         for part in range(math.ceil((end - start) / span)):
             first = start + part * span
-            reply = _ask(
+            reply = _query(
                 url, {"query": query, "start": str(first), "end": str(min(first + span, end)), "step": str(step)}
             )
             series[name] |= _samples(_checked(reply, f"--query {name}"), f"--query {name}")
             warnings += reply.warnings
         if not series[name]:
             raise ConfigError(f"--query {name}: Prometheus has nothing for it in that time")
-    return _noting(warnings, trace_of(series, "Prometheus"))
+    return _with_warnings(warnings, trace_of(series, "Prometheus"))
 
 
-def _ask(url: str, fields: dict[str, str]) -> _Reply:
+def _query(url: str, fields: dict[str, str]) -> _Reply:
     try:
         status, body = http_client.get(url.rstrip("/") + "/api/v1/query_range", query=fields, timeout=120)
     except http_client.RequestFailed as error:
@@ -74,7 +76,7 @@ def _ask(url: str, fields: dict[str, str]) -> _Reply:
     try:
         return msgspec.json.decode(body, type=_Reply, strict=False)
     except msgspec.DecodeError:
-        raise ObservationError(f"--prometheus answered {status}, and not as Prometheus does") from None
+        raise ObservationError(f"--prometheus answered {status} with a body that is not a Prometheus reply") from None
 
 
 def _checked(reply: _Reply, origin: str) -> list[_Series]:
@@ -92,7 +94,7 @@ def _samples(found: list[_Series], origin: str) -> dict[float, float]:
     return samples
 
 
-def _noting(warnings: list[str], trace: Trace) -> Trace:
+def _with_warnings(warnings: list[str], trace: Trace) -> Trace:
     return msgspec.structs.replace(
         trace, notes=(*trace.notes, *(f"Prometheus warns: {w}" for w in sorted(set(warnings))))
     )

@@ -18,7 +18,7 @@ from msgspec import Struct
 from clusterman.errors import ConfigError
 from clusterman.traces.files import read_text
 
-_MOST_TITLE_ROWS: Final = 30
+_MAX_TITLE_ROWS: Final = 30
 _BLANKS: Final = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "null", "none"})
 _NUMBER: Final = re.compile(r"[+-]?[0-9.,]*[0-9][0-9.,]*(e[+-]?[0-9]+)?", re.IGNORECASE)
 _MAYBE_GROUPED: Final = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -28,7 +28,7 @@ _SPREADSHEET_EPOCH_DAYS: Final = 25_569
 
 
 class Conventions(Struct, frozen=True):
-    """Needed only where the file itself does not tell."""
+    """Needed only where the file itself is ambiguous."""
 
     date_order: Literal["dmy", "mdy"] | None = None
     decimal: Literal["point", "comma"] | None = None
@@ -36,7 +36,7 @@ class Conventions(Struct, frozen=True):
 
 class Table:
     def __init__(self, path: Path, names: Mapping[str, Sequence[str]], conventions: Conventions) -> None:
-        """`names` gives each column's spellings, without case or punctuation. The first and one more must be there."""
+        """`names` holds each column's spellings, without case or punctuation. The first and one more are required."""
         self.path, self._conventions = path, conventions
         text = read_text(path)
         try:
@@ -48,7 +48,7 @@ class Table:
         rows = [(line, row) for line, row in rows if row != header and _is_data(row)]
         for line, row in rows:
             if any(cell.strip() for cell in row[len(header) :]):
-                raise self.fault(
+                raise self.error_at(
                     line, f"has {len(row)} cells under {len(header)} headings; quote any that hold a separator"
                 )
         if not rows:
@@ -63,7 +63,7 @@ class Table:
     def __contains__(self, column: str) -> bool:
         return column in self._positions
 
-    def fault(self, line: int, message: str) -> ConfigError:
+    def error_at(self, line: int, message: str) -> ConfigError:
         return ConfigError(f"{self.path}: line {line}: {message}")
 
     def cells(self, column: str) -> list[str]:
@@ -71,7 +71,7 @@ class Table:
         return [_cleaned(row[position]) if position < len(row) else "" for row in self._rows]
 
     def numbers(self, column: str) -> list[float | None]:
-        """None for a blank cell. Nothing that is read here may be negative."""
+        """Returns None for a blank cell. A negative number is an error."""
         texts = self._number_texts(column)
         mark = self._decimal_mark(column, texts)
         grouped = re.compile(rf"[+-]?[0-9]{{1,3}}(\{',' if mark == '.' else '.'}[0-9]{{2,3}})+(\{mark}[0-9]*)?")
@@ -87,14 +87,14 @@ class Table:
             number = float(text.replace(other, "").replace(mark, ".")) if readable else math.nan
             if not 0 <= number < 1e15:
                 negative = number < 0 or re.fullmatch(r"\([0-9.,]+\)|[0-9.,]+-", text)
-                raise self.fault(
+                raise self.error_at(
                     line, f"{column} is {text!r:.40}, " + ("which is negative" if negative else "not a plain number")
                 )
             numbers.append(number)
         return numbers
 
     def times(self, column: str) -> list[float | None]:
-        """Epoch seconds. A time with no zone is UTC."""
+        """Returns epoch seconds. A time with no zone is UTC."""
         texts = self.cells(column)
         filled = [text for text in self._number_texts(column) if text.lower() not in _BLANKS]
         if all(map(_COMPACT_DATE.fullmatch, filled)):
@@ -111,7 +111,7 @@ class Table:
         first, *others = names
         for separator in ",;\t|":
             reader = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=separator, skipinitialspace=True)
-            for row in itertools.islice(reader, _MOST_TITLE_ROWS):
+            for row in itertools.islice(reader, _MAX_TITLE_ROWS):
                 plain = [re.sub(r"[\W_]", "", _cleaned(cell).lower()) for cell in row]
                 found = {
                     name: s
@@ -120,7 +120,7 @@ class Table:
                 }
                 if first in found and len(found) > 1:
                     if twice := [spelling for spelling in found.values() if plain.count(spelling) > 1]:
-                        raise self.fault(reader.line_num, f"two columns are called {twice[0]}; keep one")
+                        raise self.error_at(reader.line_num, f"two columns are called {twice[0]}; keep one")
                     return separator, reader.line_num, {name: plain.index(s) for name, s in found.items()}, row
         raise ConfigError(
             f"{self.path}: has no header row with a column called {names[first][0]} and one of {', '.join(others)}"
@@ -144,7 +144,7 @@ class Table:
                 return str(marks[-1]) if marks.count(marks[-1]) == 1 else ".,"[marks[-1] == "."]
         for line, text in zip(self.lines, texts, strict=True):
             if _MAYBE_GROUPED.fullmatch(text) and ("," in text or self._separator == ";"):
-                raise self.fault(
+                raise self.error_at(
                     line, f"{text} may have a decimal mark or a thousands mark; pass --decimal point or comma"
                 )
         return "."
@@ -155,12 +155,14 @@ class Table:
         dates = [(line, m) for line, text in zip(self.lines, texts, strict=True) if (m := _DAY_AND_MONTH.match(text))]
         for line, date in dates:
             if re.fullmatch(r"\d\d-\d\d-\d\d", date[0]):
-                raise self.fault(line, f"the date {date[0]} is ambiguous; write the year in full, or pass --date-order")
+                raise self.error_at(
+                    line, f"the date {date[0]} is ambiguous; write the year in full, or pass --date-order"
+                )
             if date[2] == "." or int(date[1]) > 12 or int(date[3]) > 12:
                 return int(date[3]) <= 12
         for line, date in dates:
             if int(date[1]) != int(date[3]):
-                raise self.fault(line, f"the date {date[0]} is ambiguous; pass --date-order dmy or mdy")
+                raise self.error_at(line, f"the date {date[0]} is ambiguous; pass --date-order dmy or mdy")
         return False
 
     def _time(self, line: int, text: str, day_first: bool) -> float:
@@ -184,7 +186,7 @@ class Table:
                 raise ValueError
             return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
         except (ValueError, OverflowError, Warning):
-            raise self.fault(
+            raise self.error_at(
                 line, f"{text!r:.60} is not a time like the others; 2026-03-01T08:00:00Z always works"
             ) from None
 

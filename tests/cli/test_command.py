@@ -27,7 +27,7 @@ def test_the_demo_has_a_rush_an_orphan_and_no_harm(tmp_path):
         "grows 12 to 30",
         "it did not become a ready node",
         "drains 30 to 26",
-        "0 nodes ended with work still running",
+        "0 nodes terminated with work still running",
     ):
         assert words in result.stdout
     assert "\x1b" not in result.stdout

@@ -3,7 +3,7 @@ import pytest
 from clusterman.core.metrics import MetricType, Sample
 from clusterman.core.resources import Resources
 from clusterman.signals import PendingPodsSignal, RequiredMetric, SignalSource
-from clusterman.simulator.replay import Machines, Scenario, replay
+from clusterman.simulator.replay import NodeGroup, Scenario, replay
 from clusterman.simulator.scoring import bill, summarise
 from clusterman.simulator.world import Life
 from clusterman.traces.demand import Job, Trace
@@ -14,14 +14,14 @@ from tests.support.builders import *
 ONE_FOR_ONE = SignalSource("pods", PendingPodsSignal(), {"pending_pods_multiplier": 1})
 
 
-def machines(name="g", price=1, **fields):
-    return Machines(name=name, size=Resources(8), prices=Prices({0: price}), **fields)
+def node_group(name="g", price=1, **fields):
+    return NodeGroup(name=name, size=Resources(8), prices=Prices({0: price}), **fields)
 
 
 def scenario(cpus_by_minute, *groups, **fields):
     trace = Trace([60 * minute for minute in cpus_by_minute], [Resources(cpus) for cpus in cpus_by_minute.values()])
     fields = {"trace": trace, "policy": generous(setpoint=1), "signal": ONE_FOR_ONE, **fields}
-    return Scenario(name="test", groups=groups or (machines(),), **fields)
+    return Scenario(name="test", groups=groups or (node_group(),), **fields)
 
 
 @pytest.mark.parametrize(
@@ -46,28 +46,34 @@ def scenario(cpus_by_minute, *groups, **fields):
     ],
 )
 def test_billing_when_the_price_goes_from_1_to_3_after_half_an_hour(hourly, life, window, cost):
-    group = Machines(name="g", size=Resources(1), prices=Prices({0: 1, 1800: 3}), hourly_billing=hourly)
+    group = NodeGroup(name="g", size=Resources(1), prices=Prices({0: 1, 1800: 3}), hourly_billing=hourly)
     assert bill(Life("g", life[0], life[0], *life[1:]), group, *window) == pytest.approx(cost)
 
 
 def test_booting_nodes_are_paid_for_and_serve_nothing():
-    run = replay(scenario({0: 80, 30: 160, 60: 160}, machines(price=2)))
+    run = replay(scenario({0: 80, 30: 160, 60: 160}, node_group(price=2)))
     summary = summarise(run)
     assert [step.target for step in run.steps] == [10] * 30 + [20] * 31
-    assert (summary.node_hours, summary.cost, summary.launches, summary.minutes_short) == (15, 30, 10, 5)
-    assert (summary.unmet_share, summary.idle_share) == (pytest.approx(400 / 7200), pytest.approx(400 / 7200))
-    assert (summary.lower_bound_node_hours, summary.lower_bound_cost) == (15, 30)
+    assert summary.node_hours == 15
+    assert summary.cost == 30
+    assert summary.launches == 10
+    assert summary.minutes_short == 5
+    assert summary.unmet_share == pytest.approx(400 / 7200)
+    assert summary.idle_share == pytest.approx(400 / 7200)
+    assert summary.lower_bound_node_hours == 15
+    assert summary.lower_bound_cost == 30
 
 
-def test_booting_nodes_are_the_first_to_go():
+def test_booting_nodes_are_terminated_first():
     run = replay(scenario({0: 80, 10: 160, 12: 80, 30: 80}))
     assert {life.ended for life in run.lives if life.launched < 0} == {math.inf}
     assert summarise(run).node_hours == pytest.approx(5 + 20 / 60, abs=1e-5)
 
 
-def test_the_pool_starts_where_its_first_decision_wants_it_whatever_the_step_limit():
+def test_the_pool_starts_at_its_first_target_with_any_step_limit():
     run = replay(scenario({0: 560, 10: 560}, policy=generous(max_weight_to_add=1), signal=None))
-    assert ({step.target for step in run.steps}, summarise(run).launches) == ({100}, 0)
+    assert {step.target for step in run.steps} == {100}
+    assert summarise(run).launches == 0
 
 
 def test_a_signal_sees_only_the_past():
@@ -81,18 +87,22 @@ def test_a_signal_sees_only_the_past():
     run = replay(
         scenario({0: 8, 4: 8}, signal=SignalSource("latest", Latest(), required_metrics=metrics), samples=samples)
     )
-    assert ([step.target for step in run.steps], run.troubles) == ([1, 1, 1, 10, 10], ())
+    assert [step.target for step in run.steps] == [1, 1, 1, 10, 10]
+    assert run.problems == ()
 
 
-def test_misfortune_is_seeded_and_the_fallback_group_covers_for_it():
+def test_failures_are_seeded_and_the_fallback_group_replaces_the_lost_capacity():
     def run(seed):
-        spot = machines("spot", priority=1, interruptions_per_day=12, launch_failure_share=0.5, join_stdev_seconds=400)
-        return replay(scenario({0: 80, 720: 80}, spot, machines("on-demand", 3), seed=seed))
+        spot = node_group(
+            "spot", priority=1, interruptions_per_day=12, launch_failure_share=0.5, join_stdev_seconds=400
+        )
+        return replay(scenario({0: 80, 720: 80}, spot, node_group("on-demand", 3), seed=seed))
 
     first = run(1)
     assert first.lives == run(1).lives != run(2).lives
     assert all(life.ready >= life.launched for life in first.lives)
-    assert ({life.group for life in first.lives}, summarise(first).interruptions > 5) == ({"spot", "on-demand"}, True)
+    assert {life.group for life in first.lives} == {"spot", "on-demand"}
+    assert summarise(first).interruptions > 5
 
 
 def test_pods_are_placed_by_fit_and_wait_for_their_nodes():
@@ -100,5 +110,8 @@ def test_pods_are_placed_by_fit_and_wait_for_their_nodes():
     jobs = [Job(0, 3600, Resources(5)), Job(30, 600, Resources(5)), Job(30, 600, Resources(5))]
     run = replay(scenario({}, trace=trace_of_jobs(jobs)))
     summary = summarise(run)
-    assert (run.waits, max(step.target for step in run.steps), run.steps[-2].target) == ([0, 330, 330], 3, 1)
-    assert (summary.median_wait_seconds, summary.minutes_short) == (330, 5.5)
+    assert run.waits == [0, 330, 330]
+    assert max(step.target for step in run.steps) == 3
+    assert run.steps[-2].target == 1
+    assert summary.median_wait_seconds == 330
+    assert summary.minutes_short == 5.5

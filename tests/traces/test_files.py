@@ -58,7 +58,9 @@ def file(tmp_path):
 )
 def test_every_spelling_gives_the_same_demand(file, text):
     trace = read_demand(file(text), Conventions())
-    assert (trace.times, trace.values, trace.notes) == ([NOON, NOON + 3600], [Resources(1200.5), Resources(8)], ())
+    assert trace.times == [NOON, NOON + 3600]
+    assert trace.values == [Resources(1200.5), Resources(8)]
+    assert trace.notes == ()
 
 
 @pytest.mark.parametrize(
@@ -87,28 +89,27 @@ def test_a_bad_demand_file_names_its_line(file, text, words):
     assert words in str(raised.value)
 
 
-def test_options_settle_what_is_ambiguous(file):
+def test_options_resolve_what_is_ambiguous(file):
     trace = read_demand(file("time;cpus\n01/02/2026;1,234\n02/02/2026;2\n"), Conventions("dmy", "comma"))
-    assert (trace.times[1] - trace.times[0], trace.values[0].cpus) == (86400, 1.234)
+    assert trace.times[1] - trace.times[0] == 86400
+    assert trace.values[0].cpus == 1.234
 
 
 def test_gaps_and_blanks_are_reported_and_are_never_zero(file):
     trace = read_demand(file("time,cpus,mem\n0,,5\n60,2,5\n120,n/a,5\n180,3,5\n3780,4,5\n"), Conventions())
     assert [trace.at(time).cpus for time in (0, 130, 3779)] == [2, 2, 3]
-    assert ("1 gap, the longest 60 min" in trace.notes[0], "cpus is missing at 2 times" in trace.notes[1]) == (
-        True,
-        True,
-    )
+    assert "1 gap, the longest 60 min" in trace.notes[0]
+    assert "cpus is missing at 2 times" in trace.notes[1]
 
 
-def test_a_resource_under_an_unknown_name_is_not_dropped_in_silence(file):
+def test_a_resource_under_an_unknown_name_is_not_dropped_silently(file):
     assert "Memory (GB)" in read_demand(file("time,cpus,Memory (GB)\n0,1,9\n60,1,9\n"), Conventions()).notes[0]
     with pytest.raises(ConfigError, match="a column of requests"):
         read_pods(file("arrival,duration,cpu_request\n0,1,1\n"), Conventions())
 
 
 def test_a_file_that_unpacks_past_the_limit(file, monkeypatch):
-    monkeypatch.setattr(files, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(files, "MAX_BYTES", 2**20)
     with pytest.raises(ConfigError, match="limit of 1 MiB"):
         read_metrics(file(" " * 2**22, "bomb.json.gz"))
 
@@ -172,7 +173,7 @@ def test_generated_data():
     ("settings", "words"),
     [
         ({"values": {"distribution": "guass"}}, "choose from"),
-        ({"values": {"distribution": "gauss", "params": {"mean": 1}}}, "do not suit"),
+        ({"values": {"distribution": "gauss", "params": {"mean": 1}}}, "are not valid for"),
         ({"frequency": "0s"}, "an interval"),
         ({"end_time": "2020-01-01"}, "after start_time"),
         ({"valeus": 1}, "valeus"),

@@ -1,10 +1,19 @@
+"""The `simulate` and `tune` commands."""
+
+import contextlib
 import dataclasses
+import logging
+import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from clusterman.cli import options
+from clusterman.errors import ConfigError
+
+if TYPE_CHECKING:
+    from clusterman.operations.simulation.request import SimulationRequest
 
 
 def _demand(*flags: str, **settings: Any) -> Any:
@@ -24,7 +33,7 @@ class Inputs:
         _demand("--demand", help="A CSV of a time and any of cpus, mem, disk, gpus; or a saved Prometheus reply."),
     ] = None
     pods: Annotated[Path | None, _demand("--pods", help="A CSV of pods: arrival, duration and requests.")] = None
-    prometheus: Annotated[str | None, _demand("--prometheus", metavar="URL", help="Ask this server.")] = None
+    prometheus: Annotated[str | None, _demand("--prometheus", metavar="URL", help="Query this server.")] = None
     queries: Annotated[list[str] | None, _demand("--query", metavar="RESOURCE=EXPRESSION", help="Repeatable.")] = None
     metrics_files: Annotated[
         list[Path] | None, _demand("--metrics-data-files", help="A metrics.json.gz. Repeatable.")
@@ -51,13 +60,42 @@ class Inputs:
         tuple[float, float] | None,
         _pool("--join-delay-params", metavar="MEAN STDEV", help="Seconds. By default 300 0."),
     ] = None
-    seed: Annotated[int, _pool("--seed", help="The same seed gives the same bytes.")] = 0
+    seed: Annotated[int, _pool("--seed", help="The same seed gives the same output.")] = 0
     report: Annotated[Path | None, typer.Option("--report", help="Write one offline HTML page.")] = None
     as_json: options.Json = False
     # Clusterman's --metrics-data-files takes several files at once.
-    more_files: Annotated[list[Path] | None, typer.Argument(metavar="FILE", help="More for --metrics-data-files.")] = (
-        None
-    )
+    more_files: Annotated[
+        list[Path] | None, typer.Argument(metavar="FILE", help="More files for --metrics-data-files.")
+    ] = None
+
+    def request(self) -> "SimulationRequest":
+        from clusterman.operations.simulation.request import SimulationRequest
+        from clusterman.traces.table import Conventions
+
+        if self.more_files and not self.metrics_files:
+            raise ConfigError(f"{self.more_files[0]} needs a flag before it, such as --demand")
+        has_source = self.cluster or self.demand or self.pods or self.prometheus or self.metrics_files
+        return SimulationRequest(
+            demand=self.demand,
+            pods=self.pods,
+            prometheus=self.prometheus,
+            queries=self.queries or (),
+            metrics_files=[*(self.metrics_files or ()), *(self.more_files or ())],
+            start_time=self.start_time,
+            end_time=self.end_time,
+            conventions=Conventions(self.date_order, self.decimal),
+            cluster=self.cluster if has_source else os.environ.get("CMAN_CLUSTER"),
+            pool=self.pool,
+            scheduler=self.scheduler,
+            directory=self.directory,
+            service_file=self.service_file,
+            pool_configs=self.pool_configs or (),
+            overrides=self.overrides or (),
+            nodes=self.nodes or (),
+            join_delay=self.join_delay,
+            seed=self.seed,
+            report=self.report,
+        )
 
 
 @options.with_options(Inputs)
@@ -72,9 +110,13 @@ def simulate(
 
     Example: clusterman simulate --demand examples/demand.csv --node cpus=8,price=0.38 --report report.html
     """
-    from clusterman.cli.views.simulation import run_simulations
+    from clusterman.cli.views.simulation import StderrListener, print_simulation
+    from clusterman.operations.simulation.running import run_simulation
 
-    if not run_simulations(inputs, timeline, warm_up):
+    _hide_simulated_errors()
+    result = run_simulation(inputs.request(), StderrListener(), timeline, warm_up)
+    print_simulation(result, as_json=inputs.as_json)
+    if not result.succeeded:
         raise typer.Exit(1)
 
 
@@ -87,7 +129,25 @@ def tune(
 
     Example: clusterman tune --demand examples/demand.csv --node cpus=8,price=0.38 --max-unmet 0.1%
     """
-    from clusterman.cli.views.simulation import run_tuning
+    from clusterman.cli.views.simulation import StderrListener, print_tuning
+    from clusterman.operations.simulation.running import run_tuning
 
-    if not run_tuning(inputs, max_unmet):
+    goal = _parse_share(max_unmet)
+    _hide_simulated_errors()
+    result = run_tuning(inputs.request(), StderrListener(), goal)
+    print_tuning(result, as_json=inputs.as_json)
+    if not result.succeeded:
         raise typer.Exit(1)
+
+
+def _hide_simulated_errors() -> None:
+    """A simulated failure is part of the result. In the log it would look like a real one."""
+    logging.disable(logging.ERROR)
+
+
+def _parse_share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        share = float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+        if 0 <= share < 1:
+            return share
+    raise ConfigError(f"--max-unmet: {text!r:.40} is not a share; write one like 0.1% or 0.001")

@@ -1,6 +1,5 @@
-"""The demo's day, drawn as it happens."""
+"""Prints the demo's day while it is simulated."""
 
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,17 +12,15 @@ from rich.text import Text
 from clusterman.cli.views.record import print_record
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count
+from clusterman.operations.simulation.demo import write_demo_report
 from clusterman.simulator.demo import NODE_CPUS, POLICY, Day, Minute
-from clusterman.simulator.report import render_report
-from clusterman.simulator.scoring import summarise
-from clusterman.traces.files import write_file
 
 _ROW_MINUTES: Final = 30
 _WATCH_SECONDS: Final = 11
 _COLUMNS_PER_NODE: Final = 1.5
 _BAR_COLUMNS: Final = 54
 _QUIET_MINUTES: Final = 360
-_TOLD: Final = (
+_SHOWN_REASONS: Final = (
     ReasonCode.STUCK_POOL,
     ReasonCode.PROTECTED,
     ReasonCode.POD_UNFIT,
@@ -46,53 +43,54 @@ def show_day(report: Path | None, *, fast: bool) -> None:
     console.print(Text("time  nodes  cpus  ", "dim") + legend)
 
     minutes: list[Minute] = []
-    told: dict[str, int] = {}
+    shown_at: dict[str, int] = {}
     for now in day.minutes():
         minutes.append(now)
         clock = f"{now.minute // 60:02}:{now.minute % 60:02}"
         previous = minutes[max(now.minute - 1, 0)]
         if now.minute % _ROW_MINUTES == 0 or abs(now.paid - previous.paid) > 4 or now.ready - previous.ready > 4:
-            asked, ready, paid = (round(n * _COLUMNS_PER_NODE) for n in (now.demand / NODE_CPUS, now.ready, now.paid))
-            asked = min(asked, ready)
+            requested, ready, paid = (
+                round(n * _COLUMNS_PER_NODE) for n in (now.demand / NODE_CPUS, now.ready, now.paid)
+            )
+            requested = min(requested, ready)
             bar = Text.assemble(
-                (used * asked, "cyan"), (free * (ready - asked), "green"), (booting * (paid - ready), "yellow")
+                (used * requested, "cyan"), (free * (ready - requested), "green"), (booting * (paid - ready), "yellow")
             )
             bar.truncate(_BAR_COLUMNS)
             waiting = Text(f" {now.waiting} pods wait" if now.waiting else "", "red")
             console.print(Text(f"{clock}  {now.paid:4}  {now.demand:4.0f}  ") + bar + waiting, soft_wrap=True)
-        for line in _news(now, told):
+        for line in _events(now, shown_at):
             console.print(Padding.indent(Text(f"{clock} ", "dim") + line, 7))
         if paced:
             time.sleep(max(began + _WATCH_SECONDS * now.minute / 1440 - time.monotonic(), 0))
-    _sum_up(console, day, minutes)
-    run = day.as_run(minutes)
-    report = report or Path(tempfile.mkdtemp(prefix="clusterman-")) / "demo.html"
-    write_file(report, render_report("A day in the demo's pool", [run], [summarise(run)], ()))
+    _print_summary(console, day, minutes)
+    report = write_demo_report(day.as_run(minutes), report)
     console.print(Text(f"\nThe day in charts: {report.resolve().as_uri()}"), soft_wrap=True)
     console.print("On your own pool: clusterman autoscale --cluster C --pool P --once --dry-run")
 
 
-def _news(now: Minute, told: dict[str, int]) -> Iterator[Text]:
+def _events(now: Minute, shown_at: dict[str, int]) -> Iterator[Text]:
+    """`shown_at` holds the minute at which each kind of line was last shown, so that it is not repeated soon."""
     record = now.record
-    if now.news:
-        yield Text(now.news, "bold")
+    if now.event:
+        yield Text(now.event, "bold")
     change = (record.applied_target or 0) - (record.current_target or 0)
-    if change > 4 or (change < -3 and now.minute - told.get("shrink", -_QUIET_MINUTES) >= _QUIET_MINUTES):
-        told["shrink" if change < 0 else "grow"] = now.minute
+    if change > 4 or (change < -3 and now.minute - shown_at.get("shrink", -_QUIET_MINUTES) >= _QUIET_MINUTES):
+        shown_at["shrink" if change < 0 else "grow"] = now.minute
         step = f"{record.current_target} to {record.applied_target}"
         yield Text(f"{'grows' if change > 0 else 'drains'} {step}: {record.reasons[0].message}", "green")
     for removal in record.removals:
         if removal.node is None:
-            yield Text(f"ends {removal.instance_id}: {removal.reason.message}", "magenta")
+            yield Text(f"terminates {removal.instance_id}: {removal.reason.message}", "magenta")
     for reason in record.reasons:
-        if reason.code in _TOLD and now.minute - told.get(reason.code, -_QUIET_MINUTES) >= _QUIET_MINUTES:
-            told[reason.code] = now.minute
+        if reason.code in _SHOWN_REASONS and now.minute - shown_at.get(reason.code, -_QUIET_MINUTES) >= _QUIET_MINUTES:
+            shown_at[reason.code] = now.minute
             yield Text(reason.message, "yellow")
 
 
-def _sum_up(console: Console, day: Day, minutes: list[Minute]) -> None:
+def _print_summary(console: Console, day: Day, minutes: list[Minute]) -> None:
     busiest = max(minutes, key=lambda minute: len(minute.record.removals) + min(len(minute.record.kept), 2))
-    console.print(Text("\nEvery cycle explains itself. Here is one, as `autoscale --once` prints it:\n", "bold"))
+    console.print(Text("\nEvery cycle records its reasons. Here is one, as `autoscale --once` prints it:\n", "bold"))
     print_record(busiest.record)
 
     hours = sum(minute.paid for minute in minutes) / 60
@@ -100,9 +98,9 @@ def _sum_up(console: Console, day: Day, minutes: list[Minute]) -> None:
     world = day.world
     console.print(Text("The day", "bold"))
     for line in (
-        f"{hours:.0f} node-hours, {1 - hours / fixed:.0%} fewer than a pool sized for the rush ({fixed:.0f})",
+        f"{hours:.0f} node-hours, {1 - hours / fixed:.0%} fewer than a pool sized for the peak ({fixed:.0f})",
         f"{count(sum(bool(minute.waiting) for minute in minutes), 'minute')} with pods waiting for a node",
         f"{world.cloud.launches} launches and {world.cluster.evictions} evictions",
-        f"{count(len(world.harm), 'node')} ended with work still running",
+        f"{count(len(world.harm), 'node')} terminated with work still running",
     ):
         console.print(Text(f"  {line}"))

@@ -1,0 +1,16 @@
+"""Writes the report of the demo's day."""
+
+import tempfile
+from pathlib import Path
+
+from clusterman.simulator.replay import Run
+from clusterman.simulator.report import render_report
+from clusterman.simulator.scoring import summarise
+from clusterman.traces.files import write_file
+
+
+def write_demo_report(run: Run, path: Path | None) -> Path:
+    """Without a path, the report goes in a new temporary folder. Returns where it was written."""
+    path = path or Path(tempfile.mkdtemp(prefix="clusterman-")) / "demo.html"
+    write_file(path, render_report("A day in the demo's pool", [run], [summarise(run)], ()))
+    return path

@@ -1,0 +1,91 @@
+"""The node groups of a simulated pool, with their prices."""
+
+import math
+from pathlib import Path
+
+import msgspec
+
+from clusterman.config import schema
+from clusterman.config.checking import Checker, Findings
+from clusterman.config.settings import SimulationSettings
+from clusterman.core.metrics import MetricType, spot_price_key
+from clusterman.core.resources import Resources
+from clusterman.core.wording import moment
+from clusterman.errors import ConfigError
+from clusterman.operations.simulation.history import History
+from clusterman.operations.simulation.request import SimulationRequest
+from clusterman.simulator.replay import NodeGroup
+from clusterman.traces.prices import Prices, read_spot_prices
+
+
+def configured_groups(
+    request: SimulationRequest, settings: SimulationSettings, history: History
+) -> list[schema.SimulatedGroup]:
+    if request.nodes:
+        return [_parse_node(text, number) for number, text in enumerate(request.nodes, 1)]
+    if settings.groups:
+        return list(settings.groups)
+    if size := history.node_size:
+        return [schema.SimulatedGroup(cpus=size.cpus, mem=size.mem, disk=size.disk, gpus=round(size.gpus))]
+    raise ConfigError("the size of a node is unknown; pass --node cpus=8,mem=65536, or set simulation.groups")
+
+
+def build_group(
+    group: schema.SimulatedGroup, request: SimulationRequest, history: History, notes: list[str]
+) -> NodeGroup:
+    """Adds to `notes` whatever it has to assume."""
+    if not (group.cpus or group.mem or group.disk or group.gpus):
+        raise ConfigError(f"the nodes of {group.name} have no resources; give them cpus, mem, disk or gpus")
+    prices = _prices(group, history, notes)
+    mean, stdev = request.join_delay or (group.join_seconds, group.join_stdev_seconds)
+    if not (0 <= mean < 1e9 and 0 <= stdev < 1e9):
+        raise ConfigError("--join-delay-params: takes a mean and a standard deviation in seconds, such as 300 30")
+    return NodeGroup(
+        name=group.name,
+        size=Resources(group.cpus, group.mem, group.disk, group.gpus),
+        prices=prices,
+        pods=group.pods,
+        weight=group.weight,
+        priority=group.priority,
+        max_size=group.max_size,
+        hourly_billing=group.billing == "hour",
+        join_seconds=mean,
+        join_stdev_seconds=stdev,
+        interruptions_per_day=group.interruptions_per_day,
+        launch_failure_share=group.launch_failure_share,
+    )
+
+
+def _prices(group: schema.SimulatedGroup, history: History, notes: list[str]) -> Prices:
+    if prices := _spot_prices(group, history, notes):
+        times = history.trace.times
+        if prices.times[0] > times[0] or prices.times[-1] < times[-1] - 86400:
+            known = f"{moment(prices.times[0])} to {moment(prices.times[-1])}"
+            notes.append(f"the spot prices of {group.name} run from {known}; at other times the nearest price is used")
+        return prices
+    if group.price is None:
+        notes.append("no price is given, so a node-hour costs 1")
+    return Prices({0: 1 if group.price is None else group.price})
+
+
+def _spot_prices(group: schema.SimulatedGroup, history: History, notes: list[str]) -> Prices | None:
+    if group.spot_prices:
+        return read_spot_prices(Path(group.spot_prices), group.instance_type, group.zone)
+    if group.price is not None or not (group.instance_type and group.zone):
+        return None
+    points = history.store.series(MetricType.METADATA, spot_price_key(group.instance_type, group.zone), 0, math.inf)
+    if recorded := {float(time): value for time, value in points if isinstance(value, int | float)}:
+        return Prices(recorded)
+    notes.append(f"`clusterman collect` has recorded no spot price of {group.instance_type} in {group.zone}")
+    return None
+
+
+def _parse_node(text: str, number: int) -> schema.SimulatedGroup:
+    pairs = [part.partition("=") for part in text.split(",") if part.strip()]
+    if not all(equals for _, equals, _ in pairs):
+        raise ConfigError(f"--node: {text!r:.60} should be like cpus=8,mem=65536,price=0.38")
+    findings = Findings()
+    given = {"name": f"group-{number}", **{key.strip().lower(): value.strip() for key, _, value in pairs}}
+    values = Checker("--node", findings).document(given, schema.SimulatedGroup)
+    findings.raise_errors()
+    return msgspec.convert(values, schema.SimulatedGroup)

@@ -1,0 +1,122 @@
+"""Loads the demand to simulate, and the recorded metrics that come with it."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Final
+
+from clusterman.config.loading import load_settings
+from clusterman.core.metrics import MetricType
+from clusterman.core.record import PoolId
+from clusterman.core.resources import RESOURCES, Resources
+from clusterman.errors import ConfigError
+from clusterman.operations.simulation.request import SimulationRequest
+from clusterman.ports import Store
+from clusterman.simulator.store import MemoryStore
+from clusterman.times import parse_time
+from clusterman.traces.demand import Trace, read_demand, recorded_demand, recorded_node
+from clusterman.traces.metrics_file import read_metrics
+from clusterman.traces.pods import read_pods
+from clusterman.traces.prometheus import query_demand, read_reply
+from clusterman.wiring.adapters import Adapters
+
+_DEFAULT_SECONDS: Final = 7 * 86400
+# The samples just outside a window give the demand at its edges, so this much more is read.
+_EDGE_SECONDS: Final = 86400
+_PROMETHEUS_STEP_SECONDS: Final = 60
+_POOL_KEY: Final = re.compile(r"\w+_allocated\|cluster=([^,]+),pool=(.+)\.(kubernetes|mesos)")
+
+
+@dataclass(frozen=True, kw_only=True)
+class History:
+    trace: Trace  # not yet cut to the start and end
+    start: float | None
+    end: float | None
+    pool: PoolId
+    store: Store
+    node_size: Resources | None  # known only if the demand comes from the pool's recorded metrics
+    service_file: Path | None
+    pool_file: Path | None  # the real pool's
+
+
+def load_history(request: SimulationRequest, now: float) -> History:
+    start = parse_time(request.start_time, now, "--start-time") if request.start_time else None
+    end = parse_time(request.end_time, now, "--end-time") if request.end_time else None
+    sources = {"--demand": request.demand, "--pods": request.pods, "--prometheus": request.prometheus}
+    if len(given := [flag for flag, value in sources.items() if value]) > 1:
+        raise ConfigError(f"{' and '.join(given)} are each a source of demand; pass only one")
+    files, demand = [*request.metrics_files], request.demand
+    if demand and demand.name.lower().endswith(".json.gz"):
+        files, demand = [*files, demand], None
+
+    store: Store = _store_of(files)
+    pool, service_file, pool_file = PoolId(request.cluster or "simulated", request.pool), request.service_file, None
+    if request.cluster and (service_file or not files):
+        settings = load_settings(service_file, request.cluster, request.pool, request.scheduler, request.directory)
+        pool, service_file, pool_file = settings.pool, settings.files[0], settings.files[1]
+        store = store if files else Adapters(settings).history
+
+    last, node_size = end or now, None
+    first = last - _DEFAULT_SECONDS if start is None else start
+    if request.pods:
+        trace = read_pods(request.pods, request.conventions)
+    elif demand:
+        trace = read_reply(demand) if demand.suffix.lower() == ".json" else read_demand(demand, request.conventions)
+    elif request.prometheus:
+        trace = query_demand(request.prometheus, _queries(request.queries), first, last, _PROMETHEUS_STEP_SECONDS)
+    elif files or request.cluster:
+        if files:
+            pool, first, last = _pool_in(store, request), 0, math.inf
+        else:
+            first -= 0 if start is None else _EDGE_SECONDS
+            last += _EDGE_SECONDS if end else 0
+        node_size = recorded_node(store, pool, first, last)
+        trace = recorded_demand(store, pool, first, last, str(files[-1]) if files else "the pool's store")
+    else:
+        raise ConfigError(
+            "there is no demand to simulate; pass --demand, --pods, --prometheus, or --cluster and --pool"
+        )
+    return History(
+        trace=trace,
+        start=start,
+        end=end,
+        pool=pool,
+        store=store,
+        node_size=node_size,
+        service_file=service_file,
+        pool_file=pool_file,
+    )
+
+
+def _store_of(files: Sequence[Path]) -> MemoryStore:
+    """If two files have the same metric, the later file is used."""
+    by_key = {
+        key: list(samples)
+        for path in files
+        for key, samples in itertools.groupby(read_metrics(path), lambda sample: (sample.kind, sample.key))
+    }
+    store = MemoryStore()
+    store.add_samples(itertools.chain.from_iterable(by_key.values()))
+    return store
+
+
+def _pool_in(store: Store, request: SimulationRequest) -> PoolId:
+    keys = store.metric_keys(MetricType.SYSTEM, "")
+    pools = sorted({PoolId(*match.groups()) for key in keys if (match := _POOL_KEY.fullmatch(key))}, key=str)
+    if not pools:
+        raise ConfigError("the files have no demand metric, such as cpus_allocated|cluster=C,pool=P.kubernetes")
+    named = [pool for pool in pools if (pool.cluster, pool.pool) == (request.cluster, request.pool)]
+    if len(chosen := named if request.cluster else pools) != 1:
+        found = ", ".join(f"--cluster {pool.cluster} --pool {pool.pool}" for pool in pools)
+        raise ConfigError(f"name one of the pools in the metrics: {found}")
+    return chosen[0]
+
+
+def _queries(texts: Sequence[str]) -> dict[str, str]:
+    queries = {name.strip(): query for name, _, query in (text.partition("=") for text in texts)}
+    if not queries or not all(name in RESOURCES and query for name, query in queries.items()):
+        raise ConfigError(f"--prometheus needs --query RESOURCE=EXPRESSION, for any of {', '.join(RESOURCES)}")
+    return queries
