@@ -104,9 +104,7 @@ def _print_tuning_text(result: TuningResult) -> None:
     if saving is not None:
         print(f"\nThat is {abs(saving):.1%} {'less' if saving >= 0 else 'more'} than today's settings cost.")
     if later[1].unmet_share > goal:
-        print(
-            f"It misses the goal of {goal:.3%} there: the later history is harder. Lower --max-unmet to be safe."
-        )
+        print(f"It misses the goal of {goal:.3%} there: the later history is harder. Lower --max-unmet to be safe.")
     print("\n" + yaml.safe_dump(result.settings, sort_keys=False), end="")
 
 
