@@ -19,6 +19,7 @@ from clusterman.core.record import Record
 from clusterman.core.resources import Resources
 from clusterman.core.selectors import NodeTerm, Requirement, Taint, Toleration
 from clusterman.core.snapshot import Offset, Pause
+from clusterman.core.zones import ZoneRule
 from clusterman.errors import ActionError, ObservationError, SettlingError, StorageError, UnconfirmedError
 
 __all__ = [
@@ -69,6 +70,7 @@ __all__ = [
     "Taint",
     "Toleration",
     "UnconfirmedError",
+    "ZoneRule",
 ]
 
 

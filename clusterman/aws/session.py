@@ -61,6 +61,11 @@ class Session:
                 self._clients[service, limits] = self._connect(service, limits)
             return self._clients[service, limits]
 
+    def close(self) -> None:
+        with self._lock:
+            for client in self._clients.values():
+                client.close()
+
     def _connect(self, service: str, limits: CallLimits) -> Any:
         config = Config(
             connect_timeout=limits.connect_seconds,

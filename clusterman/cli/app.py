@@ -30,7 +30,7 @@ from clusterman.errors import ClustermanError, ConfigError
 app = typer.Typer(
     help="Scales pools of AWS instances under Kubernetes or Mesos. Try `clusterman demo`.",
     no_args_is_help=True,
-    # Its tracebacks can print local variables, and so credentials.
+    # Typer's tracebacks print local variables, which can hold credentials.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -4,11 +4,22 @@ import json
 import logging
 import sys
 import time
+from enum import StrEnum
 
-import colorlog
-
-from clusterman.cli.options import LogFormat, LogLevel
 from clusterman.core.wording import moment
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+    CRITICAL = "critical"
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
 
 
 class _JsonFormatter(logging.Formatter):
@@ -20,12 +31,14 @@ class _JsonFormatter(logging.Formatter):
 
 
 def set_up_logging(level: LogLevel, style: LogFormat = LogFormat.TEXT) -> None:
+    import colorlog
+
     text = colorlog.ColoredFormatter(
         "%(asctime)s %(log_color)s%(levelname)-7s%(reset)s %(message)s", "%Y-%m-%dT%H:%M:%SZ", stream=sys.stderr
     )
     text.converter = time.gmtime
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter() if style is LogFormat.JSON else text)
-    # Libraries stay quiet at any level: their debug logs include credentials.
+    # Libraries log only errors at any level, because their debug logs include credentials.
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
     logging.getLogger("clusterman").setLevel(level.upper())

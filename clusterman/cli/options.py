@@ -6,13 +6,15 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from clusterman.cli import completion
+from clusterman.cli.logs import LogFormat as LogFormat
+from clusterman.cli.logs import LogLevel as LogLevel
+from clusterman.cli.logs import set_up_logging
 
 if TYPE_CHECKING:
     from clusterman.config.installation import Installation
@@ -20,22 +22,9 @@ if TYPE_CHECKING:
     from clusterman.wiring.adapters import Adapters
 
 
-class LogLevel(StrEnum):
-    DEBUG = "debug"
-    INFO = "info"
-    WARNING = "warning"
-    ERROR = "error"
-    CRITICAL = "critical"
-
-
-class LogFormat(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
 @dataclass(frozen=True)
 class Common:
-    """What was given before the subcommand."""
+    """The options that come before the subcommand."""
 
     service_file: Path | None
     log_level: LogLevel | None
@@ -46,7 +35,7 @@ ServiceFile = Annotated[
     typer.Option("--env-config-path", help="The service file. By default $CMAN_ENV_CONFIG_PATH, then Clusterman's."),
 ]
 Verbosity = Annotated[
-    LogLevel | None, typer.Option("--log-level", case_sensitive=False, help="The least level to log.")
+    LogLevel | None, typer.Option("--log-level", case_sensitive=False, help="The lowest level to log.")
 ]
 LogStyle = Annotated[LogFormat, typer.Option("--log-format", case_sensitive=False)]
 Cluster = Annotated[
@@ -60,7 +49,7 @@ Pool = Annotated[
 ]
 Scheduler = Annotated[
     str | None,
-    typer.Option("--scheduler", envvar="CMAN_SCHEDULER", help="Needed only if the pool has a file for each."),
+    typer.Option("--scheduler", envvar="CMAN_SCHEDULER", help="Needed only if the pool has a file for each scheduler."),
 ]
 PoolDirectory = Annotated[
     Path | None, typer.Option("--cluster-config-directory", help="Holds the pool files, as CLUSTER/POOL.SCHEDULER.")
@@ -70,6 +59,11 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a pool key, as in autoscaling.setpoint=0.8. Repeatable."),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+Start = Annotated[str | None, typer.Option("--start-time", help="By default, the earliest.")]
+End = Annotated[str | None, typer.Option("--end-time", help="By default, the latest.")]
+Scan = Annotated[
+    bool, typer.Option("--scan", help="In DynamoDB, read whole tables to find metrics that the config does not name.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one record a line.")]
 
 
@@ -105,11 +99,9 @@ class ServiceOptions:
 
 def start_service(level: LogLevel, style: LogFormat, *, stoppable: bool = True) -> None:
     if stoppable:
-        # Until the loop has its own handlers, there is nothing to wind down and no config to reload.
+        # Until the loop has its own handlers, there is nothing to shut down and no config to reload.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    from clusterman.cli.logs import set_up_logging
-
     set_up_logging(level, style)
 
 

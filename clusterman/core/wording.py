@@ -37,3 +37,8 @@ def some(names: Sequence[str], most: int = 3, total: int | None = None) -> str:
     shown = names[:most]
     hidden = (len(names) if total is None else total) - len(shown)
     return ", ".join(shown) + (f" and {hidden:,} more" if hidden > 0 else "")
+
+
+def printable(text: str) -> str:
+    """Replaces control characters with spaces, so that a name or a reason cannot send commands to a terminal."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else " " for each in text)

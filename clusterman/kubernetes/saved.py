@@ -59,7 +59,7 @@ class SavedCluster:
     def cluster(self) -> Cluster:
         return self._cache.cluster(())
 
-    def homeless_pods(self) -> int:
+    def pods_on_missing_nodes(self) -> int:
         """Counts the pods that are bound to a node that is in none of the files."""
         nodes = self._cache.nodes.items
         return sum(bool(pod.node) and pod.node not in nodes for pod in self._cache.pods.items.values())

@@ -15,20 +15,20 @@ from clusterman.ports import Store
 
 
 def collect_pool(pool: PoolId, policy: Policy, manager: PoolManager, store: Store) -> PoolState:
-    """Record what a cycle would, and nothing else. Raises ObservationError or StorageError."""
+    """Records the metrics that a cycle would, and nothing else. Raises ObservationError or StorageError."""
     groups, cluster = manager.observe()
-    survey = PoolState(Snapshot(manager.clock.now(), groups, cluster), policy, Memory())
-    store.add_samples(samples_of(survey, pool))
-    return survey
+    state = PoolState(Snapshot(manager.clock.now(), groups, cluster), policy, Memory())
+    store.add_samples(samples_of(state, pool))
+    return state
 
 
-def instance_types(survey: PoolState) -> set[str]:
-    launched = {member.instance.type for member in survey.members()}
-    return (launched | {kind.name for group in survey.snapshot.groups for kind in group.types}) - {""}
+def instance_types(state: PoolState) -> set[str]:
+    launched = {member.instance.type for member in state.members()}
+    return (launched | {kind.name for group in state.snapshot.groups for kind in group.types}) - {""}
 
 
 def price_samples(changes: Iterable[tuple[float, str, str, float]], interval: float) -> list[Sample]:
-    """Of (time, type, zone, price): each market's newest in each interval, stamped at its end."""
+    """Takes (time, type, zone, price). Keeps each market's newest price in each interval, timed at its end."""
     newest = {
         (spot_price_key(kind, zone), int(math.ceil(time / interval) * interval)): price
         for time, kind, zone, price in sorted(changes)

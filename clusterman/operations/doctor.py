@@ -1,14 +1,14 @@
-"""The checks of `clusterman doctor`. None changes anything."""
+"""The checks of `clusterman doctor`. They change nothing."""
 
 import functools
 import shlex
 import time
 from collections.abc import Callable, Iterator
 from enum import StrEnum
+from pathlib import Path
 
 from msgspec import Struct
 
-from clusterman.cli.options import PoolOptions
 from clusterman.config.installation import Installation
 from clusterman.config.settings import Settings
 from clusterman.core.groups import Group
@@ -17,13 +17,13 @@ from clusterman.core.wording import count, figure, some
 from clusterman.errors import ClustermanError, ConfigError
 from clusterman.kubernetes import rights
 from clusterman.kubernetes.names import object_name
-from clusterman.operations.inspection import is_fleet, onlooker, recent_cycles
+from clusterman.operations.inspection import inspecting, is_fleet, recent_cycles
 from clusterman.planner.inputs import Inputs
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
 from clusterman.wiring.adapters import Adapters
 
-_RIVALS = {"cluster-autoscaler": "Cluster Autoscaler", "karpenter": "Karpenter"}
+_OTHER_AUTOSCALERS = {"cluster-autoscaler": "Cluster Autoscaler", "karpenter": "Karpenter"}
 
 
 class Level(StrEnum):
@@ -37,24 +37,25 @@ class Finding(Struct, frozen=True):
     check: str
     level: Level
     message: str
-    cure: str | None = None
+    cure: str | None = None  # a hint on how to fix it
 
 
 _Result = tuple[Level, str] | tuple[Level, str, str]
 _Results = Iterator[_Result]
 
 
-def examine(named: PoolOptions) -> Iterator[Finding]:
-    try:
-        pool = named.adapters()
-    except ConfigError as error:
-        lines = str(error).splitlines()
-        yield from (_failure("config", line.strip(), "correct it, and run this again") for line in lines[1:] or lines)
-        return
+def config_failures(error: ConfigError) -> list[Finding]:
+    """The findings for a config that cannot be loaded, one for each error in it."""
+    lines = str(error).splitlines()
+    return [_failure("config", line.strip(), "correct it, and run this again") for line in lines[1:] or lines]
+
+
+def examine(pool: Adapters, directory: Path | None) -> Iterator[Finding]:
+    """`directory` holds the pool files, if they are not where the service file says."""
     failed = set()
 
     def run(
-        check: str, results: Callable[[], _Results], *needs: str, cure: str = "see docs/running.md"
+        check: str, results: Callable[[], _Results], *needs: str, hint: str = "see docs/running.md"
     ) -> Iterator[Finding]:
         if unmet := [need for need in needs if need in failed]:
             failed.add(check)
@@ -64,7 +65,7 @@ def examine(named: PoolOptions) -> Iterator[Finding]:
             yield from (Finding(check, *result) for result in results())
         except ClustermanError as error:
             failed.add(check)
-            yield _failure(check, str(error), cure)
+            yield _failure(check, str(error), hint)
 
     seen: list[Inputs] = []
     groups = functools.cache(lambda: pool.cloud.groups())
@@ -73,13 +74,12 @@ def examine(named: PoolOptions) -> Iterator[Finding]:
         return tuple(group for group in groups() if not is_fleet(group, pool.settings))
 
     def signals() -> _Results:
-        # A daemon may be an external signal's only client, so its answers are taken where there is one.
-        with onlooker(pool) as looking:
-            seen.append(looking.inputs())
-            for answer in looking.answers:
+        with inspecting(pool) as inspector:
+            seen.append(inspector.inputs())
+            for answer in inspector.answers:
                 if answer.error:
-                    cure = "`clusterman signal test` shows what it was given; until it answers, nothing is removed"
-                    yield Level.FAIL, f"{answer.source.name}: {answer.error}", cure
+                    hint = "`clusterman signal test` shows what it was given; until it answers, nothing is removed"
+                    yield Level.FAIL, f"{answer.source.name}: {answer.error}", hint
                 elif answer.doubts:
                     yield Level.WARN, answer.doubts[0].message, "record that metric, or take it out of required_metrics"
                 elif answer.request:
@@ -97,15 +97,15 @@ def examine(named: PoolOptions) -> Iterator[Finding]:
     if any(selector.kind == "asg" for selector in pool.settings.aws.groups):
         yield from run("scale-in protection", lambda: _protection(auto_scaling_groups()), "groups")
         yield from run("AZRebalance", lambda: _rebalancing(auto_scaling_groups()), "groups")
-    yield from run("claims", lambda: _claims(groups(), pool.settings, named), "groups")
+    yield from run("claims", lambda: _claims(groups(), pool.settings, directory), "groups")
     if not pool.settings.mesos:
-        yield from run("other autoscalers", lambda: _rivals(seen[0]), "signals")
+        yield from run("other autoscalers", lambda: _other_autoscalers(seen[0]), "signals")
 
 
 def _failure(check: str, text: str, otherwise: str) -> Finding:
-    """An error's message ends with its cure, where it has one."""
-    cause, _, cure = text.rpartition("; ")
-    return Finding(check, Level.FAIL, cause, cure) if cause else Finding(check, Level.FAIL, text, otherwise)
+    """An error's message ends with a hint, if it has one."""
+    cause, _, hint = text.rpartition("; ")
+    return Finding(check, Level.FAIL, cause, hint) if cause else Finding(check, Level.FAIL, text, otherwise)
 
 
 def _config(pool: Adapters) -> _Results:
@@ -113,7 +113,11 @@ def _config(pool: Adapters) -> _Results:
     yield Level.OK, f"{settings.files[0]} and {settings.files[1]} are valid"
     yield from ((Level.WARN, warning, "change or remove what it names") for warning in settings.warnings)
     if not settings.policy.max_tasks_to_kill and settings.policy.draining.mode != "wait":
-        yield Level.WARN, "max_tasks_to_kill is 0, so only idle nodes ever go", "raise scaling_limits.max_tasks_to_kill"
+        yield (
+            Level.WARN,
+            "max_tasks_to_kill is 0, so only idle nodes are removed",
+            "raise scaling_limits.max_tasks_to_kill",
+        )
 
 
 def _store(pool: Adapters) -> _Results:
@@ -125,7 +129,7 @@ def _store(pool: Adapters) -> _Results:
     pause, cycles = pool.store.pause(now), recent_cycles(pool)
     pool.store.memory()
     user = "a daemon" if any(not cycle.dry_run for cycle in cycles) else "a dry run" if cycles else "no daemon"
-    yield Level.OK, f"{pool.store_name} can be read, and {user} has used it lately"
+    yield Level.OK, f"{pool.store_name} can be read, and {user} has used it recently"
     if pause:
         yield Level.WARN, f"the pool is {pause}", "`clusterman enable` ends that"
 
@@ -134,7 +138,7 @@ def _cluster(pool: Adapters) -> _Results:
     cluster = pool.scheduler.cluster()
     access, noun = ("the master answers", "agent") if pool.settings.mesos else ("the credentials work", "node")
     yield Level.OK, f"{access}, and it has {count(len(cluster.nodes), noun)}"
-    yield from ((Level.FAIL, doubt, "until this is mended, nothing is removed") for doubt in cluster.doubts)
+    yield from ((Level.FAIL, doubt, "until this is fixed, nothing is removed") for doubt in cluster.doubts)
 
 
 def _rbac(pool: Adapters) -> _Results:
@@ -149,42 +153,42 @@ def _rbac(pool: Adapters) -> _Results:
         needs["replicas"] = list(rights.to_share_state(settings.kubernetes.namespace, object_name(settings.pool)))
     for purpose, needed in needs.items():
         if missing := rights.lacking(pool.api, needed):
-            cure = "grant them, as deploy/helm/clusterman/templates/rbac.yaml does"
-            yield Level.FAIL, f"for {purpose}, this user may not {', '.join(map(str, missing))}", cure
+            hint = "grant them, as deploy/helm/clusterman/templates/rbac.yaml does"
+            yield Level.FAIL, f"for {purpose}, this user may not {', '.join(map(str, missing))}", hint
         else:
             yield Level.OK, f"this user has the rights for {purpose}"
 
 
 def _groups(groups: tuple[Group, ...], pool: Adapters) -> _Results:
     found = some([f"{group.id} ({group.fulfilled} running)" for group in groups], 10)
-    yield Level.OK, f"the AWS credentials can read {found}; rights to write cannot be tried without writing"
+    yield Level.OK, f"the AWS credentials can read {found}; write permissions cannot be tested without writing"
     most, policy = sum(group.max_size for group in groups), pool.settings.policy
     if most < (policy.max_capacity or policy.min_capacity):
         yield Level.WARN, f"the groups' maximum sizes add up to {most}, below the pool's limits", "raise their MaxSize"
     if policy.max_capacity is None and any(is_fleet(group, pool.settings) for group in groups):
-        yield Level.WARN, "a fleet has no maximum size, and nor has the pool", "set scaling_limits.max_capacity"
+        yield Level.WARN, "a fleet has no maximum size, and the pool has none either", "set scaling_limits.max_capacity"
     for group in groups:
-        cure = "resume its processes, or wait for that to end"
+        hint = "resume its processes, or wait for that to finish"
         if is_fleet(group, pool.settings):
-            cure = "give the pool an active fleet of type maintain, with whole weights, to grow in"
-        for trouble in dict.fromkeys(filter(None, (group.cannot_launch, group.cannot_shrink))):
-            yield Level.WARN, f"{group.id}: {trouble}", cure
+            hint = "give the pool an active fleet of type maintain, with whole weights, to grow in"
+        for problem in dict.fromkeys(filter(None, (group.cannot_launch, group.cannot_shrink))):
+            yield Level.WARN, f"{group.id}: {problem}", hint
         if group.launch_failure:
-            yield Level.WARN, f"{group.id}: {group.launch_failure.message}", "mend its launch template or its quota"
+            yield Level.WARN, f"{group.id}: {group.launch_failure.message}", "fix its launch template or its quota"
 
 
-def _matching(survey: PoolState, settings: Settings) -> _Results:
-    members, policy = list(survey.members()), survey.policy
-    orphans = [member.name for member in survey.in_state(State.ORPHAN)]
+def _matching(state: PoolState, settings: Settings) -> _Results:
+    members, policy = list(state.members()), state.policy
+    orphans = [member.name for member in state.in_state(State.ORPHAN)]
     joined = [(member, member.node) for member in members if member.node]
-    cure = "check that the kubeconfig is this cluster's, and that the kubelets set a provider id"
+    hint = "check that the kubeconfig is this cluster's, and that the kubelets set a provider id"
     if settings.mesos:
-        cure = "check that mesos_master_fqdn is this cluster's, and that the agents use their private addresses"
+        hint = "check that mesos_master_fqdn is this cluster's, and that the agents use their private addresses"
     if orphans:
-        ending = "they will be ended as orphans" if joined else "none does"
-        yield Level.WARN if joined else Level.FAIL, f"{some(orphans)} match no node, and {ending}", cure
+        consequence = "they will be terminated as orphans" if joined else "no instance matches one"
+        yield Level.WARN if joined else Level.FAIL, f"{some(orphans)} match no node, and {consequence}", hint
     elif members and not joined:
-        yield Level.WARN, "no instance has joined yet", f"run this again once they have booted, or {cure}"
+        yield Level.WARN, "no instance has joined yet", f"run this again once they have booted, or {hint}"
     else:
         yield Level.OK, f"{len(joined)} of {count(len(members), 'instance')} match a node"
     by_address = [node.name for _, node in joined if node.instance_id is None]
@@ -192,9 +196,9 @@ def _matching(survey: PoolState, settings: Settings) -> _Results:
         yield Level.WARN, f"{some(by_address)} match only by address", "give the kubelets a --provider-id"
     key = policy.node_label_key
     if foreign := [node.name for _, node in joined if node.labels.get(key, policy.pool) != policy.pool]:
-        mend = f"give them the attribute pool:{policy.pool}" if settings.mesos else f"label them {key}={policy.pool}"
-        cure = f"{mend}, or name the pool as they do"
-        yield Level.WARN, f"{some(foreign)} are labelled as another pool's, so they are never removed", cure
+        fix = f"give them the attribute pool:{policy.pool}" if settings.mesos else f"label them {key}={policy.pool}"
+        hint = f"{fix}, or name the pool as they do"
+        yield Level.WARN, f"{some(foreign)} are labelled as another pool's, so they are never removed", hint
 
 
 def _protection(groups: tuple[Group, ...]) -> _Results:
@@ -203,9 +207,9 @@ def _protection(groups: tuple[Group, ...]) -> _Results:
         yield (
             Level.WARN,
             f"{group.id} has unprotected instances. clusterman does not need it, but if anything else lowers the "
-            "desired capacity, AWS ends busy nodes",
+            "desired capacity, AWS terminates busy nodes",
             f"aws autoscaling update-auto-scaling-group --auto-scaling-group-name {shlex.quote(group.id)} "
-            "--new-instances-protected-from-scale-in, and set-instance-protection for those that run",
+            "--new-instances-protected-from-scale-in, and set-instance-protection for the running ones",
         )
     if not exposed:
         yield Level.OK, "every instance has it"
@@ -216,7 +220,7 @@ def _rebalancing(groups: tuple[Group, ...]) -> _Results:
     for group in active:
         yield (
             Level.WARN,
-            f"it is active in {group.id}, so AWS may end undrained nodes, and only the fullest zones shrink",
+            f"it is active in {group.id}, so AWS may terminate undrained nodes, and only the fullest zones shrink",
             f"aws autoscaling suspend-processes --auto-scaling-group-name {shlex.quote(group.id)} "
             "--scaling-processes AZRebalance",
         )
@@ -224,8 +228,8 @@ def _rebalancing(groups: tuple[Group, ...]) -> _Results:
         yield Level.OK, "no group has it active across zones"
 
 
-def _claims(groups: tuple[Group, ...], settings: Settings, named: PoolOptions) -> _Results:
-    installation = Installation(named.service_file, named.directory)
+def _claims(groups: tuple[Group, ...], settings: Settings, directory: Path | None) -> _Results:
+    installation = Installation(settings.files[0], directory)
     ours, others, clash = {group.id for group in groups}, 0, False
     for other in (other for cluster in installation.clusters for other in installation.pools(cluster)):
         if other == settings.pool:
@@ -244,9 +248,9 @@ def _claims(groups: tuple[Group, ...], settings: Settings, named: PoolOptions) -
         yield Level.OK, f"no other pool claims these groups ({others} checked)"
 
 
-def _rivals(inputs: Inputs) -> _Results:
+def _other_autoscalers(inputs: Inputs) -> _Results:
     pods = (pod for node in inputs.snapshot.cluster.nodes for pod in node.pods)
-    running = {name for pod in pods for part, name in _RIVALS.items() if part in pod.name}
+    running = {name for pod in pods for part, name in _OTHER_AUTOSCALERS.items() if part in pod.name}
     for name in sorted(running):
         yield (
             Level.WARN,

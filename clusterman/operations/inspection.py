@@ -1,11 +1,10 @@
-"""What the operator's commands need to know of a pool and of its daemon."""
+"""Reading a pool's state, and finding out whether its daemon runs, without changing anything."""
 
 import contextlib
 import getpass
 import time
 from collections.abc import Iterator
 
-from clusterman.cli.views.output import warn
 from clusterman.config.settings import Settings
 from clusterman.core.groups import Group
 from clusterman.core.policy import Policy
@@ -64,30 +63,30 @@ class PoolInspector:
 
 
 def recent_cycles(pool: Adapters) -> list[Record]:
-    """Those that a running daemon would have made, dry or not."""
-    now = time.time()
-    return [r for r in pool.store.records(now - _lately(pool), now + _lately(pool), 100) if r.signal != MANUAL]
+    """The records that a running daemon would have written recently, including dry runs."""
+    now, window = time.time(), _recent_seconds(pool)
+    return [record for record in pool.store.records(now - window, now + window, 100) if record.signal != MANUAL]
 
 
-def warn_if_unheard(pool: Adapters, consequence: str = "none may see this") -> bool:
-    unheard = all(record.dry_run for record in recent_cycles(pool))
-    if unheard:
-        warn(f"no daemon has used {pool.store_name} in the last {duration(_lately(pool))}, so {consequence}")
-    return unheard
+def no_daemon_warning(pool: Adapters, consequence: str) -> str | None:
+    """Returns None if a live daemon has used the pool's store recently."""
+    if any(not record.dry_run for record in recent_cycles(pool)):
+        return None
+    return f"no daemon has used {pool.store_name} in the last {duration(_recent_seconds(pool))}, so {consequence}"
 
 
 @contextlib.contextmanager
-def onlooker(pool: Adapters) -> Iterator[PoolInspector]:
-    """Takes the daemon's latest answers where there are any: an external signal may serve only one client."""
+def inspecting(pool: Adapters) -> Iterator[PoolInspector]:
+    """Reuses the daemon's latest signal answers, if any, because an external signal may accept only one client."""
     saved: dict[str, Request | None] = {}
     with contextlib.suppress(StorageError):
         for record in recent_cycles(pool):
             saved |= {share.signal: share.request for share in record.shares}
     settings, manager = pool.settings, pool.manager()
     own, default = pool_signals(settings, saved)
-    looking = PoolInspector(settings.pool, settings.policy, manager, pool.store, signal=own, default_signal=default)
-    with contextlib.closing(looking):
-        yield looking
+    inspector = PoolInspector(settings.pool, settings.policy, manager, pool.store, signal=own, default_signal=default)
+    with contextlib.closing(inspector):
+        yield inspector
 
 
 def is_fleet(group: Group, settings: Settings) -> bool:
@@ -101,5 +100,5 @@ def author() -> str:
         return ""
 
 
-def _lately(pool: Adapters) -> float:
+def _recent_seconds(pool: Adapters) -> float:
     return max(3 * pool.settings.period_seconds, 120)

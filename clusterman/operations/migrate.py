@@ -1,27 +1,36 @@
-"""The work of `migrate` and `migrate-stop`."""
+"""Starting and stopping node migrations."""
 
 import time
+from collections.abc import Iterator
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from clusterman.cli.options import PoolOptions
-from clusterman.cli.views.output import print_json, printable, warn
-from clusterman.core.migrations import Migration, Phase
+from clusterman.core.migrations import Condition, Migration, Phase
 from clusterman.core.resources import Request
 from clusterman.core.snapshot import Reading
-from clusterman.core.wording import count, some
+from clusterman.core.wording import printable, some
 from clusterman.errors import ConfigError
 from clusterman.kubernetes.migrations import Migrations, condition_of, fault_of, parse_selectors
-from clusterman.operations.inspection import author, onlooker, warn_if_unheard
+from clusterman.operations.inspection import author, inspecting, no_daemon_warning
 from clusterman.planner.decide import decide
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.recycling.causes import check_nodes
 from clusterman.wiring.adapters import Adapters
 
 
-def start(
-    named: PoolOptions, words: tuple[str, str, str], selectors: tuple[str, ...], *, dry_run: bool, as_json: bool
-) -> None:
+class Started(Struct, frozen=True, kw_only=True):
+    name: str | None  # None in a dry run, or if no node needs replacing
+    existed: bool  # an open migration already asked for the same thing
+    condition: Condition
+    selected: int  # the nodes that match the selectors
+    due: list[str]  # those that fail the condition
+    unknown: list[str]  # those for which the condition cannot be checked
+    at_once: int
+    warnings: list[str]
+
+
+def start(pool: Adapters, words: tuple[str, str, str], selectors: tuple[str, ...], *, dry_run: bool) -> Started:
+    """`words` are a condition's trait, operator and target."""
     condition = condition_of(*words)
     if fault := fault_of(condition):
         raise ConfigError(fault)
@@ -29,55 +38,51 @@ def start(
         selector = parse_selectors(selectors)
     except ValueError as error:
         raise ConfigError(f"--label-selector: {error}") from None
-    pool = named.adapters()
     settings, migrations = pool.settings, _migrations(pool)
     if not settings.kubernetes.migrations:
         raise ConfigError(
             f"{settings.files[1]}: takes no migrations; add `node_migration: {{trigger: {{event: true}}}}`"
         )
-    twin = next((m for m in migrations.open() if (m.condition, m.selector) == (condition, selector)), None)
-    with onlooker(pool) as looking:
-        survey = looking.pool_state()
-    wanted = Migration(name="this", condition=condition, created=survey.now, selector=selector)
-    verdicts = check_nodes(wanted, survey.members())
+    existing = next((m for m in migrations.open() if (m.condition, m.selector) == (condition, selector)), None)
+    with inspecting(pool) as inspector:
+        state = inspector.pool_state()
+    wanted = Migration(name="this", condition=condition, created=state.now, selector=selector)
+    verdicts = check_nodes(wanted, state.members())
     if not verdicts:
         raise ConfigError(
             f"no node of {settings.pool.pool} matches {','.join(selectors) or 'anything, as it has none'}"
         )
     due = sorted(member.name for member, holds in verdicts if holds is False)
     unknown = [member.name for member, holds in verdicts if holds is None]
-    name = twin.name if twin else None
-    if due and not (twin or dry_run):
+    name = existing.name if existing else None
+    if due and not (existing or dry_run):
         name = migrations.create(condition, selectors, settings.policy.pool_label_key, time.time())
 
-    at_once = settings.policy.recycling.at_once(len(survey.joined))
-    if as_json:
-        print_json({"name": name, "condition": condition, "nodes": due, "unknown": unknown, "at_once": at_once})
-    else:
-        print(
-            f"{len(due):,} of {count(len(verdicts), 'node')} fail {condition}" + (f": {some(due, 10)}" if due else "")
-        )
-        if twin:
-            print(f"migration {twin.name} asks for that already")
-        elif due:
-            verb = "a migration would replace" if dry_run else f"migration {name} replaces"
-            print(f"{verb} them {at_once} at a time; follow it with `clusterman status --show-migrations`")
+    warnings = []
     if unknown:
-        warn(f"the {condition.trait} of {some(unknown)} is unknown, so a migration leaves that alone")
+        warnings.append(f"the {condition.trait} of {some(unknown)} is unknown, so a migration leaves that alone")
     if due:
-        _warn_of_obstacles(survey, wanted)
-        warn_if_unheard(pool, "nothing may happen until one runs")
+        warnings += _obstacles(state, wanted)
+        warnings += filter(None, [no_daemon_warning(pool, "nothing may happen until one runs")])
+    return Started(
+        name=name,
+        existed=existing is not None,
+        condition=condition,
+        selected=len(verdicts),
+        due=due,
+        unknown=unknown,
+        at_once=settings.policy.recycling.at_once(len(state.joined)),
+        warnings=warnings,
+    )
 
 
-def stop(named: PoolOptions, *, as_json: bool) -> None:
-    migrations = _migrations(named.adapters())
+def stop(pool: Adapters) -> list[str]:
+    """Returns the names of the migrations that it stopped."""
+    migrations = _migrations(pool)
     names = [migration.name for migration in migrations.open()]
     for name in names:
         migrations.advance(name, Phase.STOPPED, printable(f"stopped by {author() or 'an operator'}"))
-    if as_json:
-        print_json({"stopped": names})
-    else:
-        print(f"stopped {', '.join(names)}" if names else f"{named.cluster}/{named.pool} has no migration under way")
+    return names
 
 
 def _migrations(pool: Adapters) -> Migrations:
@@ -86,11 +91,10 @@ def _migrations(pool: Adapters) -> Migrations:
     return Migrations(pool.api, pool.settings.pool)
 
 
-def _warn_of_obstacles(survey: PoolState, wanted: Migration) -> None:
-    snapshot = structs.replace(survey.snapshot, cluster=structs.replace(survey.snapshot.cluster, migrations=(wanted,)))
-    plan = decide(PoolState(snapshot, survey.policy, survey.memory), Reading("migrate", Request())).plan
+def _obstacles(state: PoolState, wanted: Migration) -> Iterator[str]:
+    snapshot = structs.replace(state.snapshot, cluster=structs.replace(state.snapshot.cluster, migrations=(wanted,)))
+    plan = decide(PoolState(snapshot, state.policy, state.memory), Reading("migrate", Request())).plan
     for progress in plan.migrations:
-        for news in progress.obstacles:
-            warn(news)
+        yield from progress.obstacles
     if snapshot.pause:
-        warn(f"nothing happens while the pool is {snapshot.pause}")
+        yield f"nothing happens while the pool is {snapshot.pause}"

@@ -15,7 +15,7 @@ class Host(Struct):
 
 
 def read_host(root: Path = Path("/")) -> Host:
-    """A figure is null if any of its limits cannot be read, since too high a figure would oversubscribe the host."""
+    """A figure is null if any of its limits cannot be read: one that is too high would oversubscribe the host."""
     errors = []
 
     def least(field: str, limits: Callable[[Path], Iterator[int]]) -> int | None:
@@ -31,7 +31,7 @@ def read_host(root: Path = Path("/")) -> Host:
 def _cpu_limits(root: Path) -> Iterator[int]:
     if not hasattr(os, "sched_getaffinity"):
         raise OSError("cpu affinity is known only on Linux")
-    yield len(os.sched_getaffinity(0))  # which reflects a cpuset too
+    yield len(os.sched_getaffinity(0))  # this also reflects a cpuset
     for group in _cgroups(root, "cpu"):
         quotas = [
             _numbers(group / "cpu.max"),
@@ -52,7 +52,7 @@ def _memory_limits(root: Path) -> Iterator[int]:
 
 
 def _numbers(path: Path) -> list[int]:
-    """None where there is no such file, or no limit."""
+    """Empty if there is no such file, or no limit."""
     try:
         words = path.read_text().split()
         return [] if "max" in words else [int(word) for word in words or [""]]
@@ -63,7 +63,7 @@ def _numbers(path: Path) -> list[int]:
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:
-    """This process's cgroup and its ancestors, any of which may set the limit, under either version."""
+    """This process's cgroup and its ancestors, any of which may set the limit, in cgroup v1 or v2."""
     memberships = root / "proc/self/cgroup"
     if not memberships.exists():
         return

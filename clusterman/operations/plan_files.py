@@ -6,10 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct, structs
-from rich.text import Text
 
-from clusterman.cli.views.output import print_json, show
-from clusterman.cli.views.record import print_record
 from clusterman.config import signal_schema
 from clusterman.config.loading import load_settings, load_simulation
 from clusterman.config.locating import choices
@@ -17,10 +14,9 @@ from clusterman.config.settings import SignalSettings, SimulationSettings
 from clusterman.core.groups import Group
 from clusterman.core.memory import Memory
 from clusterman.core.nodes import Cluster
-from clusterman.core.plan import Reason
 from clusterman.core.policy import Policy
 from clusterman.core.reasons import ReasonCode
-from clusterman.core.record import PoolId
+from clusterman.core.record import PoolId, Record
 from clusterman.core.resources import Request
 from clusterman.core.snapshot import Reading, Snapshot
 from clusterman.core.wording import count, moment, some
@@ -62,23 +58,14 @@ class Config(Struct, frozen=True):
         return load_simulation(pool, pool_file, service_file, self.overrides, base)
 
 
-def print_plans(paths: Sequence[Path], config: Config, *, as_json: bool) -> None:
+def plans_from(paths: Sequence[Path], config: Config) -> list[tuple[Record, list[str]]]:
+    """Returns a decision for each pool in the files, with the assumptions behind it."""
     texts = {str(path): _read(path) for path in paths}
     snapshots = [name for name, text in texts.items() if _SNAPSHOT.search(text)]
     if snapshots and len(texts) > 1:
         raise ConfigError(f"{snapshots[0]} is a snapshot, which is complete; give no other file with it")
     plans = [_replay(snapshots[0], texts[snapshots[0]], config)] if snapshots else list(_infer(texts, config))
-    said: list[str] = []
-    for inputs, assumptions in plans:
-        record = inputs.decision()
-        if as_json:
-            notes = tuple(Reason(ReasonCode.ASSUMPTION, assumption) for assumption in assumptions)
-            print_json(structs.replace(record, reasons=record.reasons + notes))
-            continue
-        if new := [assumption for assumption in assumptions if assumption not in said]:
-            show(Text("Assumptions", "bold"), [("", [Text(f"- {assumption}") for assumption in new])])
-            said += new
-        print_record(record, "from files: nothing is changed")
+    return [(inputs.decision(), assumptions) for inputs, assumptions in plans]
 
 
 def _read(path: Path) -> str:
@@ -126,9 +113,9 @@ def _with_signals(
     others = [each.label for each in chosen.each if each.kind not in signal_schema.SELF_CONTAINED]
     signals: SignalSet | None = None
     if missing := [label for label in others if label not in saved]:
-        assumptions = [f"signal {some(missing)} cannot be asked from files, so the pending-pods signal stands in"]
+        assumptions = [f"signal {some(missing)} cannot be asked from files, so the pending-pods signal is used instead"]
     else:
-        assumptions = [f"signal {label} says what it said in the snapshot" for label in others]
+        assumptions = [f"signal {label} gives the same answer as in the snapshot" for label in others]
         signals = build_signals(chosen, _never_asked, saved)
     reader = SignalReader(pool, MemoryStore(), signals, PendingPodsSignal())
     policy = structs.replace(policy, spare_pods=reader.spare_pods)
@@ -163,9 +150,9 @@ def _infer(texts: dict[str, str], config: Config) -> Iterator[_Assumed]:
     labels = sorted({label for node in workers if (label := inference.group_label(node))})
     assumptions = [
         f"the time is {moment(saved.latest)}, when the newest object was created",
-        f"groups are told apart by {some(labels, 5) or 'their cpus and taints'}",
+        f"groups are identified by {some(labels, 5) or 'their cpus and taints'}",
         "each node is an instance of weight 1, in a group that can grow without limit and has nothing booting",
-        *_gaps(cluster, saved.kinds["PodDisruptionBudget"], saved.homeless_pods(), len(nodes) - len(workers)),
+        *_gaps(cluster, saved.kinds["PodDisruptionBudget"], saved.pods_on_missing_nodes(), len(nodes) - len(workers)),
     ]
     if saved.ignored:
         kinds = some([f"{kind} ({number:,})" for kind, number in sorted(saved.ignored.items())], 10)
@@ -187,7 +174,7 @@ def _infer(texts: dict[str, str], config: Config) -> Iterator[_Assumed]:
 def _chosen(
     pools: dict[str, tuple[Group, ...]], config: Config, policy: Policy
 ) -> list[tuple[str, tuple[Group, ...], str]]:
-    """The pools to plan for, each with the assumption that it rests on."""
+    """The pools to plan for, each with the assumption behind it."""
     name = config.pool or (inference.DEFAULT_POOL if config.cluster else None)
     if name is None or name in pools:
         rule = (
@@ -203,14 +190,14 @@ def _chosen(
     raise ConfigError(f"the files have no pool {name}; {choices(name, [*pools, *groups], 'pools and groups')}")
 
 
-def _gaps(cluster: Cluster, budgets: int, homeless: int, left_out: int) -> Iterator[str]:
+def _gaps(cluster: Cluster, budgets: int, on_missing_nodes: int, left_out: int) -> Iterator[str]:
     pods = [*cluster.pending, *(pod for node in cluster.nodes for pod in node.pods)]
     if left_out:
         yield f"{count(left_out, 'control-plane or Fargate node')} can be neither added nor removed"
     if len(namespaces := {pod.namespace for pod in pods}) == 1:
         yield f"there are no pods outside namespace {namespaces.pop()}; if there are, pass kubectl --all-namespaces"
-    if homeless:
-        yield f"{count(homeless, 'pod')} on nodes that the files do not hold can be ignored"
+    if on_missing_nodes:
+        yield f"{count(on_missing_nodes, 'pod')} on nodes that the files do not hold can be ignored"
     if pods and not budgets:
         yield "there are no disruption budgets"
     if cluster.volumes is None and any(pod.claims for pod in pods):

@@ -32,6 +32,7 @@ class Clients:
         from clusterman.aws.session import Session
 
         session = Session(self._aws.region, self._aws.endpoint_url, self._aws.access_key_file)
+        self._opened.callback(session.close)
         session.check()
         return session
 

@@ -74,6 +74,7 @@ class Stores:
         metrics = session = self._session()
         if dynamo.metrics_key_file:
             metrics = Session(aws.region, aws.endpoint_url, dynamo.metrics_key_file)
+            self._opened.callback(metrics.close)
         return Tables(dynamo.state_table, session, metrics, SystemClock(), IN_BULK if in_bulk else IN_A_CYCLE)
 
     def name_of(self, backend: str) -> str:

@@ -41,7 +41,8 @@ for path in {[(), *(path for path, _ in commands())]}:
 print("clients:", sorted({{"boto3", "botocore", "kubernetes"}} & set(sys.modules)))
 """
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert (printed.count("Usage:"), printed.splitlines()[-1]) == (len(list(commands())) + 1, "clients: []")
+    assert printed.count("Usage:") == len(list(commands())) + 1
+    assert printed.splitlines()[-1] == "clients: []"
 
 
 @pytest.mark.parametrize(
@@ -64,13 +65,12 @@ def test_listing():
     service = ("--env-config-path", SERVICE)
     assert "prod" in records(run(*service, "list-clusters", "--json"))[0]
     (pools,) = records(run("list-pools", *service, "--cluster", "prod", "--json"))
-    assert (set(pools), {"ci", "web"} <= set(pools["kubernetes"])) == ({"kubernetes", "mesos"}, True)
+    assert set(pools) == {"kubernetes", "mesos"}
+    assert {"ci", "web"} <= set(pools["kubernetes"])
     assert "did you mean prod?" in run("list-pools", *service, "--cluster", "prd").error
 
 
 def test_node_info_says_the_same_in_yaml_and_json():
     (info,) = records(run("node-info", "--json"))
-    assert (list(info), yaml.safe_load(run("node-info").stdout)) == (
-        ["cpu_count", "memory_bytes", "version", "errors"],
-        info,
-    )
+    assert list(info) == ["cpu_count", "memory_bytes", "version", "errors"]
+    assert yaml.safe_load(run("node-info").stdout) == info

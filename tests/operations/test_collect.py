@@ -12,7 +12,9 @@ def test_it_records_what_a_cycle_would_and_changes_nothing():
     survey = collect_pool(world.pool, Policy(), PoolManager(world.cloud, world.cluster, world), world.store)
     keys = (pool_key(name, world.pool) for name in ("cpus_allocated", "cpus_pending"))
     assert [world.store.series(MetricType.SYSTEM, key, 0, 2e9) for key in keys] == [[(world.now(), 6)]] * 2
-    assert (list(world.faults.calls), world.store.memory(), world.store.records(0, 2e9, 9)) == ([], Memory(), [])
+    assert list(world.faults.calls) == []
+    assert world.store.memory() == Memory()
+    assert world.store.records(0, 2e9, 9) == []
     assert instance_types(survey) == {"m5.xlarge"}
 
 

@@ -4,13 +4,13 @@ import pytest
 
 from clusterman.core.snapshot import Pause
 from clusterman.errors import ActionError
-from clusterman.operations import manual_scaling as operating
+from clusterman.operations import manual_scaling
 from clusterman.operations.manual_scaling import ManualScaler
 from tests.support.builders import *
 from tests.support.inspection import inputs_of, manager_of
 
 
-def override(world, target, **settings):
+def scaler(world, target, **settings):
     return ManualScaler(world.pool, generous(**settings), manager_of(world), world.store, target)
 
 
@@ -26,20 +26,24 @@ def draining_world():
     return world
 
 
-def test_looking_leaves_no_trace():
+def test_inspecting_changes_and_stores_nothing():
     world = pool(3)
     memory = world.store.memory()
     assert len(inputs_of(world).decision().removals) == 3
-    assert (world.store.records(0, world.now(), 9), world.store.memory(), desired(world)) == ([], memory, [3])
+    assert world.store.records(0, world.now(), 9) == []
+    assert world.store.memory() == memory
+    assert desired(world) == [3]
 
 
 def test_a_target_obeys_the_limits_and_protections():
     world = pool(4)
-    run_on(world, ["node-001", "node-002"], protection="is precious")
-    assert override(world, 50, max_capacity=9).preview().applied_target == 9
-    assert override(world, 0, max_weight_to_remove=1).preview().applied_target == 3
-    record = override(world, 0).apply("ann")
-    assert (record.signal, sorted(removed(record)), desired(world)) == ("manage", ["node-003", "node-004"], [2])
+    run_on(world, ["node-001", "node-002"], protection="is protected")
+    assert scaler(world, 50, max_capacity=9).preview().applied_target == 9
+    assert scaler(world, 0, max_weight_to_remove=1).preview().applied_target == 3
+    record = scaler(world, 0).apply("ann")
+    assert record.signal == "manage"
+    assert sorted(removed(record)) == ["node-003", "node-004"]
+    assert desired(world) == [2]
 
 
 def test_a_daemon_is_paused_while_it_acts_and_only_then():
@@ -48,19 +52,22 @@ def test_a_daemon_is_paused_while_it_acts_and_only_then():
     def meanwhile():
         seen.append(plan(world))
         with pytest.raises(ActionError, match="manage is setting the target; wait"):
-            override(world, 5)
+            scaler(world, 5)
 
     world.at(world.now() + 30, meanwhile)
-    assert override(world, 1).apply("ann").ok
+    assert scaler(world, 1).apply("ann").ok
     assert "paused by ann" in message(seen[0], "paused")
-    assert (desired(world), pause(world), world.harm) == ([1], None, [])
+    assert desired(world) == [1]
+    assert pause(world) is None
+    assert world.harm == []
 
 
-def test_it_works_under_an_operators_pause_and_leaves_that_in_force():
+def test_it_works_under_an_operators_pause_and_leaves_it_active():
     world = draining_world()
     world.store.set_pause(theirs := Pause(world.now() - 5, None, "bob"))
-    override(world, 1).apply("ann")
-    assert (desired(world), pause(world)) == ([1], theirs)
+    scaler(world, 1).apply("ann")
+    assert desired(world) == [1]
+    assert pause(world) == theirs
 
 
 @pytest.mark.parametrize("disable", [True, False], ids=["disable", "enable"])
@@ -68,18 +75,20 @@ def test_another_operator_stops_it(disable):
     world = draining_world()
     theirs = Pause(world.now() + 30, None, "bob") if disable else None
     world.at(world.now() + 30, lambda: world.store.set_pause(theirs))
-    record = override(world, 1).apply("ann")
-    assert ([outcome.result for outcome in record.outcomes], desired(world)) == (["called_off"], [2])
+    record = scaler(world, 1).apply("ann")
+    assert [outcome.result for outcome in record.outcomes] == ["called_off"]
+    assert desired(world) == [2]
     assert pause(world) == theirs
 
 
 def test_a_pause_that_comes_after_the_preview_is_a_failure_and_not_a_silent_success():
     world = pool(1)
-    growth = override(world, 3)
+    growth = scaler(world, 3)
     world.store.set_pause(theirs := Pause(world.now(), None, "bob"))
     with pytest.raises(ActionError, match=r"paused by bob.*nothing was done"):
         growth.apply("ann")
-    assert (desired(world), pause(world)) == ([1], theirs)
+    assert desired(world) == [1]
+    assert pause(world) == theirs
 
 
 def test_an_interrupt_lifts_its_pause():
@@ -90,8 +99,9 @@ def test_an_interrupt_lifts_its_pause():
 
     world.at(world.now() + 30, interrupt)
     with pytest.raises(KeyboardInterrupt):
-        override(world, 1).apply("ann")
-    assert (desired(world), pause(world)) == ([2], None)
+        scaler(world, 1).apply("ann")
+    assert desired(world) == [2]
+    assert pause(world) is None
 
 
 def test_its_pause_is_short_and_renewed(monkeypatch):
@@ -104,9 +114,11 @@ def test_its_pause_is_short_and_renewed(monkeypatch):
         if len(pauses) > 1:
             renewed.set()
 
-    monkeypatch.setattr(operating, "_PAUSE_SECONDS", 0.04)
+    monkeypatch.setattr(manual_scaling, "_PAUSE_SECONDS", 0.04)
     monkeypatch.setattr(world.store, "set_pause", noting)
     monkeypatch.setattr(world.cloud, "set_desired", lambda *call: renewed.wait(30) and set_desired(*call))
     start = world.now()
-    override(world, 3).apply("ann")
-    assert ([each.until for each in pauses[:2]], pauses[-1], desired(world)) == ([start + 0.04] * 2, None, [3])
+    scaler(world, 3).apply("ann")
+    assert [each.until for each in pauses[:2]] == [start + 0.04] * 2
+    assert pauses[-1] is None
+    assert desired(world) == [3]

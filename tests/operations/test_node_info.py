@@ -71,7 +71,9 @@ def test_a_cgroup_namespace_and_no_cgroups(host):
 @pytest.mark.parametrize("limits", [{"pods/x/cpu.max": "lots"}, {"pods/cpu.max": ""}, {"pods/x/cpu.max/folder": ""}])
 def test_a_limit_that_cannot_be_read_is_null_and_not_the_hosts_total(host, limits):
     found = host(limits)
-    assert (found.cpu_count, found.memory_bytes, len(found.errors)) == (None, 64 * GIB, 1)
+    assert found.cpu_count is None
+    assert found.memory_bytes == 64 * GIB
+    assert len(found.errors) == 1
     assert found.errors[0].startswith("cpu_count: ")
     assert "cpu.max" in found.errors[0]
 
@@ -79,4 +81,6 @@ def test_a_limit_that_cannot_be_read_is_null_and_not_the_hosts_total(host, limit
 @pytest.mark.parametrize("meminfo", [None, "MemFree: 1 kB\n"])
 def test_unknown_memory_is_null(host, meminfo):
     found = host({"pods/x/memory.max": GIB}, meminfo=meminfo)
-    assert (found.cpu_count, found.memory_bytes, "proc/meminfo" in found.errors[0]) == (16, None, True)
+    assert found.cpu_count == 16
+    assert found.memory_bytes is None
+    assert "proc/meminfo" in found.errors[0]

@@ -1,4 +1,4 @@
-"""The command, run in this process, on a pool whose cloud, cluster and store are simulated."""
+"""Runs the command in this process, on a pool whose cloud, cluster and store are simulated."""
 
 import json
 import time
@@ -45,7 +45,7 @@ class Site:
         world, named = self.world, ("--cluster", "prod", "--pool", "web", "--env-config-path", self.service_file)
         with (
             mock.patch.multiple(Adapters, cloud=world.cloud, scheduler=world.cluster, store=world.store),
-            mock.patch("clusterman.operations.manage.set_up_logging"),
+            mock.patch("clusterman.cli.commands.manage.set_up_logging"),
             mock.patch("signal.signal"),
         ):
             return run(*arguments, *named, **keywords)

@@ -1,4 +1,4 @@
-"""What the operator's commands see of a simulated world."""
+"""Inspects a simulated world as the operator's commands do."""
 
 from clusterman.operations.inspection import PoolInspector
 from clusterman.pool_manager import PoolManager

@@ -1,3 +1,5 @@
+"""`demo`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +9,7 @@ import typer
 def demo(
     fast: Annotated[bool, typer.Option("--fast", help="Do not slow down for watching.")] = False,
     report: Annotated[
-        Path | None, typer.Option(help="Where to leave the report.", show_default="a temporary file")
+        Path | None, typer.Option(help="Where to write the report.", show_default="a temporary file")
     ] = None,
 ) -> None:
     """Watch the real autoscaler run a simulated pool for a day. Needs no cloud and no cluster.

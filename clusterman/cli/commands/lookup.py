@@ -1,3 +1,5 @@
+"""`list-clusters`, `list-pools` and `node-info`."""
+
 import json
 from typing import Annotated
 
@@ -9,39 +11,38 @@ from clusterman.cli import options
 
 @options.with_options(options.ServiceOptions)
 def list_clusters(files: options.ServiceOptions, as_json: options.Json = False) -> None:
-    """The clusters in the service file.
+    """List the clusters in the service file.
 
     Example: clusterman list-clusters --env-config-path clusterman.yaml
     """
-    from clusterman.config.installation import Installation
+    from clusterman.cli.views.output import say
 
-    clusters = Installation(files.service_file, files.directory).clusters
-    print(json.dumps(clusters) if as_json else "\n".join(clusters))
+    clusters = files.installation().clusters
+    for line in [json.dumps(clusters)] if as_json else clusters:
+        say(line)
 
 
 @options.with_options(options.ServiceOptions)
 def list_pools(files: options.ServiceOptions, cluster: options.Cluster, as_json: options.Json = False) -> None:
-    """A cluster's pools.
+    """List a cluster's pools.
 
     Example: clusterman list-pools --cluster prod
     """
-    from clusterman.cli.views.output import warn
-    from clusterman.config.installation import Installation
+    from clusterman.cli.views.output import print_table, warn
     from clusterman.config.locating import SCHEDULERS
 
-    installation = Installation(files.service_file, files.directory)
+    installation = files.installation()
     pools = installation.pools(cluster)
     if not pools:
         warn(f"there is no pool file in {installation.directory / cluster}; see --cluster-config-directory")
     if as_json:
         print(json.dumps({name: [pool.pool for pool in pools if pool.scheduler == name] for name in SCHEDULERS}))
         return
-    for pool in pools:
-        print(f"{pool.pool:{max(len(each.pool) for each in pools)}}  {pool.scheduler}")
+    print_table((pool.pool, pool.scheduler) for pool in pools)
 
 
 def node_info(as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not YAML.")] = False) -> None:
-    """This host's usable cpus and memory, within its affinity and cgroup limits.
+    """Show this host's usable cpus and memory, within its affinity and cgroup limits.
 
     Example: clusterman node-info --json | jq .cpu_count
     """

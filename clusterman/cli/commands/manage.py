@@ -1,9 +1,19 @@
-from typing import Annotated
+"""`manage`."""
+
+import contextlib
+import signal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from clusterman.cli import options
+from clusterman.cli.logs import LogLevel, set_up_logging
+from clusterman.core.wording import count
 from clusterman.errors import ConfigError
+
+if TYPE_CHECKING:
+    from clusterman.cli.views.manage import Dialog
+    from clusterman.wiring.adapters import Adapters
 
 
 @options.with_options(options.PoolOptions)
@@ -31,8 +41,43 @@ def manage(
     if target is not None and word not in ("min", "max") and not (word.isdecimal() and len(word) < 10):
         raise ConfigError(f"--target-capacity: {target!r:.40} is not allowed; write min, max or a whole number")
 
-    from clusterman.operations.manage import Manager
+    from clusterman.cli.views.manage import Dialog
 
-    manager = Manager(named.adapters(), dry_run=dry_run, yes=yes, as_json=as_json)
-    if not (manager.set_target(word) if word else manager.mark(only or [], stale=mark_stale)):
+    pool, dialog = named.adapters(), Dialog(dry_run=dry_run, yes=yes, as_json=as_json)
+    if not (_set_target(pool, word, dialog) if word else _mark(pool, only or [], dialog, stale=mark_stale)):
         raise typer.Exit(1)
+
+
+def _set_target(pool: "Adapters", target: str, dialog: "Dialog") -> bool:
+    """Returns whether it succeeded."""
+    from clusterman.operations.manage import TargetChange
+
+    with contextlib.closing(TargetChange(pool, target, dry_run=dialog.dry_run)) as change:
+        dialog.preview(change.preview, change.preview, change.warnings())
+        if dialog.dry_run or not dialog.confirm(f"Set the target of {pool.settings.pool.pool} to {change.reached}?"):
+            return dialog.dry_run
+        if not dialog.yes:
+            change.check_unchanged()
+        set_up_logging(LogLevel.INFO)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that our pause is lifted
+        record = change.apply()
+    unfinished = sum(outcome.result != "done" for outcome in record.outcomes)
+    dialog.result(record, unfinished)
+    return record.ok and not unfinished
+
+
+def _mark(pool: "Adapters", only: list[str], dialog: "Dialog", *, stale: bool) -> bool:
+    """Returns whether it succeeded."""
+    from clusterman.cli.views.output import print_json, say
+    from clusterman.operations.manage import StaleChange
+
+    change = StaleChange(pool, only, stale=stale, dry_run=dialog.dry_run)
+    chosen, decision = change.instance_ids, change.next_decision
+    result = {"stale": stale, "instances": chosen, "dry_run": dialog.dry_run, "next_decision": decision}
+    dialog.preview(decision, result, change.warnings(), "preview of the daemon's next decision")
+    what = f"{count(len(chosen), 'instance')} {'stale' if stale else 'not stale'}"
+    if dialog.dry_run or (chosen and not dialog.confirm(f"Mark {what}?")):
+        return dialog.dry_run
+    change.apply()
+    print_json(result) if dialog.as_json else say(f"marked {what}")
+    return True

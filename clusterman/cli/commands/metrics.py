@@ -1,4 +1,5 @@
-import json
+"""The `metrics` commands, and `generate-data`."""
+
 import math
 import random
 import time
@@ -8,49 +9,30 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clusterman.cli import options
-from clusterman.core.metrics import MetricType, Point, Sample
-from clusterman.core.wording import count, moment
+from clusterman.core.metrics import MetricType, Sample
+from clusterman.core.wording import count
 from clusterman.errors import ConfigError
 
 if TYPE_CHECKING:
+    from clusterman.operations.metrics import Series
     from clusterman.wiring.adapters import Adapters
 
 app = typer.Typer(help="List, export, import and add to a pool's recorded metrics.", no_args_is_help=True)
-Start = Annotated[str | None, typer.Option("--start-time", help="By default, the earliest.")]
-End = Annotated[str | None, typer.Option("--end-time", help="By default, the latest.")]
-Scan = Annotated[
-    bool, typer.Option("--scan", help="In DynamoDB, read whole tables to find metrics that the config does not name.")
-]
 _END_OF_TIME = 2**40
 
 
 @app.command("list")
 @options.with_options(options.PoolOptions)
 def list_metrics(
-    named: options.PoolOptions, start: Start = None, scan: Scan = False, as_json: options.Json = False
+    named: options.PoolOptions, start: options.Start = None, scan: options.Scan = False, as_json: options.Json = False
 ) -> None:
-    """The pool's metrics and the applications', with their spans and latest values.
+    """List the pool's and the applications' metrics, with their time ranges and latest values.
 
     Example: clusterman metrics list --cluster prod --pool web
     """
-    series = _series(named.adapters(), start, None, scan)
-    for (kind, key), points in series.items():
-        first, (last, value) = moment(points[0][0]), points[-1]
-        if as_json:
-            entry = {
-                "type": kind,
-                "key": key,
-                "points": len(points),
-                "first": first,
-                "last": moment(last),
-                "value": value,
-            }
-            print(json.dumps(entry))
-        else:
-            shown = f"{value:,.6g}" if isinstance(value, int | float) else count(len(value), "value")
-            print(f"{key.partition('|')[0]:30} {shown:>12}  {len(points):7,} from {first} to {moment(last)}")
-    if not series and not as_json:
-        print("Nothing is recorded yet. Each cycle of `clusterman autoscale`, dry or not, adds to it.")
+    from clusterman.cli.views.metrics import print_series
+
+    print_series(_series(named.adapters(), start, None, scan), as_json=as_json)
 
 
 @app.command()
@@ -58,14 +40,15 @@ def list_metrics(
 def export(
     named: options.PoolOptions,
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("metrics.json.gz"),
-    start: Start = None,
-    end: End = None,
-    scan: Scan = False,
+    start: options.Start = None,
+    end: options.End = None,
+    scan: options.Scan = False,
 ) -> None:
     """Write the pool's metrics to a file that `simulate` and `metrics import` read.
 
     Example: clusterman metrics export --cluster prod --pool web --start-time -7d -o week.json.gz
     """
+    from clusterman.cli.views.output import say
     from clusterman.traces.metrics_file import write_metrics
 
     series = _series(named.adapters(), start, end, scan)
@@ -73,7 +56,7 @@ def export(
     if not samples:
         raise ConfigError("the pool has no metrics in that time; see `clusterman metrics list`")
     write_metrics(output, samples)
-    print(f"wrote {count(len(samples), 'point')} to {output}")
+    say(f"wrote {count(len(samples), 'point')} to {output}")
 
 
 @app.command("import")
@@ -119,56 +102,34 @@ def generate_data(
         Path, typer.Option("--output", "-o", help="A metrics file, or a demand file if it ends in .csv.")
     ] = Path("metrics.json.gz"),
     seed: Annotated[int | None, typer.Option(help="By default a new one, which is printed.")] = None,
-    history: Annotated[
-        Path | None, typer.Option(help="The metrics file that `frequency: historical` draws on.")
-    ] = None,
+    history: Annotated[Path | None, typer.Option(help="The metrics file that `frequency: historical` reads.")] = None,
 ) -> None:
-    """Make up metrics for a simulation.
+    """Generate synthetic metrics for a simulation.
 
     Example: clusterman generate-data -i examples/design.yaml -o metrics.json.gz --seed 1
     """
-    from clusterman.config.documents import read_document
-    from clusterman.traces.generating import generate
-    from clusterman.traces.metrics_file import read_metrics, write_demand, write_metrics
-
-    recorded = read_metrics(history) if history else []
-
-    def series(kind: MetricType, key: str, start: float, end: float) -> list[Point]:
-        points = [(s.time, s.value) for s in recorded if (s.kind, s.key) == (kind, key) and start <= s.time <= end]
-        if not points:
-            raise ValueError("`frequency: historical` needs --history, a metrics file that has this key in that time")
-        return points
+    from clusterman.cli.views.output import say
+    from clusterman.operations.metrics import generate_samples
+    from clusterman.traces.metrics_file import write_demand, write_metrics
 
     seed = random.randrange(10**6) if seed is None else seed
-    samples = generate(read_document(design), str(design), seed, time.time(), series)
+    samples = generate_samples(design, history, seed)
     (write_demand if output.suffix.lower() == ".csv" else write_metrics)(output, samples)
-    print(f"wrote {count(len(samples), 'point')} to {output}, with seed {seed}")
+    say(f"wrote {count(len(samples), 'point')} to {output}, with seed {seed}")
 
 
 def _add(pool: "Adapters", samples: list[Sample]) -> None:
     from clusterman.cli.views.output import warn
+    from clusterman.operations.metrics import add_samples
 
-    storage = pool.settings.storage
-    if pool.uses_dynamodb:
-        pool.check_account()
-    pool.history.add_samples(samples)
-    days = storage.dynamo.metrics_days if pool.uses_dynamodb else storage.metrics_days
-    oldest = time.time() - days * 86400
-    if expired := sum(sample.time < oldest for sample in samples):
-        warn(f"{count(expired, 'point')} from over {days:g} days ago will not be kept; raise storage.metrics_days")
+    if warning := add_samples(pool, samples):
+        warn(warning)
 
 
-def _series(
-    pool: "Adapters", start: str | None, end: str | None, scan: bool
-) -> dict[tuple[MetricType, str], list[Point]]:
+def _series(pool: "Adapters", start: str | None, end: str | None, scan: bool) -> "Series":
+    from clusterman.operations.metrics import recorded_series
     from clusterman.times import parse_time
 
-    now, store, search = time.time(), pool.history, scan or not pool.uses_dynamodb
-    span = (
-        parse_time(start, now, "--start-time") if start else 0,
-        parse_time(end, now, "--end-time") if end else _END_OF_TIME,
-    )
-    keys = pool.metrics_in(store, *span, search=search)
-    if search:
-        keys += [(MetricType.APP, key) for key in store.metric_keys(MetricType.APP, "", *span)]
-    return {which: points for which in dict.fromkeys(keys) if (points := store.series(*which, *span))}
+    now = time.time()
+    first = parse_time(start, now, "--start-time") if start else 0
+    return recorded_series(pool, first, parse_time(end, now, "--end-time") if end else _END_OF_TIME, scan=scan)

@@ -1,3 +1,5 @@
+"""`migrate` and `migrate-stop`."""
+
 from typing import Annotated
 
 import typer
@@ -14,16 +16,18 @@ def migrate(
     selectors: Annotated[
         list[str] | None, typer.Option("--label-selector", help="Only nodes with this label, as key=value. Repeatable.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the nodes, and ask for nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the nodes, and start no migration.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Have the daemon replace, a few at a time, the nodes that FAIL a condition.
 
     Example: clusterman migrate --cluster prod --pool web kernel ge 6.1
     """
+    from clusterman.cli.views.migrate import print_started
     from clusterman.operations.migrate import start
 
-    start(named, (trait, operator, target), tuple(selectors or ()), dry_run=dry_run, as_json=as_json)
+    started = start(named.adapters(), (trait, operator, target), tuple(selectors or ()), dry_run=dry_run)
+    print_started(started, as_json=as_json)
 
 
 @options.with_options(options.PoolOptions)
@@ -32,6 +36,11 @@ def migrate_stop(named: options.PoolOptions, as_json: options.Json = False) -> N
 
     Example: clusterman migrate-stop --cluster prod --pool web
     """
+    from clusterman.cli.views.output import print_json, say
     from clusterman.operations.migrate import stop
 
-    stop(named, as_json=as_json)
+    names = stop(named.adapters())
+    if as_json:
+        print_json({"stopped": names})
+    else:
+        say(f"stopped {', '.join(names)}" if names else f"{named.cluster}/{named.pool} has no migration under way")

@@ -1,16 +1,15 @@
+"""`disable`, `enable` and `offset`."""
+
 import math
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from clusterman.cli import options
 from clusterman.core.snapshot import Offset, Pause
-from clusterman.core.wording import moment
-from clusterman.errors import ConfigError, StorageError
-
-if TYPE_CHECKING:
-    from clusterman.wiring.adapters import Adapters
+from clusterman.core.wording import moment, printable
+from clusterman.errors import ConfigError
 
 Until = Annotated[str, typer.Option(help="An interval, a time (UTC unless it has a zone), or `forever`.")]
 _LARGEST_OFFSET = 1e6
@@ -27,7 +26,6 @@ def disable(
 
     Example: clusterman disable --cluster prod --pool web --until 2h --reason "database failover"
     """
-    from clusterman.cli.views.output import printable
     from clusterman.operations.inspection import author
 
     now = time.time()
@@ -54,40 +52,22 @@ def offset(
 
     Example: clusterman offset 5 --cluster prod --pool web --until 3h
     """
-    from clusterman.cli.views.output import print_json, warn
+    from clusterman.cli.views.output import print_json, say, warn
+    from clusterman.operations.pause import set_offset
 
     if not math.isfinite(weight) or abs(weight) > _LARGEST_OFFSET:
         raise ConfigError(f"an offset is a weight from {-_LARGEST_OFFSET:,.0f} to {_LARGEST_OFFSET:,.0f}, such as 5")
     now = time.time()
-    end, pool = _end(until, now), _open(named)
-    pool.store.set_offset(Offset(weight, now, end) if weight else None)
+    end = _end(until, now)
+    warnings = set_offset(named.adapters(), Offset(weight, now, end) if weight else None)
     ends = moment(end) if weight and end is not None else None
     if as_json:
         print_json({"cluster": named.cluster, "pool": named.pool, "offset": weight, "until": ends})
     else:
         state = f"an offset of {weight:+g} until {ends or 'it is set to 0'}" if weight else "no offset"
-        print(f"{named.cluster}/{named.pool} has {state}")
-    if weight and (pause := pool.store.pause(now)):
-        warn(f"it has no effect while the pool is {pause}")
-    _warn_if_unheard(pool)
-
-
-def _open(named: options.PoolOptions) -> "Adapters":
-    pool = named.adapters()
-    if pool.uses_dynamodb:
-        pool.check_account()
-    return pool
-
-
-def _warn_if_unheard(pool: "Adapters") -> None:
-    """The change has been made by now, and an operator may have rights to the state table alone."""
-    from clusterman.cli.views.output import warn
-    from clusterman.operations.inspection import warn_if_unheard
-
-    try:
-        warn_if_unheard(pool)
-    except StorageError as error:
-        warn(f"could not tell whether a daemon will see this: {error}")
+        say(f"{named.cluster}/{named.pool} has {state}")
+    for warning in warnings:
+        warn(warning)
 
 
 def _end(until: str, now: float) -> float | None:
@@ -100,15 +80,14 @@ def _end(until: str, now: float) -> float | None:
 
 
 def _set_pause(named: options.PoolOptions, pause: Pause | None, as_json: bool) -> None:
-    from clusterman.cli.views.output import print_json
+    from clusterman.cli.views.output import print_json, say, warn
+    from clusterman.operations.pause import set_pause
 
-    pool = _open(named)
-    pool.store.set_pause(pause)
+    warnings = set_pause(named.adapters(), pause)
     until = moment(pause.until) if pause and pause.until is not None else None
     if as_json:
         print_json({"cluster": named.cluster, "pool": named.pool, "disabled": pause is not None, "until": until})
     else:
-        print(
-            f"{named.cluster}/{named.pool} is " + (f"paused until {until or 'it is enabled'}" if pause else "enabled")
-        )
-    _warn_if_unheard(pool)
+        say(f"{named.cluster}/{named.pool} is " + (f"paused until {until or 'it is enabled'}" if pause else "enabled"))
+    for warning in warnings:
+        warn(warning)

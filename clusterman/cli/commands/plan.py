@@ -1,3 +1,5 @@
+"""`plan` and `snapshot`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -24,14 +26,15 @@ def plan(
     overrides: options.Overrides = None,
     as_json: options.Json = False,
 ) -> None:
-    """A real decision from saved kubectl output or a snapshot. Needs no credentials and no config.
+    """Make a real decision from saved kubectl output or a snapshot. Needs no credentials and no config.
 
     Example: kubectl get nodes,pods,pdb -A -o json | clusterman plan --from -
     """
-    from clusterman.operations.plan_files import Config, print_plans
+    from clusterman.cli.views.decisions import print_plans
+    from clusterman.operations.plan_files import Config, plans_from
 
     config = Config(files.service_file, files.directory, cluster, pool, scheduler, pool_config, overrides or [])
-    print_plans([*sources, *(more or ())], config, as_json=as_json)
+    print_plans(plans_from([*sources, *(more or ())], config), as_json=as_json)
 
 
 @options.with_options(options.PoolOptions)
@@ -46,13 +49,14 @@ def snapshot(
 
     Example: clusterman snapshot --cluster prod --pool web -o incident.json.gz
     """
-    from clusterman.operations.inspection import onlooker
+    from clusterman.cli.views.output import say
+    from clusterman.operations.inspection import inspecting
     from clusterman.traces.files import write_file
 
-    with onlooker(named.adapters(overrides or ())) as looking:
-        inputs = looking.inputs()
+    with inspecting(named.adapters(overrides or ())) as inspector:
+        inputs = inspector.inputs()
     if str(output) == "-":
         print(inputs.encode().decode())
         return
     write_file(output, inputs.encode())
-    print(f"wrote {output}; its decision is: {inputs.decision().headline}")
+    say(f"wrote {output}; its decision is: {inputs.decision().headline}")

@@ -1,3 +1,5 @@
+"""`init`, `doctor` and `schema`."""
+
 import json
 from enum import StrEnum
 from pathlib import Path
@@ -6,6 +8,7 @@ from typing import Annotated
 import typer
 
 from clusterman.cli import options
+from clusterman.errors import ConfigError
 
 
 class File(StrEnum):
@@ -21,42 +24,42 @@ def init(
         str | None, typer.Option("--context", "--kube-context", help="By default, the current one.")
     ] = None,
     region: Annotated[str | None, typer.Option("--aws-region", help="By default, that of the nodes.")] = None,
-    endpoint_url: Annotated[str | None, typer.Option(help="In place of AWS's own.")] = None,
+    endpoint_url: Annotated[str | None, typer.Option(help="Use this instead of AWS's endpoints.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")] = False,
 ) -> None:
     """Write a working config from the nodes and Auto Scaling groups that it finds. It only reads from them.
 
     Example: clusterman init my-config --cluster prod
     """
-    from clusterman.operations.init import Site, write_first_config
+    from clusterman.cli.views.setup import print_first_config
+    from clusterman.operations.first_config import Site, write_first_config
 
-    write_first_config(directory, Site(cluster, kubeconfig, context, region, endpoint_url), force=force)
+    config = write_first_config(directory, Site(cluster, kubeconfig, context, region, endpoint_url), force=force)
+    print_first_config(config, directory)
 
 
 @options.with_options(options.PoolOptions)
 def doctor(named: options.PoolOptions, as_json: options.Json = False) -> None:
-    """Check a pool's config, credentials, rights, groups and signals, and give the cure for each finding.
+    """Check a pool's config, credentials, rights, groups and signals, and say how to fix each problem.
 
     Example: clusterman doctor --cluster prod --pool web
     """
-    from rich.text import Text
+    from clusterman.cli.views.output import print_json
+    from clusterman.cli.views.setup import print_findings
+    from clusterman.operations.doctor import Level, config_failures, examine
 
-    from clusterman.cli.views.output import print_json, show
-    from clusterman.operations.doctor import Level, examine
-
-    findings = list(examine(named))
-    failures = [finding for finding in findings if finding.level is Level.FAIL]
+    try:
+        pool = named.adapters()
+    except ConfigError as error:
+        findings = config_failures(error)
+    else:
+        findings = list(examine(pool, named.directory))
     if as_json:
         for finding in findings:
             print_json(finding)
     else:
-        styles, lines = {Level.OK: "green", Level.WARN: "yellow", Level.FAIL: "bold red", Level.SKIP: "dim"}, []
-        for finding in findings:
-            lines.append(
-                Text.assemble((f"{finding.level:6}", styles[finding.level]), f"{finding.check}: {finding.message}")
-            )
-            lines += [Text(f"      cure: {finding.cure}", "cyan")] if finding.cure else []
-        show(Text(f"{named.cluster}/{named.pool}", "bold"), [("", lines)], most=None)
+        print_findings(f"{named.cluster}/{named.pool}", findings)
+    failures = [finding for finding in findings if finding.level is Level.FAIL]
     if failures:
         raise typer.Exit(2 if failures[0].check == "config" else 1)
 

@@ -1,3 +1,5 @@
+"""`status`."""
+
 from typing import Annotated
 
 import typer
@@ -14,28 +16,28 @@ def status(
     show_migrations: Annotated[bool, typer.Option("--show-migrations", help="Include node migrations.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """A pool's groups, nodes, utilisation, pending pods, drains and pause.
+    """Show a pool's groups, nodes, utilisation, pending pods, drains and pause.
 
     Example: clusterman status --cluster prod --pool web -v
     """
     import contextlib
 
+    from clusterman.cli.views.daemon_notice import warn_if_no_daemon
     from clusterman.cli.views.output import print_json
     from clusterman.cli.views.status import print_status
     from clusterman.errors import StorageError
-    from clusterman.operations.inspection import onlooker, warn_if_unheard
+    from clusterman.operations.inspection import inspecting
     from clusterman.planner.reports.status import status_of
 
     pool = named.adapters()
-    with onlooker(pool) as looking:
-        survey = looking.pool_state()
-        troubles = looking.store_errors
-        found = status_of(survey, pool.settings.pool, troubles, migrations=show_migrations)
+    with inspecting(pool) as inspector:
+        state = inspector.pool_state()
+        found = status_of(state, pool.settings.pool, inspector.store_errors, migrations=show_migrations)
     if as_json:
         print_json(found)
         return
     print_status(found, verbose=verbose, only_idle=only_idle, only_orphans=only_orphans)
     if show_migrations and not found.migrations:
         print("There is no migration.")
-    with contextlib.suppress(StorageError):  # which is among the doubts
-        warn_if_unheard(pool, "its pause and back-offs may not be those in force")
+    with contextlib.suppress(StorageError):  # the status already shows it as a doubt
+        warn_if_no_daemon(pool, "its pause and back-offs may not be the active ones")

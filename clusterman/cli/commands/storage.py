@@ -1,3 +1,5 @@
+"""The `storage` commands."""
+
 import time
 from enum import StrEnum
 from typing import Annotated
@@ -5,7 +7,6 @@ from typing import Annotated
 import typer
 
 from clusterman.cli import options
-from clusterman.cli.commands.metrics import Scan, Start
 from clusterman.errors import ConfigError
 
 app = typer.Typer(help="Create the tables, and move a pool's data.", no_args_is_help=True)
@@ -20,44 +21,45 @@ class Backend(StrEnum):
 @app.command()
 @options.with_options(options.PoolOptions)
 def create_tables(named: options.PoolOptions) -> None:
-    """Create whichever of the four DynamoDB tables the pool's region lacks. Every pool there shares them.
+    """Create any of the four DynamoDB tables that are missing in the pool's region. All pools there share them.
 
     Example: clusterman storage create-tables --cluster prod --pool web
     """
     from clusterman.aws.dynamo import setup
+    from clusterman.cli.views.output import say
 
     pool = named.adapters()
     tables = pool.tables(in_bulk=True)
     pool.check_account()
     for table, result in setup.create_tables(tables):
-        print(f"{table:26} {result}", flush=True)
+        say(f"{table:26} {result}")
     if not pool.uses_dynamodb:
-        print(f"{named.cluster}/{named.pool} uses {pool.store_name}; `clusterman storage copy` moves it")
+        say(f"{named.cluster}/{named.pool} uses {pool.store_name}; `clusterman storage copy` moves it")
 
 
 @app.command()
 @options.with_options(options.PoolOptions)
 def copy(
     named: options.PoolOptions,
-    source: Annotated[Backend, typer.Option("--from", help="Left as it is.")],
-    target: Annotated[Backend, typer.Option("--to", help="Keeps whatever it has that is newer.")],
-    start: Start = None,
-    scan: Scan = False,
+    source: Annotated[Backend, typer.Option("--from", help="It is not changed.")],
+    target: Annotated[Backend, typer.Option("--to", help="Newer data that it already has is kept.")],
+    start: options.Start = None,
+    scan: options.Scan = False,
 ) -> None:
     """Copy a pool's pause, offset, memory, records and metrics to another back end. It is safe to repeat.
 
     Example: clusterman storage copy --from sqlite --to dynamodb --cluster prod --pool web
     """
-    from clusterman.cli.views.output import printable
-    from clusterman.operations.copy import Copy
+    from clusterman.cli.views.output import say
+    from clusterman.operations.copy_store import StoreCopy
     from clusterman.times import parse_time
 
     if source is target:
         raise ConfigError(f"--from and --to are both {source}; name two back ends")
     now, pool = time.time(), named.adapters()
-    copying = Copy(pool, source, target, parse_time(start, now, "--start-time") if start else 0, now, scan=scan)
-    print(f"{named.cluster}/{named.pool}, from {pool.name_of(source)} to {pool.name_of(target)}")
+    copying = StoreCopy(pool, source, target, parse_time(start, now, "--start-time") if start else 0, now, scan=scan)
+    say(f"{named.cluster}/{named.pool}, from {pool.name_of(source)} to {pool.name_of(target)}")
     for part, result in copying.steps():
-        print(f"  {part:8} {printable(result)}", flush=True)
+        say(f"  {part:8} {result}")
     if pool.settings.storage.backend != target:
-        print(f"To use the copy, set `storage: {{backend: {target}}}` and restart the daemon.")
+        say(f"To use the copy, set `storage: {{backend: {target}}}` and restart the daemon.")

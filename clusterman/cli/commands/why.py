@@ -1,8 +1,16 @@
+"""`why` and `history`."""
+
+import contextlib
+import math
+import sys
+import time
 from typing import Annotated
 
 import typer
 
 from clusterman.cli import options
+from clusterman.core.wording import moment
+from clusterman.errors import ConfigError, StorageError
 
 
 @options.with_options(options.PoolOptions)
@@ -11,16 +19,33 @@ def why(
     subject: Annotated[
         str | None, typer.Argument(metavar="[node/NAME | pod/NAMESPACE/NAME]", show_default=False)
     ] = None,
-    at: Annotated[str | None, typer.Option("--at", help="The decision in force then, such as -2h or 03:10.")] = None,
+    at: Annotated[str | None, typer.Option("--at", help="Use the decision at this time, such as -2h or 03:10.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Explain the latest decision, or what it means for one node or pod.
 
     Example: clusterman why pod/shop/cart-7d9f --cluster prod --pool web
     """
-    from clusterman.operations import why as answers
+    from clusterman.cli.views.daemon_notice import warn_if_no_daemon
+    from clusterman.cli.views.decisions import print_explanation
+    from clusterman.cli.views.output import print_json, warn
+    from clusterman.cli.views.record import print_record
+    from clusterman.operations import explain
 
-    answers.why(named, subject, at, as_json=as_json)
+    kind, name = explain.parse_subject(subject) if subject else (None, "")
+    when = _through(at, time.time(), "--at") if at else None
+    pool = named.adapters()
+    if kind is None:
+        chosen = explain.decision_at(pool, when)
+        if chosen.warning:
+            warn(chosen.warning)
+        print_json(chosen.record) if as_json else print_record(chosen.record, chosen.note)
+        return
+    found = explain.explain_now(pool, kind, name) if when is None else explain.explain_then(pool, kind, name, when)
+    print_json(found) if as_json else print_explanation(found)
+    if when is None:
+        with contextlib.suppress(StorageError):  # the decision already reports it as a doubt
+            warn_if_no_daemon(pool, "none may act on this")
 
 
 @options.with_options(options.PoolOptions)
@@ -28,7 +53,7 @@ def history(
     named: options.PoolOptions,
     start: Annotated[str | None, typer.Option("--since", "--start-time", help="Such as 2h, or a time.")] = None,
     end: Annotated[str | None, typer.Option("--until", "--end-time", help="By default, now.")] = None,
-    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**6, help="The latest so many.")] = 20,
+    limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**6, help="How many of the latest to list.")] = 20,
     changes: Annotated[bool, typer.Option("--changes", help="Only those that changed something or failed.")] = False,
     failed: Annotated[bool, typer.Option("--failed", help="Only those that failed.")] = False,
     reason: Annotated[str | None, typer.Option(metavar="CODE", help="Only those with this reason.")] = None,
@@ -40,7 +65,29 @@ def history(
 
     Example: clusterman history --cluster prod --pool web --since 6h --changes
     """
-    from clusterman.operations import why as answers
+    from clusterman.cli.views.decisions import print_history_line
+    from clusterman.cli.views.output import print_json, say
+    from clusterman.config.locating import choices
+    from clusterman.operations.decisions import Filter, search
+    from clusterman.times import parse_past
 
-    wanted = answers.Filter(changes=changes, failed=failed, reason=reason, node=node, dry_runs=dry_runs)
-    answers.history(named, start, end, limit, wanted, as_json=as_json)
+    now = time.time()
+    first = parse_past(start, now, "--since") if start else 0
+    last = _through(end, now, "--until") if end else now + 3600
+    if first > last:
+        raise ConfigError(f"--since ({moment(first)}) is after --until ({moment(last)}); swap them")
+    pool = named.adapters()
+    wanted = Filter(changes=changes, failed=failed, reason=reason, node=node, dry_runs=dry_runs)
+    found = search(pool.store, first, last, limit, wanted)
+    for record in found.records:
+        print_json(record) if as_json else print_history_line(record)
+    if not found.records:
+        known = f"; {choices(reason, found.codes_seen, 'reasons in that time')}" if reason and found.codes_seen else ""
+        say(f"no decision in {pool.store_name} matches{known}", sys.stderr)
+
+
+def _through(text: str, now: float, flag: str) -> float:
+    """Times are printed in whole seconds, so a time that is pasted back must include that whole second."""
+    from clusterman.times import parse_past
+
+    return math.floor(parse_past(text, now, flag)) + 0.999999

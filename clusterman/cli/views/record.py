@@ -5,7 +5,7 @@ from typing import TextIO
 
 from rich.text import Text
 
-from clusterman.cli.views.output import columns, show
+from clusterman.cli.views.output import Line, Section, columns, show
 from clusterman.core.plan import ALERTS, GroupChange, Lowering, PendingPods, Verdict
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, MANUAL, Record
@@ -23,7 +23,7 @@ def print_record(record: Record, note: str | None = None, *, file: TextIO | None
     show(title + Text(f" ({note})" if note else "", "yellow"), sections, file=file)
 
 
-def _sections(record: Record) -> Iterator[tuple[str, list[Text]]]:
+def _sections(record: Record) -> Iterator[Section]:
     yield f"Signal {record.signal}", [] if record.signal == MANUAL else _arithmetic(record)
     yield (
         "Shares",
@@ -31,7 +31,7 @@ def _sections(record: Record) -> Iterator[tuple[str, list[Text]]]:
     )
 
     change = f"{record.current_target} now, {figure(record.wanted_target or 0)} wanted, {record.applied_target} planned"
-    # What the later sections list node by node or pod by pod is not said twice.
+    # Leave out the reasons that later sections list for each node or pod.
     listed = {verdict.reason.code for verdict in record.kept} | {report.reason.code for report in record.pending}
     reasons = [reason for reason in record.reasons if reason.code not in listed or reason.code in ALERTS]
     yield f"Target: {change}", [Text(r.message, "red" if r.code in ALERTS | FAILURES else "") for r in reasons]
@@ -39,7 +39,7 @@ def _sections(record: Record) -> Iterator[tuple[str, list[Text]]]:
     cost = "" if record.hourly_cost is None else f", running at {hourly(record.hourly_cost, record.unpriced_instances)}"
     yield f"Groups{cost}", columns([_group_row(group) for group in record.groups])
     yield "Pending pods", pending_lines(record.pending)
-    yield "Call off", _verdicts(record.withdrawals, "green")
+    yield "Cancel", _verdicts(record.withdrawals, "green")
     removals = [
         (
             Text(removal.node or "(no node)", "red"),
@@ -67,7 +67,7 @@ def pending_lines(reports: Sequence[PendingPods]) -> list[Text]:
     ]
 
 
-def _arithmetic(record: Record) -> list[Text]:
+def _arithmetic(record: Record) -> list[Line]:
     rows = [[Text(title, "dim") for title in ("", "requested", "on nodes", "usage", "wants")]]
     for usage in record.usage:
         if usage.requested or usage.resource == "cpus":
@@ -108,5 +108,5 @@ def _group_row(group: GroupChange) -> list[Text]:
     return [Text(group.id), change, Text(how, "dim")]
 
 
-def _verdicts(verdicts: Sequence[Verdict], style: str) -> list[Text]:
+def _verdicts(verdicts: Sequence[Verdict], style: str) -> list[Line]:
     return columns([(Text(v.node or v.instance_id, style), Text(v.reason.message)) for v in verdicts])

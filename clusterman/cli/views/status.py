@@ -1,11 +1,11 @@
 """A pool's status, for a person to read."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.text import Text
 
-from clusterman.cli.views.output import Section, columns, show, table
+from clusterman.cli.views.output import Line, Section, columns, show, table
 from clusterman.cli.views.record import amount, pending_lines
 from clusterman.core.nodes import Levels
 from clusterman.core.resources import CPU, DISK, MB, MEMORY
@@ -32,10 +32,14 @@ def print_status(status: Status, *, verbose: bool, only_idle: bool, only_orphans
         nodes.append(("", [Text(f"{len(listed):,} of {count(len(agents), 'instance')} listed; -v lists all", "dim")]))
     numa = [("NUMA zones", _numa(listed))] if verbose else []
     most = None if verbose else 10
-    show(title, [*_overview(status), *nodes, *numa, *((h, _cut(ls, most)) for h, ls in _troubles(status))], most=None)
+    show(
+        title,
+        [*_overview(status), *nodes, *numa, *((h, _truncated(ls, most)) for h, ls in _problems(status))],
+        most=None,
+    )
 
 
-def _cut(lines: list[Text], most: int | None) -> list[Text]:
+def _truncated(lines: Sequence[Line], most: int | None) -> Sequence[Line]:
     if most is None or len(lines) <= most:
         return lines
     return [*lines[:most], Text(f"and {len(lines) - most:,} more; -v lists all", "dim")]
@@ -53,7 +57,7 @@ def _overview(status: Status) -> Iterator[Section]:
         limit = "" if status.max_hourly_cost is None else f"; max_hourly_cost is {status.max_hourly_cost:g}"
         lines.append(Text(f"costs {hourly(status.hourly_cost, status.unpriced_instances)}{limit}"))
     lines += [Text(str(status.pause), "bold yellow")] if status.pause else []
-    lines += [Text(f"an offset of {status.offset:+g} is in force", "yellow")] if status.offset else []
+    lines += [Text(f"an offset of {status.offset:+g} is active", "yellow")] if status.offset else []
     yield "", lines + [Text(f"nothing is removed: {doubt}", "red") for doubt in status.doubts]
 
     rows: list[list[Text | str]] = []
@@ -74,13 +78,13 @@ def _overview(status: Status) -> Iterator[Section]:
 
 
 def _levels(levels: Mapping[str, Levels]) -> list[list[str]]:
-    def spelt(name: str, number: int) -> str:
+    def formatted(name: str, number: int) -> str:
         if name in (MEMORY, DISK) or name.startswith("hugepages-"):
             return f"{number / MB:,.0f} MB"
         return figure(number / 1000 if name == CPU else number)
 
     return [
-        [name, *(spelt(name, number) for number in (level.capacity, level.allocatable, level.available))]
+        [name, *(formatted(name, number) for number in (level.capacity, level.allocatable, level.available))]
         for name, level in levels.items()
         if level.capacity
     ]
@@ -94,7 +98,7 @@ def _nodes(status: Status, listed: list[Agent]) -> Iterator[Section]:
     ids = {agent.instance_id for agent in listed}
     for group in status.resource_groups:
         agents = [agent for agent in group.agents if agent.instance_id in ids]
-        # EC2's node names end alike, in up to 30 of the 80 columns.
+        # EC2 node names share a suffix, which would take up to 30 of the 80 columns.
         short = [
             _name(agent).partition(".")[0] if _name(agent).endswith(".internal") else _name(agent) for agent in agents
         ]
@@ -121,14 +125,14 @@ def _node_cells(agent: Agent) -> list[Text | str]:
     ]
 
 
-def _numa(agents: list[Agent]) -> list[Text]:
+def _numa(agents: list[Agent]) -> list[Line]:
     rows = [
         [_name(agent), zone.name, *row] for agent in agents for zone in agent.numa_zones for row in _levels(zone.levels)
     ]
     return table(("", "zone", "", "capacity", "allocatable", "available"), rows)
 
 
-def _troubles(status: Status) -> Iterator[Section]:
+def _problems(status: Status) -> Iterator[Section]:
     now, groups = status.timestamp, status.resource_groups
     agents = [agent for group in groups for agent in group.agents]
     yield (
@@ -160,4 +164,4 @@ def _troubles(status: Status) -> Iterator[Section]:
         if agent.drain_backoff_until
     ]
     yield "Back-offs", [Text(line, "yellow") for line in backoffs]
-    yield "Troubles", [Text(f"{group.id}: {trouble}", "red") for group in groups for trouble in group.troubles]
+    yield "Problems", [Text(f"{group.id}: {problem}", "red") for group in groups for problem in group.troubles]

@@ -22,7 +22,7 @@ def site(tmp_path):
     return site
 
 
-def test_doctor_checks_only_what_they_have(site):
+def test_doctor_checks_only_what_applies_to_the_pool(site):
     findings = records(site("doctor", "--json"))
     assert {finding["check"] for finding in findings} == {
         "config",
@@ -41,15 +41,16 @@ def test_doctor_checks_only_what_they_have(site):
 def test_in_a_mixed_pool_only_the_auto_scaling_group_needs_protection(site):
     site.world.add_group("a", 1, allocatable=size())
     site.configure(resource_groups=[{"sfr": {"id": FLEET}}, {"asg": {"name": "a"}}])
-    cures = [cure for check, cure in concerns(records(site("doctor", "--json"))) if check == "scale-in protection"]
-    assert [cure.split()[4] for cure in cures] == ["a"]
+    hints = [cure for check, cure in concerns(records(site("doctor", "--json"))) if check == "scale-in protection"]
+    assert [cure.split()[4] for cure in hints] == ["a"]
 
 
-def test_max_is_refused_where_nothing_bounds_it(site):
+def test_max_is_refused_if_there_is_no_maximum(site):
     assert "a fleet has no maximum" in site("manage", "--target-capacity", "max", "--yes").error
     assert desired(site.world) == [2]
     site.configure(resource_groups=[{"sfr": {"id": FLEET}}], scaling_limits={"max_capacity": 5})
-    assert (site("manage", "--target-capacity", "max", "--yes").exit_code, desired(site.world)) == (0, [5])
+    assert site("manage", "--target-capacity", "max", "--yes").exit_code == 0
+    assert desired(site.world) == [5]
 
 
 def test_a_task_is_named_by_its_framework(site):
@@ -61,4 +62,5 @@ def test_a_task_is_named_by_its_framework(site):
 def test_a_snapshot_keeps_its_scheduler(site, tmp_path):
     site("snapshot", "-o", tmp_path / "s.json")
     (record,) = records(run("plan", "--from", tmp_path / "s.json", "--json", "--set", "scaling_limits.min_capacity=1"))
-    assert (record["scheduler"], record["applied_target"]) == ("mesos", 1)
+    assert record["scheduler"] == "mesos"
+    assert record["applied_target"] == 1

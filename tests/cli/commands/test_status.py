@@ -54,7 +54,7 @@ def test_json_has_clustermans_fields(tmp_path):
     assert busy["uptime"] >= 86400
 
 
-def test_a_troubled_pool_at_80_columns_and_in_a_pipe(tmp_path, monkeypatch):
+def test_a_pool_with_problems_at_80_columns_and_in_a_pipe(tmp_path, monkeypatch):
     name = "ip-192-168-108-17{}.eu-central-1.compute.internal".format
     monkeypatch.setattr(World, "node_name", staticmethod(lambda instance: name(int(instance[2:], 16))))
     site = Site(tmp_path, 3, minutes_ago=5)
@@ -69,7 +69,9 @@ def test_a_troubled_pool_at_80_columns_and_in_a_pipe(tmp_path, monkeypatch):
     world.store.set_pause(Pause(world.now(), 4_102_444_800, "ann", "failover \x1b[2J[red]"))
 
     terminal, piped = site("status", "-v", env=TERMINAL).stdout, site("status", "-v", env={"COLUMNS": "40"}).stdout
-    assert ("\x1b[1m" in terminal, "\x1b[2J" in terminal, "\x1b" in piped) == (True, False, False)
+    assert "\x1b[1m" in terminal
+    assert "\x1b[2J" not in terminal
+    assert "\x1b" not in piped
     assert max(map(len, plain(terminal).splitlines())) <= 80
     for text in (terminal, piped):
         assert {
@@ -82,7 +84,7 @@ def test_a_troubled_pool_at_80_columns_and_in_a_pipe(tmp_path, monkeypatch):
     assert any(row.startswith("ci/job arrived") and row.endswith("would not help it") for row in rows(piped))
 
 
-def test_a_thousand_nodes_fit_a_screen_that_lists_the_odd_one(tmp_path):
+def test_a_thousand_nodes_fit_one_screen_and_the_draining_one_is_listed(tmp_path):
     site = Site(tmp_path, 1000)
     site.world.cluster.taint("node-900", site.world.now())
     brief = rows(site("status", env=TERMINAL).stdout)

@@ -8,7 +8,7 @@ from tests.support.builders import *
 from tests.support.in_process import Site, records, run
 from tests.support.lab import kube
 
-REAL = Path(__file__).parents[3] / "shared/data/k8s"
+REAL = Path(__file__).parents[4] / "shared/data/k8s"
 GROUP = "eks.amazonaws.com/nodegroup"
 
 
@@ -62,14 +62,17 @@ def targets_of(result):
 def test_every_form_gives_one_decision(plan_from, content):
     (record,) = records(plan_from(content))
     # 6 cpus that run, and twice the 3 that wait, on 4-cpu nodes at 0.7.
-    assert (record["request"]["cpus"], record["applied_target"], record["time"]) == (12, 5, "2026-03-01T08:00:00Z")
+    assert record["request"]["cpus"] == 12
+    assert record["applied_target"] == 5
+    assert record["time"] == "2026-03-01T08:00:00Z"
 
 
 def test_settings_can_be_tried(plan_from, tmp_path):
     assert targets_of(plan_from(listed(*FULL), "--set", "autoscaling.setpoint=1")) == {"default": {"workers": 3}}
     (tmp_path / "pool.yaml").write_text("scaling_limits: {max_capacity: 4}\nautoscale_signal: {name: Outside}")
     (record,) = records(plan_from(listed(*FULL), "--pool-config", tmp_path / "pool.yaml"))
-    assert (record["applied_target"], "Outside cannot be asked from files" in assumed(record)) == (4, True)
+    assert record["applied_target"] == 4
+    assert "Outside cannot be asked from files" in assumed(record)
 
 
 def test_pools_and_groups_come_from_labels_and_taints(plan_from):
@@ -89,7 +92,8 @@ def test_what_the_files_lack_is_stated(plan_from):
     for words in ("outside namespace shop", "no disruption budgets", "1 pod on nodes that", "ignored: POD (1)"):
         assert words in assumed(record)
     (record,) = records(plan_from(listed(node("a"), node("b"))))
-    assert (record["removals"], "only look idle" in record["kept"][0]["reason"]["message"]) == ([], True)
+    assert record["removals"] == []
+    assert "only look idle" in record["kept"][0]["reason"]["message"]
 
 
 def test_a_saved_budget_keeps_a_node(plan_from):
@@ -119,7 +123,9 @@ def test_a_saved_budget_keeps_a_node(plan_from):
 )
 def test_a_bad_file_is_refused_with_its_cause(plan_from, content, words):
     result = plan_from(content)
-    assert (words in result.error, "hunter2" in result.error, result.stdout) == (True, False, ""), result.error
+    assert words in result.error
+    assert "hunter2" not in result.error
+    assert result.stdout == ""
 
 
 def test_a_snapshot_replays_alone_or_under_another_config(tmp_path):
@@ -140,8 +146,10 @@ def test_a_snapshot_replays_alone_or_under_another_config(tmp_path):
 def test_files_from_real_clusters():
     eks = run("plan", "--json", "--from", *sorted(REAL.glob("eks_*")))
     groups = dict.fromkeys(("default", "ng-401a7ef2", "private-node-group", "unmanaged-nodes"), 2)
-    assert (targets_of(eks), records(eks)[0]["usage"][0]["total"]) == ({"default": groups}, pytest.approx(19.42))
+    assert targets_of(eks) == {"default": groups}
+    assert records(eks)[0]["usage"][0]["total"] == pytest.approx(19.42)
     (kurl,) = records(run("plan", "--json", "--from", *sorted(REAL.glob("kurl_*"))))
-    assert (kurl["current_target"], kurl["request"]["cpus"]) == (2, 0.2)
+    assert kurl["current_target"] == 2
+    assert kurl["request"]["cpus"] == 0.2
     assert [removal["node"] for removal in kurl["removals"]] == ["troubleshoot-demo-002"]
     assert "no pods outside namespace kube-system" in assumed(kurl)

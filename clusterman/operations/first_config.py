@@ -1,9 +1,8 @@
-"""The files that `clusterman init` writes."""
+"""Writes a first config from a cluster's nodes and Auto Scaling groups, for `init`."""
 
 import json
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from clusterman.aws.auto_scaling import describe_groups
 from clusterman.aws.descriptions import Description, tags_of
 from clusterman.aws.session import Session
 from clusterman.config.json_schema import FILES, json_schema
-from clusterman.config.locating import SERVICE_FILE_VARIABLE, choices
+from clusterman.config.locating import choices
 from clusterman.core.nodes import Node
 from clusterman.core.policy import Policy
 from clusterman.core.selectors import ZONE_LABELS
@@ -40,20 +39,28 @@ class Site(Struct, frozen=True):
     endpoint_url: str | None
 
 
-def write_first_config(directory: Path, site: Site, *, force: bool) -> None:
+class FirstConfig(Struct, frozen=True, kw_only=True):
+    cluster: str
+    files: list[Path]
+    groups_by_pool: dict[str, list[str]]
+    largest_pool: str
+    unmanaged_nodes: int  # those in no worker group
+
+
+def write_first_config(directory: Path, site: Site, *, force: bool) -> FirstConfig:
     if site.cluster is not None and not _NAME.fullmatch(site.cluster):
         raise ConfigError("--cluster: it names a folder, so use letters, digits, dots and dashes, as in prod")
     nodes = _nodes(site)
     region = site.region or _region_of(nodes)
     if region is None:
-        raise ConfigError("no node tells of an AWS region; pass --aws-region")
+        raise ConfigError("no node's labels name an AWS region; pass --aws-region")
     by_instance = {node.instance_id: node for node in nodes}
     everything = describe_groups(Session(region, site.endpoint_url))
 
     def nodes_of(group: Description) -> list[Node]:
         return [by_instance[i["InstanceId"]] for i in group.get("Instances", ()) if i["InstanceId"] in by_instance]
 
-    # An empty group has no node to know it by, but is tagged as the others are.
+    # An empty group has no node to identify it, so match it by the cluster tag of the other groups.
     clusters = sorted({name for group in everything if nodes_of(group) for name in _clusters_in(group)})
     groups = [
         group
@@ -77,15 +84,13 @@ def write_first_config(directory: Path, site: Site, *, force: bool) -> None:
     for pool, members in pools.items():
         files[directory / cluster / f"{pool}.kubernetes"] = _yaml("../pool.schema.json", _pool(members))
     _write(files, force)
-
-    for pool, members in pools.items():
-        print(f"pool {pool}: {some([group['AutoScalingGroupName'] for group in members], 5)}")
-    if unmanaged := len(nodes) - sum(len(nodes_of(group)) for group in groups):
-        print(f"{count(unmanaged, 'node')} in no worker group will be left alone")
-    print(f"wrote {count(len(files), 'file')} to {directory}. Check the limits in each pool file, and then:\n")
-    print(f"  export {SERVICE_FILE_VARIABLE}={shlex.quote(str((directory / 'clusterman.yaml').absolute()))}")
-    largest = max(pools, key=lambda pool: sum(len(nodes_of(group)) for group in pools[pool]))
-    print(f"  clusterman doctor --cluster {cluster} --pool {largest}")
+    return FirstConfig(
+        cluster=cluster,
+        files=list(files),
+        groups_by_pool={pool: [group["AutoScalingGroupName"] for group in members] for pool, members in pools.items()},
+        largest_pool=max(pools, key=lambda pool: sum(len(nodes_of(group)) for group in pools[pool])),
+        unmanaged_nodes=len(nodes) - sum(len(nodes_of(group)) for group in groups),
+    )
 
 
 def _nodes(site: Site) -> Sequence[Node]:
@@ -96,14 +101,14 @@ def _nodes(site: Site) -> Sequence[Node]:
             raise ConfigError(
                 f"--context: there is no {site.context}; {choices(site.context, known, 'contexts')}"
             ) from None
-        # Its cure names a key of the file that is yet to be written.
+        # Replace the hint: it names a key in the file that we have not written yet.
         raise ConfigError(f"{str(error).rpartition('; ')[0]}; check --kubeconfig or $KUBECONFIG") from None
 
 
 def _contexts(kubeconfig: Path | None) -> list[str]:
     try:
         listed = list_kube_config_contexts(str(kubeconfig) if kubeconfig else os.environ.get("KUBECONFIG"))[0]
-    except Exception:  # the loader lets the errors of YAML and files through
+    except Exception:  # the loader does not wrap YAML and file errors
         return []
     return [context["name"] for context in listed]
 

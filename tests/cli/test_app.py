@@ -22,7 +22,8 @@ def clusterman(*arguments):
 def test_the_demo_has_a_rush_an_orphan_and_no_harm(tmp_path):
     result = clusterman("demo", "--report", tmp_path / "demo.html")
     assert "pool" in (tmp_path / "demo.html").read_text()
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0
+    assert result.stderr == ""
     for words in (
         "grows 12 to 30",
         "it did not become a ready node",
@@ -58,20 +59,20 @@ def test_the_library_example():
 )
 def test_bad_usage_or_config_exits_2(arguments, words):
     result = clusterman(*arguments)
-    assert (result.returncode, result.stdout, words in result.stderr, "Traceback" in result.stderr) == (
-        2,
-        "",
-        True,
-        False,
-    )
+    assert result.returncode == 2
+    assert result.stdout == ""
+    assert words in result.stderr
+    assert "Traceback" not in result.stderr
 
 
 def test_help_imports_no_client():
     imported = run("-X", "importtime", "-m", "clusterman", "autoscale", "--help").stderr
-    assert ("typer" in imported, "boto" in imported, "| kubernetes" in imported) == (True, False, False)
+    assert "typer" in imported
+    assert "boto" not in imported
+    assert "| kubernetes" not in imported
 
 
-def test_a_plan_reads_as_one_and_names_stay_text(capsys):
+def test_a_plan_is_printed_in_full_and_names_are_not_markup(capsys):
     world = pool(4)
     run_on(world, ["node-001"], 0.1, protection="is annotated [bold]x[/bold]")
     add_pending(world, 16)

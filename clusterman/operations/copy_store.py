@@ -1,4 +1,4 @@
-"""The steps of `clusterman storage copy`. Each adds what the target lacks, so a copy that was cut short can go on."""
+"""The steps of `clusterman storage copy`. Each adds what the target lacks, so an interrupted copy can be resumed."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -19,22 +19,22 @@ _RECORDS_AT_ONCE: Final = 50
 _POINTS_AT_ONCE: Final = 5000
 
 
-class Copy:
+class StoreCopy:
     def __init__(self, pool: Adapters, source: str, target: str, start: float, now: float, *, scan: bool) -> None:
         storage = pool.settings.storage
         if source == "sqlite" and not storage.path.is_file():
-            raise ConfigError(f"there is no store {storage.path}; run this where the daemon does, or set storage.path")
+            raise ConfigError(f"there is no store {storage.path}; run this on the daemon's host, or set storage.path")
         if target == "dynamodb":
             pool.check_account()
         self._pool, self._start, self._now = pool, start, now
         self._source, self._target = (pool.store_in(backend, in_bulk=True) for backend in (source, target))
-        # The ConfigMap leaves history to SQLite.
+        # With the ConfigMap back end, history stays in SQLite.
         self._history = self._target if target == "dynamodb" else pool.store_in("sqlite")
         self._metrics_days = storage.dynamo.metrics_days if target == "dynamodb" else storage.metrics_days
         self._search = scan or source != "dynamodb"
 
     def steps(self) -> Iterator[tuple[str, str]]:
-        """Gives each part's name, and what became of it."""
+        """Copies one part at a time, and yields its name and result."""
         source, target, now = self._source, self._target, self._now
         yield "pause", _copy_setting(source.pause(now), target.pause(now), target.set_pause)
         yield "offset", _copy_setting(source.offset(now), target.offset(now), target.set_offset)
@@ -56,7 +56,7 @@ class Copy:
         found = kept = copied = 0
         records = records_backwards(self._source, self._start, math.inf)
         while page := list(islice(records, _RECORDS_AT_ONCE)):
-            # By time and not by content, since one of the two may have been shortened.
+            # Compare times instead of content, because either store may have truncated the record.
             present = {
                 (r.timestamp, r.dry_run) for r in self._history.records(page[-1].timestamp, page[0].timestamp, 10**6)
             }
@@ -65,14 +65,14 @@ class Copy:
             for record in missing:
                 self._history.add_record(record)
             found, kept, copied = found + len(page), kept + len(recent), copied + len(missing)
-        return _tally(found, kept, copied, count(copied, "record"))
+        return _summary(found, kept, copied, count(copied, "record"))
 
     def _metrics(self) -> str:
         oldest = self._now - self._metrics_days * _DAY
         found = kept = copied = metrics = 0
         keys = self._pool.metrics_in(self._source, self._start, math.inf, search=self._search)
         if self._search:
-            # They belong to no pool, but its simulations read them.
+            # Spot prices belong to no pool, but the pool's simulations read them.
             prices = self._source.metric_keys(MetricType.METADATA, "spot_prices|", self._start)
             keys += [(MetricType.METADATA, key) for key in prices]
         for kind, key in keys:
@@ -84,7 +84,7 @@ class Copy:
                 self._history.add_samples(missing[first : first + _POINTS_AT_ONCE])
             found, kept, copied = found + len(points), kept + len(recent), copied + len(missing)
             metrics += bool(missing)
-        return _tally(found, kept, copied, f"{count(copied, 'point')} of {count(metrics, 'metric')}")
+        return _summary(found, kept, copied, f"{count(copied, 'point')} of {count(metrics, 'metric')}")
 
 
 def _copy_setting(setting: _Setting | None, present: _Setting | None, store: Callable[[_Setting], None]) -> str:
@@ -98,7 +98,7 @@ def _copy_setting(setting: _Setting | None, present: _Setting | None, store: Cal
     return f"copied: {setting.weight:+g}" if isinstance(setting, Offset) else f"copied: {setting}"
 
 
-def _tally(found: int, kept: int, copied: int, what: str) -> str:
+def _summary(found: int, kept: int, copied: int, what: str) -> str:
     parts = {
         f"copied {what}": copied,
         f"{kept - copied:,} already there": kept - copied,
