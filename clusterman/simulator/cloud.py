@@ -1,9 +1,11 @@
-"""Auto Scaling groups that are as strict as AWS's, and as ready to end a busy instance."""
+"""Simulated Auto Scaling groups. Like real ones, they refuse invalid calls, and terminate busy instances."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from msgspec import structs
 
@@ -18,13 +20,21 @@ _LAUNCH_RETRY_SECONDS = 60
 _ZONE_RULE = ZoneRule(rebalancer="AZRebalance")
 
 
+class Read(StrEnum):
+    """The reads that add detail to a group. If one fails, the group is returned with a doubt and older details."""
+
+    TAGS = "DescribeTags"
+    INSTANCES = "DescribeInstances"
+    ACTIVITIES = "DescribeScalingActivities"
+
+
 @dataclass
 class SimulatedGroup:
-    """A group's settings, which a scenario may change at any time, and its instances."""
+    """A group's instances and settings. A scenario may change the settings at any time."""
 
     id: str
     allocatable: Amounts = field(default_factory=lambda: {CPU: 4000, MEMORY: 16 * 2**30, PODS: 110})
-    catalogue: Amounts | None = None  # what the type is said to have, if not `allocatable`
+    catalogue: Amounts | None = None  # the instance type's published resources, if they differ from `allocatable`
     instance_type: str = "m5.xlarge"
     weight: int = 1
     price: float | None = None
@@ -34,8 +44,8 @@ class SimulatedGroup:
     priority: int = 0
     labels: Labels = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
-    shields_new_instances: bool = False
-    rebalances: bool = False
+    shields_new_instances: bool = False  # new instances get scale-in protection
+    rebalances: bool = False  # the AZRebalance process is active
 
     join_seconds: float = 120
     join_stdev: float = 0
@@ -54,6 +64,9 @@ class SimulatedGroup:
     last_failure: LaunchFailure | None = None
     fulfilled: int = 0
     _description: Group | None = None
+
+    rebalance_seconds: float = 0  # from AZRebalance's launch to its termination of an old instance
+    failing_read: Read | None = None
 
     def __setattr__(self, name: str, value: object) -> None:
         vars(self).update({"_description": None, name: value})
@@ -103,25 +116,31 @@ class SimulatedCloud:
         self._now, self._faults = now, faults
         self.by_id: dict[str, SimulatedGroup] = {}
         self.on_launch: Callable[[SimulatedGroup, Instance], None] = lambda group, instance: None
-        # Told who ended it: "autoscaler", "scale-in", "rebalance" or "interruption".
+        # The second argument is the cause: "autoscaler", "scale-in", "rebalance", "interruption" or "operator".
         self.on_end: Callable[[Instance, str], None] = lambda instance, by: None
         self.launches = 0
         self.decrements: Counter[str] = Counter()
         self._serial = itertools.count(1)
         self._vanish_at: dict[tuple[str, str], float] = {}
+        self._rebalance_at: dict[str, float] = {}  # groups in which AZRebalance has launched, and will terminate
+        self.last_known: dict[str, Group] = {}  # what an adapter remembers; clear it to simulate a restart
 
     def groups(self) -> tuple[Group, ...]:
-        self._faults.read("groups")
-        return tuple(group.describe() for group in self.by_id.values())
+        delay = self._faults.read("groups")
+        groups = tuple(map(self._read, self.by_id.values()))
+        self._faults.reply(delay)
+        return groups
 
     def group(self, group_id: str) -> Group:
-        self._faults.read("group")
+        delay = self._faults.read("group")
         if group_id not in self.by_id:
             raise ObservationError(f"there is no group {group_id}")
-        return self.by_id[group_id].describe()
+        group = self._read(self.by_id[group_id])
+        self._faults.reply(delay)
+        return group
 
     def set_desired(self, group_id: str, desired: int) -> None:
-        with self._faults.write("set_desired"):
+        with self._faults.write("set_desired", group_id):
             group = self._existing(group_id)
             if not group.min_size <= desired <= group.max_size:
                 raise ActionError(f"desired capacity {desired} is outside {group.min_size}..{group.max_size}")
@@ -129,7 +148,7 @@ class SimulatedCloud:
             self._reconcile(group)
 
     def shield(self, group_id: str, instance_ids: Sequence[str], *, shielded: bool) -> None:
-        with self._faults.write("shield"):
+        with self._faults.write("shield", group_id):
             group = self._existing(group_id)
             if strangers := set(instance_ids) - {instance.id for instance in group.alive}:
                 raise ActionError(f"{min(strangers)} is not in service in {group_id}")
@@ -138,7 +157,7 @@ class SimulatedCloud:
             self._reconcile(group)
 
     def terminate(self, group_id: str, instance_id: str, *, decrement: bool) -> None:
-        with self._faults.write("terminate"):
+        with self._faults.write("terminate", group_id):
             group = self._existing(group_id)
             instance = group.instances.get(instance_id)
             if instance is None or instance.lifecycle is Lifecycle.ASIDE:
@@ -146,7 +165,7 @@ class SimulatedCloud:
             if decrement:
                 if group.desired - instance.weight < group.min_size:
                     raise ActionError(f"terminating {instance_id} would take {group_id} below its MinSize")
-                # Nobody has confirmed that AWS refuses a second decrement, so assume the worst.
+                # It is not confirmed that AWS refuses a second decrement for one instance, so assume that it does not.
                 group.desired -= instance.weight
                 self.decrements[instance_id] += 1
             self._end(group, instance, "autoscaler")
@@ -158,7 +177,7 @@ class SimulatedCloud:
                 self.change(instance_id, stale=stale)
 
     def launch(self, group: SimulatedGroup, *, launched: float | None = None, zone: str | None = None) -> Instance:
-        """Start an instance, leaving the desired capacity as it is."""
+        """Launches an instance without changing the desired capacity."""
         serial = next(self._serial)
         instance = Instance(
             id=f"i-{serial:08x}",
@@ -178,10 +197,10 @@ class SimulatedCloud:
         group = self._group_of(instance_id)
         group.put(instance_id, structs.replace(group.instances[instance_id], **changes))
 
-    def interrupt(self, instance_id: str) -> None:
-        """Take an instance back, as the spot market does."""
+    def interrupt(self, instance_id: str, by: str = "interruption") -> None:
+        """Terminates an instance without a call from the autoscaler: a spot interruption, or else an "operator"."""
         group = self._group_of(instance_id)
-        self._end(group, group.instances[instance_id], "interruption")
+        self._end(group, group.instances[instance_id], by)
 
     def tick(self) -> None:
         now = self._now()
@@ -191,6 +210,13 @@ class SimulatedCloud:
         for group in self.by_id.values():
             self._reconcile(group)
             self._rebalance(group)
+
+    def _read(self, group: SimulatedGroup) -> Group:
+        described = group.describe()
+        if group.failing_read:
+            described = _with_old_details(described, self.last_known.get(group.id), group.failing_read)
+        self.last_known[group.id] = described
+        return described
 
     def _existing(self, group_id: str) -> SimulatedGroup:
         if group_id not in self.by_id:
@@ -220,24 +246,48 @@ class SimulatedCloud:
         retries = group.last_failure is None or self._now() - group.last_failure.time >= _LAUNCH_RETRY_SECONDS
         if group.fulfilled < group.desired and group.launch_error and retries:
             group.last_failure = LaunchFailure(self._now(), group.launch_error)
-        if group.fulfilled > group.desired:
-            # Oldest first, as the default termination policy tends to, and so the likeliest to be busy.
-            for instance in group.alive:
-                if not instance.shielded and group.fulfilled - instance.weight >= group.desired:
-                    self._end(group, instance, "scale-in")
+        # While AZRebalance waits for its new instance, the group may be one instance above its desired capacity.
+        allowed = group.desired + (group.weight if group.id in self._rebalance_at else 0)
+        while group.fulfilled > allowed and (instance := self._choose_to_terminate(group, allowed)):
+            self._end(group, instance, "scale-in")
+
+    def _choose_to_terminate(self, group: SimulatedGroup, least: int) -> Instance | None:
+        """The default termination policy: the zone with the most instances, and there the oldest unprotected one."""
+        counts = self._zone_counts(group)
+        eligible = (i for i in group.alive if not i.shielded and group.fulfilled - i.weight >= least)
+        return max(eligible, key=lambda instance: counts[instance.zone], default=None)
 
     def _rebalance(self, group: SimulatedGroup) -> None:
-        if not group.rebalances or not self._can_launch(group):
-            return
-        counts = self._zone_counts(group)
-        fullest, emptiest = max(group.zones, key=counts.__getitem__), min(group.zones, key=counts.__getitem__)
-        victims = [instance for instance in group.alive if instance.zone == fullest and not instance.shielded]
-        if counts[fullest] - counts[emptiest] > 1 and victims:
-            self.launch(group, zone=emptiest)
-            self._end(group, victims[0], "rebalance")
+        """AZRebalance launches in the zone with the fewest instances, and later terminates one in another zone."""
+        if group.rebalances and group.id not in self._rebalance_at and self._can_launch(group):
+            counts = self._zone_counts(group)
+            emptiest = min(group.zones, key=counts.__getitem__)
+            if any(counts[i.zone] - counts[emptiest] > 1 and not i.shielded for i in group.alive):
+                self.launch(group, zone=emptiest)
+                self._rebalance_at[group.id] = self._now() + group.rebalance_seconds
+        if self._rebalance_at.get(group.id, math.inf) <= self._now():
+            del self._rebalance_at[group.id]
+            if instance := self._choose_to_terminate(group, group.desired):
+                self._end(group, instance, "rebalance")
 
     def _end(self, group: SimulatedGroup, instance: Instance, by: str) -> None:
         if instance.alive:
             self.change(instance.id, lifecycle=Lifecycle.TERMINATING)
             self._vanish_at[group.id, instance.id] = self._now() + group.terminate_seconds
             self.on_end(instance, by)
+
+
+def _with_old_details(group: Group, known: Group | None, failed: Read) -> Group:
+    """The group's size and members are current. What the failed read would add is as it was last seen, or absent."""
+    group = structs.replace(group, doubt=f"{failed} failed for {group.id}")
+    if failed is Read.ACTIVITIES:
+        return structs.replace(group, launch_failure=known.launch_failure if known else None)
+    before = {instance.id: instance for instance in known.instances} if known else {}
+    instances = []
+    for instance in group.instances:
+        old = before.get(instance.id) or Instance(instance.id)
+        if failed is Read.TAGS:
+            instances.append(structs.replace(instance, stale=old.stale, protection=old.protection))
+        else:
+            instances.append(structs.replace(instance, launched=old.launched, address=old.address))
+    return structs.replace(group, instances=tuple(instances))

@@ -1,4 +1,4 @@
-"""A cluster: nodes, controllers that keep their replicas, a scheduler that spreads them, and disruption budgets."""
+"""A simulated cluster: nodes, controllers that replace pods, a scheduler that spreads them, and disruption budgets."""
 
 import itertools
 from collections.abc import Callable
@@ -21,7 +21,7 @@ from clusterman.simulator.faults import Faults
 
 
 def make_pod(name: str, cpus: float = 1, mem: float = 0, *, needs: Needs | None = None, **fields: Any) -> Pod:
-    """A pod of a controller called `name`, asking for `cpus` and `mem` MB on top of its other needs."""
+    """Returns a pod of a controller called `name`. It requests `cpus` and `mem` MB, in addition to `needs`."""
     needs = needs or Needs()
     requests = as_requests({CPU: round(cpus * 1000), MEMORY: round(mem * 1e6), PODS: 1, **dict(needs.requests)})
     fields = {"namespace": "default", "uid": name, "owner": name, "labels": {"app": name}, **fields}
@@ -33,7 +33,7 @@ class Workload:
     model: Pod
     replicas: int
     grace_seconds: float = 10
-    # Stands for a constraint that the autoscaler knows nothing of.
+    # A scheduling constraint that the autoscaler cannot see.
     admits: Callable[[Bin], bool] = lambda node: True
     pods: list[str] = field(default_factory=list)
 
@@ -68,11 +68,11 @@ class SimulatedCluster:
         self._changed = False
 
     def cluster(self) -> Cluster:
-        self._faults.read("cluster")
+        delay = self._faults.read("cluster")
         budgets = (DisruptionBudget("default", b.name, b.selector, max(self.allowance(b), 0)) for b in self.budgets)
         nodes = self._listed = self._listed or tuple(self.nodes.values())
         pending, rejections = tuple(self.pending.values()), tuple(self.rejections)
-        return Cluster(
+        cluster = Cluster(
             nodes,
             pending,
             rejections,
@@ -82,15 +82,21 @@ class SimulatedCluster:
             migrations=self.migrations,
             doubts=self.doubts,
         )
+        self._faults.reply(delay)
+        return cluster
 
     def node(self, name: str) -> Node | None:
-        self._faults.read("node")
-        return self.nodes.get(name)
+        delay = self._faults.read("node")
+        node = self.nodes.get(name)
+        self._faults.reply(delay)
+        return node
 
     def has_node(self, instance: Instance) -> bool:
-        self._faults.read("has_node")
+        delay = self._faults.read("has_node")
         nodes = (node for node in self.nodes.values() if node.instance_id in (instance.id, None))
-        return NodeFinder(nodes).find(instance) is not None
+        found = NodeFinder(nodes).find(instance) is not None
+        self._faults.reply(delay)
+        return found
 
     def taint(self, name: str, since: float) -> None:
         self._add_taint(name, DRAIN_TAINT, since)
@@ -113,8 +119,8 @@ class SimulatedCluster:
 
     def evict(self, pod: Pod) -> bool:
         budgets = [budget for budget in self.budgets if matches(budget.selector, pod.labels)]
-        accepted = pod.uid not in self._node_of or all(self.allowance(budget) > 0 for budget in budgets)
         with self._faults.write("evict"):
+            accepted = pod.uid not in self._node_of or all(self.allowance(budget) > 0 for budget in budgets)
             if len(budgets) > 1:
                 raise ActionError(f"pod {pod.key} is under more than one disruption budget")
             if accepted and pod.uid in self._node_of:
@@ -128,10 +134,10 @@ class SimulatedCluster:
                 self.delete(pod.uid)
 
     def forget(self, name: str) -> None:
-        """A node leaves with its instance."""
+        """There is nothing to clear, because a node is deleted together with its instance."""
 
     def allowance(self, budget: Budget) -> int:
-        """Negative once the budget is broken."""
+        """Returns how many more pods may be disrupted. It is negative if the budget is broken."""
         covered = [workload for workload in self.workloads.values() if matches(budget.selector, workload.model.labels)]
         missing = sum(w.replicas - sum(uid in self._node_of for uid in w.pods) for w in covered)
         return budget.max_unavailable - missing
@@ -147,7 +153,7 @@ class SimulatedCluster:
         self.on_bind(pod)
 
     def delete(self, uid: str) -> None:
-        """Begin a pod's grace period."""
+        """Starts a pod's grace period."""
         owner = next((workload for workload in self.workloads.values() if uid in workload.pods), None)
         if owner:
             owner.pods.remove(uid)
@@ -178,7 +184,7 @@ class SimulatedCluster:
         self._changed, self._listed = True, ()
 
     def retire(self, owner: str) -> None:
-        """End a workload and its pods."""
+        """Deletes a workload and its pods."""
         for uid in list(self.workloads[owner].pods):
             self.delete(uid)
         del self.workloads[owner]
@@ -208,21 +214,21 @@ class SimulatedCluster:
         return structs.replace(model, name=name, uid=name, created=self._now())
 
     def _schedule(self) -> None:
-        board = PackingState(Cluster(tuple(self.nodes.values()), volumes=self.volumes))
+        packing_state = PackingState(Cluster(tuple(self.nodes.values()), volumes=self.volumes))
         bins = []
         for node in self.nodes.values():
             bin = Bin.of_node(node)
             bin.taints = node.taints
             bins.append(bin)
-        for equals in board.classes(list(self.pending.values()), lambda pod: pod.owner):
+        for equals in packing_state.classes(list(self.pending.values()), lambda pod: pod.owner):
             workload = self.workloads.get(equals[0].owner)
             if workload is None:
-                continue  # staged by a scenario, and meant to stay pending
-            rules = board.rules(equals[0])
+                continue  # a scenario added this pod, and it is meant to stay pending
+            rules = packing_state.rules(equals[0])
             for pod in equals:
                 feasible = [bin for bin in bins if rules.refusal(bin) is None and workload.admits(bin)]
                 if not feasible:
                     break
                 emptiest = max(feasible, key=lambda bin: bin.free.get(CPU, 0) / (bin.allocatable.get(CPU) or 1))
-                board.place(pod, rules.needs, emptiest)
+                packing_state.place(pod, rules.needs, emptiest)
                 self.bind(pod, emptiest.name)

@@ -1,4 +1,4 @@
-"""A cloud and a cluster on one clock, with a record of any harm done to running work."""
+"""A simulated cloud, cluster, store and clock. It records each instance that is terminated while it runs tasks."""
 
 import heapq
 import itertools
@@ -21,6 +21,7 @@ from clusterman.readings import Signals
 from clusterman.simulator.cloud import SimulatedCloud, SimulatedGroup
 from clusterman.simulator.cluster import SimulatedCluster
 from clusterman.simulator.faults import Faults
+from clusterman.simulator.faulty_store import FaultyStore
 from clusterman.simulator.store import MemoryStore
 
 _NOT_READY = Taint("node.kubernetes.io/not-ready")
@@ -28,7 +29,7 @@ _MIDNIGHT = 1_767_225_600.0
 
 
 class Life(Struct):
-    """An instance's times, from which cost and capacity are worked out."""
+    """An instance's times, from which its cost and capacity are calculated."""
 
     group: str
     launched: float
@@ -43,22 +44,37 @@ class World:
     ) -> None:
         self._now, self._tick_seconds, self.random = start, tick_seconds, random.Random(seed)
         self.pool = pool or PoolId("simulated", "default")
-        self.faults = Faults(seed)
-        self.cloud = SimulatedCloud(self.now, self.faults)
-        self.cluster = SimulatedCluster(self.now, self.faults)
-        self.store = MemoryStore()
+        self._start, self._clock_error = start, 0.0
+        self.faults = Faults(seed, self.sleep)
+        self.cloud = SimulatedCloud(self.true_time, self.faults)
+        self.cluster = SimulatedCluster(self.true_time, self.faults)
+        self.store: MemoryStore = FaultyStore(self.faults)
         self.lives: dict[str, Life] = {}
-        self.harm: list[str] = []  # instances ended, by the autoscaler's doing, while they ran tasks
+        self.harm: list[str] = []  # busy instances that were terminated, except by an interruption or an operator
         self.cloud.on_launch, self.cloud.on_end = self._boot, self._shut_down
         self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
         self._running: set[str] = set()
 
     def now(self) -> float:
+        """The wall clock of the autoscaler's host."""
+        return self._now + self._clock_error
+
+    def true_time(self) -> float:
+        """The time in the cloud and the cluster. It equals `now` until `step_clock` is called."""
         return self._now
 
+    def monotonic(self) -> float:
+        """The seconds that have really elapsed since the world began."""
+        return self._now - self._start
+
+    def step_clock(self, seconds: float) -> None:
+        """Sets the host's wall clock forward, or back if negative. No time passes."""
+        self._clock_error += seconds
+
     def sleep(self, seconds: float) -> None:
-        end = self._now + seconds
+        # Time must advance even if `seconds` is below the precision of a timestamp, or a wait would never end.
+        end = max(self._now + seconds, math.nextafter(self._now, math.inf)) if seconds > 0 else self._now
         while True:
             next_event = max(self._events[0][0], self._now) if self._events else end
             self._now = min(self._now + self._tick_seconds, next_event, end)
@@ -73,10 +89,14 @@ class World:
         self.cluster.tick()
 
     def at(self, time: float, event: Callable[[], object]) -> None:
+        """Runs `event` when `true_time` reaches `time`."""
         heapq.heappush(self._events, (time, next(self._order), event))
 
+    def after(self, seconds: float, event: Callable[[], object]) -> None:
+        self.at(self._now + seconds, event)
+
     def add_group(self, group_id: str, nodes: int = 0, **settings: Any) -> SimulatedGroup:
-        """A group with `nodes` instances that launched a day ago."""
+        """Adds a group with `nodes` instances that launched a day ago."""
         group = self.cloud.by_id[group_id] = SimulatedGroup(group_id, **settings)
         for _ in range(nodes):
             group.desired += self.cloud.launch(group, launched=self._now - 86400).weight
@@ -89,14 +109,14 @@ class World:
         signal: Signals | None = None,
         default_signal: Signals | None = None,
     ) -> Autoscaler:
-        """The production autoscaler, on this world's ports. Another call gives a restarted one."""
+        """Returns the production autoscaler, connected to this world. Call it again to simulate a restart."""
         manager = PoolManager(self.cloud, self.cluster, self)
         return Autoscaler(
             self.pool, policy or Policy(), manager, self.store, signal=signal, default_signal=default_signal
         )
 
     def cycle(self, autoscaler: Autoscaler, period: float = 60) -> Record:
-        """One cycle, and its actions until the next is due."""
+        """Runs one cycle, and continues its actions until the next cycle is due."""
         due = self._now + period
         record = autoscaler.run()
         autoscaler.manager.wait(due - self._now)
@@ -152,6 +172,6 @@ class World:
         self.lives[instance.id].ended, self.lives[instance.id].interrupted = self._now, by == "interruption"
         node = self.cluster.nodes.get(self.node_name(instance.id))
         if node is not None:
-            if node.load.tasks and by != "interruption":
-                self.harm.append(f"{by} ended {node.name} while it ran {node.load.tasks[0].key}")
+            if node.load.tasks and by not in ("interruption", "operator"):
+                self.harm.append(f"{by} terminated {node.name} while it ran {node.load.tasks[0].key}")
             self.cluster.remove_node(node.name)
