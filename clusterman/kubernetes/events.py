@@ -36,7 +36,7 @@ class Events:
 
     def due(self, record: Record) -> list[Event]:
         now = record.timestamp
-        self._posted = {key: time for key, time in self._posted.items() if now - time < _REPEAT_SECONDS}
+        self._posted = {key: time for key, time in self._posted.items() if 0 <= now - time < _REPEAT_SECONDS}
         allowance = _MAX_PER_MINUTE - sum(now - time < 60 for time in self._posted.values())
         events: list[Event] = []
         for event in self._events_of(record):

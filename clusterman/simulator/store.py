@@ -4,7 +4,7 @@ import bisect
 import math
 from collections import deque
 from collections.abc import Iterable
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, Point, Sample
@@ -45,7 +45,7 @@ class MemoryStore:
         self._records.append(record)
 
     def records(self, start: float, end: float, limit: int) -> list[Record]:
-        found = [record for record in self._records if start <= record.timestamp <= end]
+        found = sorted((r for r in self._records if start <= r.timestamp <= end), key=attrgetter("timestamp"))
         return found[max(len(found) - limit, 0) :]
 
     def add_samples(self, samples: Iterable[Sample]) -> None:
