@@ -5,7 +5,6 @@ from clusterman.core.record import PoolId, Record
 from clusterman.cycle.journal import Journal
 from clusterman.cycle.observer import Observer
 from clusterman.cycle.steps import Cycle
-from clusterman.errors import StorageError
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
 from clusterman.readings import Answer, SignalReader, Signals
@@ -24,9 +23,9 @@ class Autoscaler:
         default_signal: Signals | None = None,
     ) -> None:
         """`default_signal` is used when `signal` is absent or fails. By default it is the pending-pods signal."""
-        self.pool, self.manager, self._store = pool, manager, store
+        self.pool, self.manager = pool, manager
         self._signals = SignalReader(pool, store, signal, default_signal or PendingPodsSignal())
-        journal = Journal(pool, store)
+        journal = self._journal = Journal(pool, store)
         self._cycle = Cycle(Observer(policy, manager, journal, self._signals), journal, manager)
         manager.add_veto(self._stop_if_paused)
 
@@ -46,8 +45,12 @@ class Autoscaler:
         """Each signal's inputs and answer in the latest cycle."""
         return self._signals.answers
 
+    def continue_from(self, previous: "Autoscaler") -> None:
+        """Takes over the last known pause, and the memory, of a closed autoscaler of the same pool and store."""
+        self._journal.continue_from(previous._journal)
+
     def stand_by(self) -> None:
-        """Stops every action and discards whatever was not stored, because another replica is now the leader."""
+        """Stops every action and stores nothing more, because another replica is now the leader."""
         self._cycle.stand_by()
         self._signals.close()
 
@@ -57,7 +60,4 @@ class Autoscaler:
         self._signals.close()
 
     def _stop_if_paused(self) -> str | None:
-        try:
-            return "the pool has been paused" if self._store.pause(self.manager.clock.now()) else None
-        except StorageError:
-            return None  # the plan already allows for a failing store, and growth must continue
+        return "the pool has been paused" if self._journal.is_paused(self.manager.clock.now()) else None

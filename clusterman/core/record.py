@@ -9,6 +9,8 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import moment, some
 
 RECORD_VERSION: Final = 1
+# Every kept node is named in a stored record at least this often.
+RELIST_SECONDS: Final = 3600
 FAILURES: Final = frozenset({ReasonCode.OBSERVATION_FAILED, ReasonCode.SIGNAL_FAILED, ReasonCode.STORE_FAILED})
 MANUAL: Final = "manage"  # used in place of the signal's name when an operator set the target
 
@@ -32,6 +34,12 @@ class Record(Plan, frozen=True, kw_only=True):
     ok: bool
     # Actions that finished since the previous record, whichever cycle started them.
     outcomes: tuple[Outcome, ...] = ()
+    # In a stored record, the number of kept nodes that `kept` does not name, by reason code.
+    kept_omitted: dict[str, int] = {}
+
+    @property
+    def kept_count(self) -> int:
+        return len(self.kept) + sum(self.kept_omitted.values())
 
     @property
     def headline(self) -> str:

@@ -2,6 +2,7 @@
 
 import lzma
 import zlib
+from collections import Counter
 from collections.abc import Callable
 from typing import Final, TypeVar
 
@@ -21,6 +22,10 @@ _LARGEST_RECORD: Final = 200_000  # a DynamoDB item may have 400 KB, and a Confi
 _MAX_ROWS: Final = 200
 
 
+class DamagedError(ValueError):
+    """A stored value was read, and cannot be decoded. A store raises its StorageError from this one."""
+
+
 def pack(value: msgspec.Struct) -> bytes:
     return _VERSION + zlib.compress(msgspec.json.encode(value), 1)
 
@@ -29,11 +34,12 @@ def pack_record(record: Record) -> bytes:
     """Packs for a store with a size limit. Kept nodes and pods are cut before actions, and the record says so."""
     if len(packed := pack(record)) <= _LARGEST_RECORD:
         return packed
-    whole = f"{len(record.removals):,} removals and {len(record.kept):,} kept nodes"
+    whole = f"{len(record.removals):,} removals and {record.kept_count:,} kept nodes"
     note = Reason(ReasonCode.RECORD_SHORTENED, f"the record was too large to store whole; it had {whole}")
     record = structs.replace(
         record,
         kept=record.kept[:_MAX_ROWS],
+        kept_omitted=dict(Counter(record.kept_omitted) + Counter(str(v.reason.code) for v in record.kept[_MAX_ROWS:])),
         pending=record.pending[:_MAX_ROWS],
         removals=tuple(structs.replace(removal, pods=()) for removal in record.removals),
         reasons=(*record.reasons[:_MAX_ROWS], note),
@@ -63,10 +69,10 @@ def pack_memory(memory: Memory, most_bytes: int) -> bytes:
 
 
 def unpack(data: bytes, kind: type[_T]) -> _T:
-    """Raises ValueError if the data is damaged or from a later format."""
-    if data[:1] not in _DECOMPRESS:
-        raise ValueError(f"its {kind.__name__.lower()} is damaged, or in a later version's format")
+    """Raises DamagedError if the data is damaged or from a later format."""
+    if not isinstance(data, bytes) or data[:1] not in _DECOMPRESS:
+        raise DamagedError(f"its {kind.__name__.lower()} is damaged, or in a later version's format")
     try:
         return msgspec.json.decode(_DECOMPRESS[data[:1]](data[1:]), type=kind)
-    except (zlib.error, lzma.LZMAError, msgspec.DecodeError) as error:
-        raise ValueError(f"its {kind.__name__.lower()} is damaged ({error})") from error
+    except (zlib.error, lzma.LZMAError, msgspec.DecodeError, UnicodeError) as error:
+        raise DamagedError(f"its {kind.__name__.lower()} is damaged ({error})") from error

@@ -1,5 +1,6 @@
 """A cycle's access to the store. A store error does not stop the cycle: it becomes a doubt, which blocks removal."""
 
+import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -9,6 +10,9 @@ from clusterman.core.memory import Memory
 from clusterman.core.plan import Outcome, Plan, Reason
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import PoolId, Record
+from clusterman.core.snapshot import Offset, Pause, in_force
+from clusterman.cycle.memory_keeper import MemoryKeeper
+from clusterman.cycle.summaries import Summariser
 from clusterman.errors import StorageError
 from clusterman.ports import Store
 
@@ -16,12 +20,20 @@ _T = TypeVar("_T")
 
 
 class Journal:
-    """Loads and saves a pool's memory, and writes the record of each cycle."""
+    """Reads a pool's pause, offset and memory, and writes its records. A failed read returns the last known value."""
 
     def __init__(self, pool: PoolId, store: Store) -> None:
-        self.pool, self._store = pool, store
+        self.pool, self.store = pool, store
         self.doubts: tuple[Reason, ...] = ()  # the first store error of this cycle, if there was one
-        self._unsaved: Memory | None = None  # newer than the stored memory, because saving it failed
+        self.memory, self._dry_run_memory = MemoryKeeper(), MemoryKeeper()
+        self._pause: Pause | None = None
+        self._offset: Offset | None = None
+        self._emptied = False  # the store lost its contents, and the pause and offset are not restored yet
+        self._summariser = Summariser()
+
+    def continue_from(self, previous: "Journal") -> None:
+        self.memory, self._dry_run_memory = previous.memory, previous._dry_run_memory
+        self._pause, self._offset, self._emptied = previous._pause, previous._offset, previous._emptied
 
     def start_cycle(self) -> None:
         self.doubts = ()
@@ -29,27 +41,48 @@ class Journal:
     def attempt(self, access: Callable[[Store], _T]) -> _T | None:
         """Returns None, and notes a doubt, if the store fails."""
         try:
-            return access(self._store)
+            return access(self.store)
         except StorageError as error:
-            self._note(error)
+            self._note(str(error))
             return None
 
-    def load_memory(self) -> Memory:
-        return self._unsaved or self.attempt(lambda store: store.memory()) or Memory()
-
-    def save_memory(self, memory: Memory) -> bool:
-        """Returns whether it was stored. If it was not, `load_memory` still returns it."""
-        self._unsaved = memory
+    def pause(self, now: float) -> Pause | None:
         try:
-            self._store.save_memory(memory)
+            self._pause = self.store.pause(now) or (self._pause if self._emptied else None)
         except StorageError as error:
-            self._note(error)
-            return False
-        self._unsaved = None
-        return True
+            self._note(str(error))
+        return in_force(self._pause, now)
 
-    def discard_unsaved(self) -> None:
-        self._unsaved = None
+    def is_paused(self, now: float) -> bool:
+        """For the check before each action, on any thread. It notes no doubt."""
+        with contextlib.suppress(StorageError):
+            self._pause = self.store.pause(now) or (self._pause if self._emptied else None)
+        return in_force(self._pause, now) is not None
+
+    def offset(self, now: float) -> Offset | None:
+        try:
+            self._offset = self.store.offset(now) or (self._offset if self._emptied else None)
+        except StorageError as error:
+            self._note(str(error))
+        return in_force(self._offset, now)
+
+    def load_memory(self) -> MemoryKeeper:
+        if self.attempt(self.memory.load) or self._emptied:
+            self._emptied = True
+            self._note("the store was deleted or emptied; the pool's last known pause, offset and memory are restored")
+            self.attempt(self._restore)
+        return self.memory
+
+    def load_dry_run_memory(self) -> MemoryKeeper:
+        """Dry runs start from the stored memory, and then keep their own."""
+        if not self._dry_run_memory.was_read:
+            self.attempt(self._dry_run_memory.load)
+        return self._dry_run_memory
+
+    def save_memory(self, memory: Memory) -> None:
+        """If it cannot be stored now, it is merged with the stored copy when the store works again."""
+        self.memory.hold(memory)
+        self.attempt(self.memory.save)
 
     def record(self, plan: Plan, outcomes: tuple[Outcome, ...], *, dry_run: bool) -> Record:
         """Stores the cycle's record and returns it, including any store error that came after the decision."""
@@ -61,11 +94,18 @@ class Journal:
 
         record = as_record()
         try:
-            self._store.add_record(record)
+            self._summariser.store(record, self.store)
         except StorageError as error:
-            self._note(error)
+            self._note(str(error))
             return as_record()
         return record
 
-    def _note(self, error: StorageError) -> None:
-        self.doubts = self.doubts or (Reason(ReasonCode.STORE_FAILED, str(error)),)
+    def _restore(self, store: Store) -> None:
+        if self._pause and store.pause(self._pause.since) is None:
+            store.set_pause(self._pause)
+        if self._offset and store.offset(self._offset.since) is None:
+            store.set_offset(self._offset)
+        self._emptied = False
+
+    def _note(self, problem: str) -> None:
+        self.doubts = self.doubts or (Reason(ReasonCode.STORE_FAILED, problem),)

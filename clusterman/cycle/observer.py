@@ -5,12 +5,12 @@ from typing import Protocol
 
 from msgspec import structs
 
-from clusterman.core.memory import Memory
 from clusterman.core.metrics import Sample
 from clusterman.core.policy import Policy
 from clusterman.core.resources import Resources
 from clusterman.core.snapshot import Pause, Reading, Snapshot
 from clusterman.cycle.journal import Journal
+from clusterman.cycle.memory_keeper import MemoryKeeper
 from clusterman.history import resources_per_weight
 from clusterman.planner.inputs import Inputs
 from clusterman.planner.pool.state import PoolState
@@ -45,25 +45,27 @@ class Observer:
         self._manager, self._journal, self._demand, self._ignores_pause = manager, journal, demand, ignores_pause
         self._previous: PoolState | None = None
 
-    def pool_state(self, memory: Memory) -> PoolState:
+    def pool_state(self, keeper: MemoryKeeper) -> PoolState:
         groups, cluster = self._manager.observe()
         journal, now = self._journal, self._manager.clock.now()
-        pause = journal.attempt(lambda store: store.pause(now))
+        memory, pause = keeper.as_of(now, journal.store, self.policy), journal.pause(now)
         if pause and self._ignores_pause(pause):
             pause = None
-        offset = journal.attempt(lambda store: store.offset(now))
+        offset = journal.offset(now)
         snapshot = Snapshot(now, groups, cluster, pause, offset.weight if offset else 0.0)
         state = self._previous.renewed(snapshot, memory) if self._previous else PoolState(snapshot, self.policy, memory)
+        if keeper.restart_delay_if_unknown(state):
+            state = state.renewed(snapshot, keeper.current)
         self._previous = state
         if not state.serving_weight and (
             history := journal.attempt(lambda store: resources_per_weight(store, journal.pool, now))
         ):
-            state = PoolState(structs.replace(snapshot, history=history), self.policy, memory)
+            state = PoolState(structs.replace(snapshot, history=history), self.policy, state.memory)
         return state
 
-    def observe(self, memory: Memory, *, growth_only: bool = False) -> tuple[PoolState, Reading]:
+    def observe(self, keeper: MemoryKeeper, *, growth_only: bool = False) -> tuple[PoolState, Reading]:
         """Unless `growth_only`, it also stores the pool's metrics and the signals' answers."""
-        state, journal = self.pool_state(memory), self._journal
+        state, journal = self.pool_state(keeper), self._journal
         if not growth_only:
             # Store them before asking the signals, which may require these metrics.
             journal.attempt(lambda store: store.add_samples(samples_of(state, journal.pool)))

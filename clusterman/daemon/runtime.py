@@ -142,7 +142,8 @@ class Runtime:
             self._autoscaler.close()
             self._settings = new
             self._cloud, self._files = cloud, FileWatch(new.files)
-            self._autoscaler = self._build()
+            previous, self._autoscaler = self._autoscaler, self._build()
+            self._autoscaler.continue_from(previous)
             self._reporter.configure(new)
             if self._drainer:
                 self._drainer.serve([self._served()])
