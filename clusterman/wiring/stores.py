@@ -11,6 +11,7 @@ from clusterman.core.metrics import MetricType, pool_key
 from clusterman.errors import ConfigError
 from clusterman.history import keys_of_pool
 from clusterman.ports import Store
+from clusterman.storage.deadlines import DeadlineStore
 from clusterman.storage.dry_run import DryRunStore
 from clusterman.storage.sqlite import SqliteStore
 
@@ -41,7 +42,9 @@ class Stores:
 
     def for_cycles(self, leading: Callable[[], bool], *, dry_run: bool) -> Store:
         store = self.in_backend(self._settings.storage.backend, leading)
-        return DryRunStore(store, self._local, dry_run=True) if dry_run and self.uses_dynamodb else store
+        if dry_run and self.uses_dynamodb:
+            store = DryRunStore(store, self._local, dry_run=True)
+        return DeadlineStore(store, self.name_of(self._settings.storage.backend))
 
     def in_backend(self, backend: str, leading: Callable[[], bool] = lambda: True, *, in_bulk: bool = False) -> Store:
         settings = self._settings
