@@ -13,6 +13,7 @@ from clusterman.core.resources import Request
 ALERTS: Final = frozenset(
     {
         ReasonCode.SIGNAL_FAILED,
+        ReasonCode.STORE_FAILED,
         ReasonCode.STUCK_POOL,
         ReasonCode.ORPHAN_BRAKE,
         ReasonCode.MAX_CAPACITY,

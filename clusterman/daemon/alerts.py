@@ -33,7 +33,7 @@ class Webhook:
 
     def update(self, firing: Mapping[str, str], now: float) -> None:
         for name in ALERT_NAMES:
-            if name in firing and now - self.sent_at.get(name, float("-inf")) >= _REMIND_SECONDS:
+            if name in firing and abs(now - self.sent_at.get(name, float("-inf"))) >= _REMIND_SECONDS:
                 self._post(name, "firing", firing[name])
                 self.sent_at[name] = now
             elif name in self.sent_at and name not in firing:

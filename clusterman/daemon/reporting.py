@@ -10,6 +10,7 @@ import msgspec
 
 from clusterman.config.settings import AlertSettings, Settings
 from clusterman.core.plan import ALERTS
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, Record
 from clusterman.daemon.alerts import BAD_CONFIG, Sensu, Webhook, alerts_in
 from clusterman.daemon.gauges import Gauges
@@ -85,6 +86,10 @@ class Reporter:
         if observed:
             logger.log(logging.INFO if eventful else logging.DEBUG, "%s", record.summary)
             self._firing = alerts_in(record, on_max_capacity=self._alerts.on_max_capacity)
+        else:
+            # Only the store's state is known. A ConfigMap store fails together with the cluster.
+            others = {code: text for code, text in self._firing.items() if code != ReasonCode.STORE_FAILED}
+            self._firing = others | alerts_in(record, on_max_capacity=False)
         self._failure = None if observed else record.reasons[0].message
         self._gauges.firing = self._firing | self._bad_config
         self._gauges.observe(record, seconds)

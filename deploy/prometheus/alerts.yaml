@@ -37,6 +37,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The signal of {{ $labels.pool }} in {{ $labels.cluster }} is failing, so the pool cannot shrink.
+      - alert: ClustermanStoreFailed
+        expr: clusterman_alert{alert="store_failed", dry_run="False"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The store of {{ $labels.pool }} in {{ $labels.cluster }} fails, so the pool cannot shrink.
       - alert: ClustermanAtMaxCapacity
         expr: clusterman_alert{alert="max_capacity", dry_run="False"} == 1
         for: 10m
