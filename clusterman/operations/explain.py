@@ -3,10 +3,10 @@
 import itertools
 import time
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.config.locating import choices
-from clusterman.core.record import Record
+from clusterman.core.record import RELIST_SECONDS, Record
 from clusterman.core.wording import duration, moment
 from clusterman.errors import ConfigError
 from clusterman.history import records_backwards
@@ -69,9 +69,23 @@ def explain_now(pool: Adapters, kind: str, name: str) -> Explanation:
     raise ConfigError(f"there is no node {name}; for one that was removed, see `clusterman history --node`; {known}")
 
 
+def _last_kept(pool: Adapters, record: Record, name: str) -> Explanation | None:
+    """A record that only counts its kept nodes relies on those of the hour before it, which name them."""
+    for earlier in records_backwards(pool.store, record.timestamp - RELIST_SECONDS, record.timestamp):
+        if earlier.dry_run == record.dry_run and (found := node_in_plan(earlier, name)):
+            if found.fate != "kept" or not (others := record.kept_omitted.get(found.reasons[0].code)):
+                return None
+            note = f"as last recorded at {earlier.time}; this decision counts {others:,} more nodes with that reason"
+            return structs.replace(found, summary=f"{found.summary} ({note})")
+    return None
+
+
 def explain_then(pool: Adapters, kind: str, name: str, when: float) -> Explanation:
     record = decision_at(pool, when).record
-    return (node_in_plan if kind == "node" else pod_in_plan)(record, name) or Explanation(
+    named = (node_in_plan if kind == "node" else pod_in_plan)(record, name)
+    if named is None and kind == "node" and record.kept_omitted:
+        named = _last_kept(pool, record, name)
+    return named or Explanation(
         subject=f"{kind}/{name}",
         timestamp=record.timestamp,
         fate="not_mentioned",

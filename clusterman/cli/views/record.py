@@ -51,7 +51,8 @@ def _sections(record: Record) -> Iterator[Section]:
         for removal in record.removals
     ]
     yield f"Remove {count(len(removals), 'instance')}", columns(removals)
-    yield "Keep", _verdicts(record.kept, "yellow")
+    omitted = [Text(f"and {number:,} more: {code}", "yellow") for code, number in record.kept_omitted.items()]
+    yield "Keep", _verdicts(record.kept, "yellow") + omitted
     yield "Results", [Text(outcome.message, "red" if outcome.failed else "") for outcome in record.outcomes]
 
 
