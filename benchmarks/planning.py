@@ -1,66 +1,22 @@
 """CPU time of one decision on a large pool, at two sizes, beside a plain first-fit loop."""
 
+import functools
 import gc
 import math
-import random
 import sys
 import time
 
 from msgspec import structs
 
+from benchmarks.clusters import SIZE, snapshot, unique_labels
 from clusterman import Policy
-from clusterman.core.groups import Group, Instance
 from clusterman.core.memory import Memory
-from clusterman.core.nodes import Cluster, Node
-from clusterman.core.pods import DisruptionBudget, Needs, Pod, PodTerm, Port, Spread
 from clusterman.core.resources import Request
-from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, selector_of
-from clusterman.core.snapshot import Reading, Snapshot
+from clusterman.core.snapshot import Reading
 from clusterman.planner.decide import decide
 from clusterman.planner.pool.state import PoolState
 
-ZONE, NOW, PODS_PER_NODE = ZONE_LABELS[0], 1e9, 30
-SIZE = {"cpu": 32_000, "memory": 128 * 2**30, "pods": 110}
 MOST_SECONDS, MOST_GROWTH = 0.5, 15
-
-
-def workload(rng, number, *, odd_sizes):
-    """One in ten spreads over zones, one in ten keeps to one pod a node, and so on."""
-    labels = {"app": f"app-{number}"}
-    cpu = rng.randrange(100, 1900) if odd_sizes else rng.choice([100, 250, 500, 1000, 2000, 2000])
-    memory = rng.randrange(256, 4096) if odd_sizes else rng.choice([256, 1024, 2048, 4096])
-    constraints = {
-        0: {"spread": (Spread(ZONE, selector_of(labels)),)},
-        1: {"anti_affinity": (PodTerm(HOSTNAME, selector_of(labels), ("default",)),)},
-        2: {"node_selector": selector_of({ZONE: rng.choice("abc")})},
-        3: {"ports": (Port(1000 + number),)} if number % 50 == 3 else {},
-    }
-    requests = (("cpu", cpu), ("memory", memory * 2**20), ("pods", 1))
-    return Needs(requests, **constraints.get(number % 10, {})), labels
-
-
-def snapshot(nodes, pending, *, odd_sizes=False):
-    """Workloads of 30 running replicas, and of 25 pending ones (or of one, with `odd_sizes`)."""
-    rng = random.Random(0)
-    running = [workload(rng, n, odd_sizes=False) for n in range(nodes)]
-    members = []
-    for n in range(nodes):
-        pods = tuple(
-            Pod("default", f"p-{n}-{k}", f"p-{n}-{k}", *running[(n + k * 31) % nodes], owner="rs")
-            for k in range(PODS_PER_NODE)
-        )
-        labels = {HOSTNAME: f"n{n}", ZONE: "abc"[n % 3]}
-        members.append(Node(f"n{n}", f"i-{n}", labels=labels, capacity=SIZE, allocatable=SIZE, created=n, pods=pods))
-    replicas = 1 if odd_sizes else 25
-    waiting = [workload(rng, nodes + n, odd_sizes=odd_sizes) for n in range(pending // replicas)]
-    pods = tuple(Pod("default", f"w-{n}", f"w-{n}", *waiting[n // replicas], created=NOW) for n in range(pending))
-    groups = tuple(
-        Group(zone, len(instances), instances=instances, zones=(zone,))
-        for k, zone in enumerate("abc")
-        if (instances := tuple(Instance(f"i-{n}", launched=0, zone=zone) for n in range(k, nodes, 3)))
-    )
-    budgets = tuple(DisruptionBudget("default", f"b{n}", selector_of(running[n][1]), 10) for n in range(0, nodes, 2))
-    return Snapshot(NOW, groups, Cluster(tuple(members), pods, budgets=budgets))
 
 
 def timed(snapshot, policy, request):
@@ -70,24 +26,37 @@ def timed(snapshot, policy, request):
         cold = structs.replace(snapshot.cluster, nodes=tuple(structs.replace(node) for node in snapshot.cluster.nodes))
         gc.collect()
         began = time.process_time()
-        survey = PoolState(structs.replace(snapshot, cluster=cold), policy, Memory())
-        asked = request or Request.of(survey.allocated + survey.demand.pending)
-        plan = decide(survey, Reading("benchmark", asked, follows_pods=True)).plan
+        pool = PoolState(structs.replace(snapshot, cluster=cold), policy, Memory())
+        asked = request or Request.of(pool.allocated + pool.demand.pending)
+        plan = decide(pool, Reading("benchmark", asked, follows_pods=True)).plan
         best = min(best, time.process_time() - began)
     return best, plan
 
 
-def growth(nodes, *, odd_sizes=False):
-    seconds, plan = timed(snapshot(nodes, 5 * nodes, odd_sizes=odd_sizes), Policy(), None)
-    assert sum(report.count for report in plan.pending if report.groups) == 5 * nodes
+def growth(nodes, pending=5, **shape):
+    seconds, plan = timed(snapshot(nodes, pending * nodes, **shape), Policy(), None)
+    assert sum(report.count for report in plan.pending if report.groups) == pending * nodes
     assert any(report.reason.code == "pod_needs_node" for report in plan.pending)
+    return seconds
+
+
+def growth_to_the_limit(nodes):
+    seconds, plan = timed(snapshot(nodes, 20 * nodes, groups=200), Policy(max_capacity=nodes + 10), None)
+    assert plan.applied_target == nodes + 10
+    assert sum(report.count for report in plan.pending if report.reason.code == "pod_needs_node") <= 10 * SIZE["pods"]
     return seconds
 
 
 def removal(nodes):
     policy = Policy(max_weight_to_remove=nodes // 20, max_tasks_to_kill=math.inf)
-    seconds, plan = timed(snapshot(nodes, 0), policy, Request(cpus=nodes * 32 * 0.6))
+    seconds, plan = timed(snapshot(nodes), policy, Request(cpus=nodes * 32 * 0.6))
     assert len(plan.removals) == nodes // 20
+    return seconds
+
+
+def no_removal(nodes, everywhere):
+    seconds, plan = timed(snapshot(nodes, everywhere=everywhere), Policy(max_tasks_to_kill=math.inf), None)
+    assert [verdict.reason.code for verdict in plan.kept] == ["no_room"] * nodes
     return seconds
 
 
@@ -105,15 +74,31 @@ def plain_first_fit(nodes):
     return time.process_time() - began
 
 
+case = functools.partial
+CASES = {
+    "place 5 pending pods a node": (growth, MOST_SECONDS),
+    "the same, no two pods of one size": (case(growth, odd_sizes=True), MOST_SECONDS),
+    "all with anti-affinity, Helm's labels": (case(growth, only_rule="apart"), MOST_SECONDS),
+    "all with anti-affinity, unique labels": (case(growth, only_rule="apart", labels=unique_labels), MOST_SECONDS),
+    "all with a zone spread, Helm's labels": (case(growth, only_rule="zones"), MOST_SECONDS),
+    "20 pending pods a node, 200 groups": (case(growth, pending=20, groups=200), 2),
+    "the same, 10 nodes below max_capacity": (growth_to_the_limit, 2),
+    "choose 1 node in 20 to remove": (removal, MOST_SECONDS),
+    "half full, a pod on each node by anti-affinity": (case(no_removal, everywhere="apart"), MOST_SECONDS),
+    "half full, a pod on each node by host port": (case(no_removal, everywhere="port"), MOST_SECONDS),
+    "half full, a pod on each node by spread": (case(no_removal, everywhere="hosts"), MOST_SECONDS),
+}
+
+
 def main():
-    print(f"{'CPU seconds':50}{'1,000 nodes':>12}{'10,000':>9}{'ratio':>7}  target: {MOST_SECONDS} s, {MOST_GROWTH}x")
+    print(f"{'CPU seconds':50}{'1,000 nodes':>12}{'10,000':>9}{'ratio':>7}  target")
     met = True
-    for title, measure in (("place 5 pending pods a node", growth), ("choose 1 node in 20 to remove", removal)):
+    for title, (measure, most) in CASES.items():
         small, large = measure(1000), measure(10_000)
-        within = small < MOST_SECONDS and large / small <= MOST_GROWTH
+        within = small < most and large / small <= MOST_GROWTH
         met &= within
-        print(f"{title:50}{small:12.3f}{large:9.2f}{large / small:7.1f}  {'met' if within else 'MISSED'}")
-    print(f"{'the same pending pods, no two of one size':50}{growth(1000, odd_sizes=True):12.3f}")
+        verdict = f"{most} s, {MOST_GROWTH}x: {'met' if within else 'MISSED'}"
+        print(f"{title:50}{small:12.3f}{large:9.2f}{large / small:7.1f}  {verdict}", flush=True)
     print(f"{'baseline: plain first fit, resources only':50}{plain_first_fit(1000):12.3f}")
     return met
 
