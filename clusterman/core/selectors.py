@@ -60,11 +60,6 @@ def matches(selector: Selector, labels: Labels) -> bool:
     return True
 
 
-def anchor(selector: Selector) -> Requirement | None:
-    """A requirement by which the selector's matches can be looked up in an index of labels."""
-    return next((requirement for requirement in selector if requirement.operator == "In"), None)
-
-
 class NodeTerm(Struct, frozen=True):
     """One alternative of a required node affinity."""
 
@@ -111,26 +106,3 @@ def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) ->
         if taint.effect != "PreferNoSchedule" and not any(toleration.tolerates(taint) for toleration in tolerations):
             return taint
     return None
-
-
-class SelectorIndex:
-    """Finds, among many selectors, the few that could match a set of labels."""
-
-    def __init__(self) -> None:
-        self._anchored: dict[tuple[str, str], list[int]] = {}
-        self._loose: list[int] = []
-
-    def add(self, selector: Selector, position: int) -> None:
-        requirement = anchor(selector)
-        if requirement is None:
-            self._loose.append(position)
-            return
-        for value in set(requirement.values):
-            self._anchored.setdefault((requirement.key, value), []).append(position)
-
-    def candidates(self, labels: Labels) -> list[int]:
-        found = list(self._loose)
-        if self._anchored:
-            for label in labels.items():
-                found += self._anchored.get(label, ())
-        return found

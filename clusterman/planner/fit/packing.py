@@ -1,58 +1,16 @@
 """First-fit packing of classes of pods."""
 
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from clusterman.core.nodes import DRAIN_TAINT, Cluster
 from clusterman.core.pods import Needs, Pod
 from clusterman.core.resources import CPU, MEMORY, is_extended
 from clusterman.core.selectors import Taint
+from clusterman.planner.fit.bin_list import BinList, Cursor
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.rules import Refusal, Rules, volumes_of
+from clusterman.planner.fit.rules import Rules, volumes_of
 from clusterman.planner.fit.topology import Topology
-
-
-class BinList:
-    """Bins in order of preference. Remembers which are no use to each kind of pod, so each is passed once."""
-
-    def __init__(self, bins: Iterable[Bin] = ()) -> None:
-        self.bins = list(bins)
-        self._skips: dict[Hashable, dict[int, int]] = {}
-
-    def candidates(self, rules: Rules) -> Iterator[Bin]:
-        bins = self.bins
-        if not bins:
-            return
-        exact, rough = (self._skips.setdefault(kind, {}) for kind in (rules.kind, rules.rough_kind))
-        start = position = 0
-        while position < len(bins):
-            if position in exact or position in rough:
-                position = _past(rough, _past(exact, position))
-                continue
-            bin = bins[position]
-            never_fits = bin.gone or bin.lacks(rules.at_least) or rules.barred(bin)
-            useless = never_fits or bin.lacks(rules.needs.requests)
-            if useless and not bin.tentative:
-                if never_fits:
-                    rough[position] = position + 1
-                position += 1
-                continue
-            if position != start:
-                exact[start] = position
-            if not useless:
-                yield bin
-            start = position = position + 1
-        if position != start:
-            exact[start] = position
-
-
-def _past(skips: dict[int, int], start: int) -> int:
-    position = start
-    while position in skips:
-        position = skips[position]
-    if position != start:
-        skips[start] = position
-    return position
 
 
 class PackingState:
@@ -61,6 +19,7 @@ class PackingState:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.topology = Topology(cluster)
+        self._unplaced: set[Needs] = set()
         self._undo_log: list[tuple[Bin, Needs, dict[str, int] | None]] | None = None
 
     def rules(self, pod: Pod) -> Rules:
@@ -85,19 +44,26 @@ class PackingState:
 
     def vacate(self, bin: Bin, pods: Sequence[Pod], bin_list: BinList) -> str | None:
         """Remove a bin and move `pods` to the bin_list. If one has no place, change nothing and say which."""
+        # What fitted nowhere for an earlier node is tried first, so that a node that cannot be emptied costs little.
+        suspects = [pod for pod in pods if pod.needs in self._unplaced]
+        others = [pod for pod in pods if pod.needs not in self._unplaced] if suspects else pods
+        if suspects and not suspects[0].needs.spread:
+            rules = self.rules(suspects[0])
+            if not any(cursor.peek() for cursor in bin_list.cursors(rules)):
+                return _no_room(suspects[0], rules, bin_list, bin)
         site, placed = self.topology.drop_site(bin.name)
         # Evicted pods are placed while the node still exists, and to a spread constraint it is an empty domain.
         self.topology.add_site(Bin(bin.name, bin.group, bin.labels, (*bin.taints, Taint(DRAIN_TAINT)), bin.created))
         undo_log = self._undo_log = []
         bin.gone = bin.tentative = True
         obstacle = None
-        for equals in self.classes(pods) if pods else ():
+        for equals in (equals for part in (suspects, others) if part for equals in self.classes(part)):
             packing = Packing(self, equals)
             packing.fill(bin_list)
             if packing.left:
-                obstacle = (
-                    f"pod {packing.left[0].key} would fit on no other node{_nearest_miss(packing.rules, bin_list)}"
-                )
+                if not equals[0].needs.affinity:  # that one may be waiting for the others
+                    self._unplaced.add(equals[0].needs)
+                obstacle = _no_room(packing.left[0], packing.rules, bin_list, bin)
                 break
         self._undo_log = None
         for target, needs, zone in reversed(undo_log):
@@ -115,45 +81,60 @@ class PackingState:
 class Packing:
     """One class of pods on its way into bins."""
 
-    def __init__(self, packing_state: PackingState, pods: Sequence[Pod], newer_than: float | None = None) -> None:
-        self._packing_state = packing_state
-        self._newer_than = newer_than
-        self.rules = packing_state.rules(pods[0])
+    def __init__(self, state: PackingState, pods: Sequence[Pod], newer_than: float | None = None) -> None:
+        self._state, self._newer_than = state, newer_than
+        self.rules = state.rules(pods[0])
         self.left = deque(pods)
         self.placed: list[tuple[Pod, Bin]] = []
-        # Bins that a spread constraint refuses until the emptiest domain has caught up.
-        self._parked: dict[tuple[int, str], deque[Bin]] = {}
-        self._floors = self.rules.spread_floors()
+        self._lists: list[BinList] = []
+        self._cursors: list[list[Cursor]] = []
+        self._occupied_kind = self.rules.occupied_kind()
 
-    def fill(self, bin_list: BinList) -> None:
+    def fill(self, bins: BinList) -> None:
+        """Place as many as fit. Lists given earlier keep their preference, as a spread may reopen their bins."""
         if self.left:
-            for bin in bin_list.candidates(self.rules):
-                if self._newer_than is None or bin.created > self._newer_than:
-                    self.offer(bin)
-                    if not self.left:
-                        return
+            self._lists.append(bins)
+            self._cursors.append(bins.cursors(self.rules))
+            self._resume()
+
+    def reconsider(self) -> None:
+        """Go through the lists again, now that new bins may have raised the emptiest domain of a spread."""
+        if self.left and self.rules.needs.spread:
+            self._cursors = [bins.cursors(self.rules) for bins in self._lists]
+            self._resume()
+
+    def _resume(self) -> None:
+        rules = self.rules
+        while self.left:
+            if rules.needs.spread and (kind := rules.occupied_kind()) != self._occupied_kind:
+                self._occupied_kind, self._cursors = kind, [bins.cursors(rules) for bins in self._lists]
+            if (found := self._next_bin()) is None:
+                return
+            cursor, bin = found
+            if self._newer_than is None or bin.created > self._newer_than:
+                self.offer(bin)
+            # A bin whose domain has filled up may take more later.
+            if self.left and not (rules.wide_keys and rules.refuses_domain(bin.labels)):
+                cursor.advance()
+
+    def _next_bin(self) -> tuple[Cursor, Bin] | None:
+        rules = self.rules
+        for cursors in self._cursors:
+            best: tuple[int, Cursor, Bin] | None = None
+            for cursor in cursors:
+                if rules.wide_keys and rules.refuses_domain(cursor.labels):
+                    continue
+                if (head := cursor.peek()) and (best is None or head[0] < best[0]):
+                    best = head[0], cursor, head[1]
+            if best:
+                return best[1:]
+        return None
 
     def offer(self, bin: Bin) -> None:
         """Put as many as fit into a bin that does not bar them."""
-        self._fill_bin(bin)
-        while self._parked and self.left and (floors := self.rules.spread_floors()) != self._floors:
-            self._floors = floors
-            for domain, bins in list(self._parked.items()):
-                while bins and self.left and not self.rules.is_full(*domain):
-                    self._fill_bin(bins.popleft())
-                if not bins:
-                    del self._parked[domain]
-
-    def _fill_bin(self, bin: Bin) -> None:
-        rules, left = self.rules, self.left
-        while left:
-            refusal = rules.crowded(bin)
-            if refusal is not None:
-                if refusal is Refusal.SKEW and (domain := rules.skewed(bin)):
-                    self._parked.setdefault(domain, deque()).append(bin)
-                return
-            pod = left.popleft()
-            self._packing_state.place(pod, rules.needs, bin)
+        while self.left and self.rules.crowded(bin) is None:
+            pod = self.left.popleft()
+            self._state.place(pod, self.rules.needs, bin)
             self.placed.append((pod, bin))
 
 
@@ -164,10 +145,11 @@ def _packing_order(pod: Pod) -> tuple[int, bool, int, int, int]:
     return -pod.priority, bool(pod.needs.affinity), -devices, -requests.get(CPU, 0), -requests.get(MEMORY, 0)
 
 
-def _nearest_miss(rules: Rules, bin_list: BinList) -> str:
-    """What the roomiest few bins hold against the pod."""
-    misses = [(refusal, bin) for bin in bin_list.bins[-8:] if not bin.gone and (refusal := rules.refusal(bin))]
-    if not misses:
-        return ""
-    refusal, bin = max(reversed(misses), key=lambda miss: miss[0].value)
-    return f" (on {bin.name} it {rules.explain(refusal, bin)})"
+def _no_room(pod: Pod, rules: Rules, bin_list: BinList, emptied: Bin) -> str:
+    """The message also says why the pod does not fit on one of the emptiest nodes."""
+    message = f"pod {pod.key} would fit on no other node"
+    emptiest = (bin for bin in bin_list.bins[-8:] if not bin.gone and bin is not emptied)
+    if misses := [(refusal, bin) for bin in emptiest if (refusal := rules.refusal(bin))]:
+        refusal, bin = max(reversed(misses), key=lambda miss: miss[0].value)
+        message += f" (on {bin.name} it {rules.explain(refusal, bin)})"
+    return message

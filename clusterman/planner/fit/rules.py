@@ -1,13 +1,15 @@
 """The scheduler's filters, for one class of equal pods."""
 
+from collections.abc import Collection, Hashable
 from enum import Enum, auto
 
 from clusterman.core.nodes import Cluster
 from clusterman.core.pods import Pod
-from clusterman.core.resources import PODS, Requests, spell
-from clusterman.core.selectors import NodeAffinity, matches, untolerated
+from clusterman.core.resources import PODS, spell
+from clusterman.core.selectors import HOSTNAME, Labels, NodeAffinity, matches, untolerated
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.topology import Tally, Topology, selects
+from clusterman.planner.fit.tallies import Tally, selects
+from clusterman.planner.fit.topology import Topology
 
 
 class Refusal(Enum):
@@ -50,10 +52,12 @@ class Rules:
             for spread in needs.spread
         ]
         self.involves_neighbours = bool(self._affinity or self._anti_affinity or self._spread)
-        # Classes of one kind, or of about one size, share their knowledge of which bins are no use.
-        self.at_least: Requests = tuple((name, _round_down(amount)) for name, amount in needs.requests)
-        self.kind = (needs.requests, needs.node_selector, needs.node_affinity, needs.tolerations, self._volumes)
-        self.rough_kind = (self.at_least, *self.kind[1:])
+        tallies = (*self._affinity, *self._anti_affinity, *(tally for tally, _, _ in self._spread))
+        # The labels whose domains hold many nodes, such as the zone.
+        self.wide_keys = tuple(sorted({tally.key for tally in tallies} - {HOSTNAME})) if tallies else ()
+        # Classes of one kind share what they learn about nodes.
+        self.node_kind = (needs.node_selector, needs.node_affinity, needs.tolerations, self._volumes)
+        self.kind = (needs.requests, self.node_kind)
 
     def barred(self, bin: Bin) -> Refusal | None:
         """What rules the node out however empty it is."""
@@ -76,40 +80,62 @@ class Rules:
             return Refusal.PORT
         if bin.numa and needs.guaranteed and bin.numa_zone_for(needs.requests) is None:
             return Refusal.NUMA
-        return self._neighbours_refuse(bin) if self.involves_neighbours else None
+        return self._neighbours_refuse(bin.labels) if self.involves_neighbours else None
 
     def refusal(self, bin: Bin) -> Refusal | None:
         return self.barred(bin) or self.crowded(bin)
 
-    def skewed(self, bin: Bin) -> tuple[int, str] | None:
-        """The spread constraint, and its domain, that the bin would skew."""
-        for position, (tally, _, _) in enumerate(self._spread):
-            if self.is_full(position, bin.labels[tally.key]):
-                return position, bin.labels[tally.key]
-        return None
+    def occupied_kind(self) -> Hashable | None:
+        """Classes with the same value get the same answers from `occupied`. None if it is always false."""
+        if not (self.involves_neighbours or self.needs.ports):
+            return None
+        rivals = tuple(tally for tally in self._anti_affinity if tally.key == HOSTNAME)
+        limits = tuple((t, t.fewest(domains) + slack) for t, slack, domains in self._spread if t.key == HOSTNAME)
+        return (self.needs.ports, rivals, limits) if self.needs.ports or rivals or limits else None
 
-    def is_full(self, position: int, domain: str) -> bool:
-        tally, slack, min_domains = self._spread[position]
-        pods = tally.pods.get(domain, 0)
-        return pods > slack and pods - tally.fewest(min_domains) > slack
+    def occupied(self, bin: Bin) -> bool:
+        """Whether the node's own pods keep the class off it. Placing more pods cannot change that."""
+        host = bin.labels.get(HOSTNAME)
+        return (
+            any(tally.key == HOSTNAME and host in tally.pods for tally in self._anti_affinity)
+            or any(port.collides(taken) for port in self.needs.ports for taken in bin.ports)
+            or any(each[0].key == HOSTNAME and _is_full(host, *each) for each in self._spread)
+        )
 
-    def spread_floors(self) -> list[int]:
-        return [tally.fewest(min_domains) for tally, _, min_domains in self._spread]
+    def refuses_domain(self, labels: Labels) -> bool:
+        """Whether the class is now kept off every node that has these values of `wide_keys`."""
+        for tally in self._anti_affinity:
+            if tally.key != HOSTNAME and labels.get(tally.key) in tally.pods:
+                return True
+        for tally in self._affinity:
+            if tally.key != HOSTNAME and labels.get(tally.key) not in tally.pods and not self._is_first():
+                return True
+        for tally, slack, domains in self._spread:
+            if tally.key != HOSTNAME and _is_full(labels.get(tally.key), tally, slack, domains):
+                return True
+        return False
 
-    def _neighbours_refuse(self, bin: Bin) -> Refusal | None:
-        labels = bin.labels
+    def required_hosts(self) -> Collection[str] | None:
+        """The only nodes that an affinity allows, if it names some."""
+        tallies = [tally.pods for tally in self._affinity if tally.key == HOSTNAME]
+        return min(tallies, key=len) if tallies and not self._is_first() else None
+
+    def _is_first(self) -> bool:
+        """The first pod of a set that has an affinity to itself may go anywhere."""
+        return self._may_be_first and not any(tally.pods for tally in self._affinity)
+
+    def _neighbours_refuse(self, labels: Labels) -> Refusal | None:
         for tally in self._anti_affinity:
             if labels.get(tally.key) in tally.pods:
                 return Refusal.ANTI_AFFINITY
-        if self._affinity and not all(labels.get(tally.key) in tally.pods for tally in self._affinity):
-            first = self._may_be_first and not any(tally.pods for tally in self._affinity)
-            if not first or not all(tally.key in labels for tally in self._affinity):
+        for tally in self._affinity:
+            if tally.key not in labels or (labels[tally.key] not in tally.pods and not self._is_first()):
                 return Refusal.AFFINITY
-        if self._spread:
-            for tally, _, _ in self._spread:
-                if tally.key not in labels:
-                    return Refusal.SPREAD_KEY
-            if self.skewed(bin):
+        for tally, _, _ in self._spread:
+            if tally.key not in labels:
+                return Refusal.SPREAD_KEY
+        for tally, slack, domains in self._spread:
+            if _is_full(labels[tally.key], tally, slack, domains):
                 return Refusal.SKEW
         return None
 
@@ -148,10 +174,13 @@ class Rules:
                 return "would exceed the skew of its topology spread"
 
 
+def _is_full(domain: str | None, tally: Tally, slack: int, min_domains: int) -> bool:
+    """Whether one more pod would skew the domain. A node without the label takes none."""
+    if domain is None:
+        return True
+    pods = tally.pods.get(domain, 0)
+    return pods > slack and pods - tally.fewest(min_domains) > slack
+
+
 def _either(affinity: NodeAffinity) -> str:
     return " or ".join(map(str, affinity))
-
-
-def _round_down(amount: int) -> int:
-    spare_bits = max(amount.bit_length() - 2, 0)
-    return amount >> spare_bits << spare_bits

@@ -4,69 +4,24 @@ Each is answered from a tally of matching pods by topology domain. A tally is bu
 then kept up to date, so a cluster that uses none of these pays nothing for them.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from clusterman.core.nodes import Cluster, Node
+from clusterman.core.nodes import Cluster
 from clusterman.core.pods import Needs, Pod, PodTerm, Spread
-from clusterman.core.selectors import Labels, SelectorIndex, anchor, matches, untolerated
-from clusterman.planner.fit.bins import Bin
-
-Site = Node | Bin
-
-
-def selects(needs: Needs, name: str, labels: Labels) -> bool:
-    """Whether a pod's node selector and required node affinity admit a node."""
-    return matches(needs.node_selector, labels) and (
-        needs.node_affinity is None or any(term.admits(name, labels) for term in needs.node_affinity)
-    )
+from clusterman.core.selectors import Labels, matches
+from clusterman.planner.fit.indexes import ByLabels, LabelIndex, SelectorIndex
+from clusterman.planner.fit.tallies import Domains, Site, Tally
 
 
-class Domains:
-    """The domains that a spread constraint balances over: those with a node that the pod could use."""
+class _Replicas:
+    """Pods with the same namespace and labels. No selector can tell them apart, so each is tried on them once."""
 
-    def __init__(self, key: str, all_keys: frozenset[str], admitting: Needs, honours_taints: bool) -> None:
-        self._key, self._all_keys, self._admitting, self._honours_taints = key, all_keys, admitting, honours_taints
-        self.nodes: Counter[str] = Counter()
+    __slots__ = ("example", "sites", "tallies")
 
-    def includes(self, site: Site) -> bool:
-        return (
-            self._all_keys <= site.labels.keys()
-            and selects(self._admitting, site.name, site.labels)
-            and not (self._honours_taints and untolerated(site.taints, self._admitting.tolerations))
-        )
-
-    def count(self, site: Site, change: int) -> None:
-        if self.includes(site):
-            _bump(self.nodes, site.labels[self._key], change)
-
-
-class Tally:
-    """How many pods that match all of some terms are in each domain."""
-
-    def __init__(self, key: str, terms: tuple[PodTerm, ...], domains: Domains | None = None) -> None:
-        self.key, self.terms, self.domains = key, terms, domains
-        self.pods: Counter[str] = Counter()
-        self._sizes: Counter[int] = Counter()
-
-    def count(self, domain: str, change: int) -> None:
-        before = self.pods[domain]
-        _bump(self.pods, domain, change)
-        if before:
-            _bump(self._sizes, before, -1)
-        if before + change:
-            _bump(self._sizes, before + change, 1)
-
-    def fewest(self, min_domains: int) -> int:
-        known = len(self.domains.nodes) if self.domains else 0
-        return 0 if known < min_domains or len(self.pods) < known else min(self._sizes, default=0)
-
-
-def _bump(counter: "Counter[str] | Counter[int]", key: "str | int", change: int) -> None:
-    counts: dict[str | int, int] = counter  # type: ignore[assignment]
-    counts[key] = counts.get(key, 0) + change
-    if not counts[key]:
-        del counts[key]
+    def __init__(self, example: Pod) -> None:
+        self.example = example
+        self.sites: dict[tuple[str, bool], int] = {}  # how many, by node and by whether they are terminating
+        self.tallies: list[Tally] = []
 
 
 class Topology:
@@ -76,34 +31,41 @@ class Topology:
         self._namespaces: Mapping[str, Labels] = cluster.namespaces
         self._sites: dict[str, Site] = {node.name: node for node in cluster.nodes}
         self._placed: dict[str, list[Pod]] = {}
-        self._by_label: dict[str, dict[str, dict[tuple[int, str], Pod]]] = {}
-        self._tallies: dict[object, Tally] = {}
-        self._tally_list: list[Tally] = []
-        self._tally_index = SelectorIndex()
         self._domains: dict[object, Domains] = {}
+        self._tallies: dict[object, Tally] = {}
+        self._tally_index = SelectorIndex[Tally]()
+        self._replicas = ByLabels(self._new_replicas)  # filled when the first tally is needed
+        self._replica_index = LabelIndex[_Replicas]()
         self._repelling: dict[PodTerm, Tally] = {}
-        self._repelling_list: list[Tally] = []
-        self._repelling_index = SelectorIndex()
+        self._repelling_index = SelectorIndex[Tally]()
+        self._repelling_keys: set[str] = set()
         for node in cluster.nodes:
             for pod in node.load.repellers:
                 self._repel(pod, node, 1)
 
-    def label_keys(self, pods: Iterable[Pod]) -> set[str]:
-        """The labels by which these pods could be told apart."""
-        selectors = [term.selector for term in self._repelling]
+    def label_keys(self, pods: Sequence[Pod]) -> set[str]:
+        """The label keys that a constraint could use to tell these pods apart."""
+        keys = {key for pod in pods for key in pod.labels if key in self._repelling_keys}
         for needs in {pod.needs for pod in pods}:
-            selectors += [term.selector for term in needs.affinity + needs.anti_affinity]
-            selectors += [spread.selector for spread in needs.spread]
-        return {requirement.key for selector in selectors for requirement in selector}
+            for constraint in needs.affinity + needs.anti_affinity + needs.spread:
+                keys.update(requirement.key for requirement in constraint.selector)
+        return keys
 
     def add_site(self, site: Site, placed: Iterable[Pod] = ()) -> None:
         self._sites[site.name] = site
         self._placed[site.name] = list(placed)
-        self._count_site(site, 1)
+        for domains in self._domains.values():
+            domains.count(site, 1)
+        for pod in self._pods_at(site):
+            self._count_pod(pod, site, 1)
 
     def drop_site(self, name: str) -> tuple[Site, list[Pod]]:
         """Take a node and its pods out of the cluster. Returns what `add_site` needs to put them back."""
-        self._count_site(self._sites[name], -1)
+        site = self._sites[name]
+        for pod in self._pods_at(site):
+            self._count_pod(pod, site, -1)
+        for domains in self._domains.values():
+            domains.count(site, -1)
         return self._sites.pop(name), self._placed.pop(name, [])
 
     def place(self, pod: Pod, site: Site) -> None:
@@ -124,17 +86,26 @@ class Topology:
 
     def repelling(self, pod: Pod) -> list[Tally]:
         """Tallies of the pods whose anti-affinity this pod would violate."""
-        tallies = (self._repelling_list[position] for position in self._repelling_index.candidates(pod.labels))
+        if not self._repelling:
+            return []
+        tallies = self._repelling_index.candidates(pod.namespace, pod.labels)
         return [tally for tally in tallies if self.describes(tally.terms[0], pod)]
 
     def tally(self, key: str, terms: tuple[PodTerm, ...], domains: Domains | None = None) -> Tally:
         tally = self._tallies.get((key, terms, domains))
-        if tally is None:
-            tally = self._tallies[key, terms, domains] = Tally(key, terms, domains)
-            self._tally_index.add(terms[0].selector, len(self._tally_list))
-            self._tally_list.append(tally)
-            for pod, site in self._possible_matches(terms[0]):
-                self._count_in(tally, pod, site, 1)
+        if tally is not None:
+            return tally
+        if not self._tallies:
+            self._group_replicas()
+        tally = self._tallies[key, terms, domains] = Tally(key, terms, domains)
+        selector, namespaces = terms[0].selector, _namespaces_of(terms[0])
+        self._tally_index.add(tally, selector, namespaces)
+        for replicas in self._replica_index.candidates(selector, namespaces):
+            if all(self.describes(term, replicas.example) for term in terms):
+                replicas.tallies.append(tally)
+                for (name, terminating), pods in replicas.sites.items():
+                    if pods:
+                        _count_in(tally, self._sites[name], terminating, pods)
         return tally
 
     def spread_tally(self, spread: Spread, pod: Pod) -> Tally:
@@ -159,57 +130,48 @@ class Topology:
         placed = self._placed.get(site.name)
         return (*site.pods, *placed) if placed else site.pods
 
-    def _possible_matches(self, term: PodTerm) -> Iterator[tuple[Pod, Site]]:
-        requirement = anchor(term.selector)
-        if requirement is None:
-            yield from ((pod, site) for site in self._sites.values() for pod in self._pods_at(site))
-            return
-        key = requirement.key
-        index = self._by_label.get(key)
-        if index is None:
-            index = self._by_label[key] = {}
-            for name, site in self._sites.items():
-                for pod in self._pods_at(site):
-                    value = pod.labels.get(key)
-                    if value is not None:
-                        index.setdefault(value, {})[id(pod), name] = pod
-        for value in set(requirement.values):
-            yield from ((pod, self._sites[name]) for (_, name), pod in index.get(value, {}).items())
+    def _group_replicas(self) -> None:
+        for name, site in self._sites.items():
+            places = (name, False), (name, True)
+            for pod in self._pods_at(site):
+                place, sites = places[pod.terminating], self._replicas.of(pod).sites
+                sites[place] = sites.get(place, 0) + 1
 
-    def _count_site(self, site: Site, change: int) -> None:
-        for domains in self._domains.values():
-            domains.count(site, change)
-        for pod in self._pods_at(site):
-            self._count_pod(pod, site, change)
+    def _new_replicas(self, pod: Pod) -> _Replicas:
+        replicas = _Replicas(pod)
+        self._replica_index.add(replicas, pod.namespace, pod.labels)
+        for tally in self._tally_index.candidates(pod.namespace, pod.labels):
+            if all(self.describes(term, pod) for term in tally.terms):
+                replicas.tallies.append(tally)
+        return replicas
 
     def _count_pod(self, pod: Pod, site: Site, change: int) -> None:
         if pod.needs.anti_affinity:
             self._repel(pod, site, change)
-        if not self._tally_list:
-            return
-        for key, index in self._by_label.items():
-            value = pod.labels.get(key)
-            if value is not None and change > 0:
-                index.setdefault(value, {})[id(pod), site.name] = pod
-            elif value is not None:
-                del index[value][id(pod), site.name]
-        for position in self._tally_index.candidates(pod.labels):
-            self._count_in(self._tally_list[position], pod, site, change)
-
-    def _count_in(self, tally: Tally, pod: Pod, site: Site, change: int) -> None:
-        domain = site.labels.get(tally.key)
-        if domain is None or not all(self.describes(term, pod) for term in tally.terms):
-            return
-        if tally.domains is None or (not pod.terminating and tally.domains.includes(site)):
-            tally.count(domain, change)
+        if self._tallies:
+            replicas, place = self._replicas.of(pod), (site.name, pod.terminating)
+            replicas.sites[place] = replicas.sites.get(place, 0) + change
+            for tally in replicas.tallies:
+                _count_in(tally, site, pod.terminating, change)
 
     def _repel(self, pod: Pod, site: Site, change: int) -> None:
         for term in pod.needs.anti_affinity:
             tally = self._repelling.get(term)
             if tally is None:
                 tally = self._repelling[term] = Tally(term.topology_key, (term,))
-                self._repelling_index.add(term.selector, len(self._repelling_list))
-                self._repelling_list.append(tally)
+                self._repelling_index.add(tally, term.selector, _namespaces_of(term))
+                self._repelling_keys.update(requirement.key for requirement in term.selector)
             domain = site.labels.get(term.topology_key)
             if domain is not None:
                 tally.count(domain, change)
+
+
+def _namespaces_of(term: PodTerm) -> tuple[str, ...] | None:
+    """None if pods of any namespace could match."""
+    return term.namespaces if term.namespace_selector is None else None
+
+
+def _count_in(tally: Tally, site: Site, terminating: bool, change: int) -> None:
+    domain = site.labels.get(tally.key)
+    if domain is not None and (tally.domains is None or (not terminating and site.name in tally.domains.sites)):
+        tally.count(domain, change)

@@ -57,7 +57,7 @@ class Budgets:
         return Blocker(ReasonCode.TASK_BUDGET, message)
 
     def over_disruptions(self, member: Member, evicted: Sequence[Pod]) -> Blocker | None:
-        needed: Counter[str] = Counter()
+        needed: dict[str, int] = {}
         allowed = {}
         for pod in evicted:
             covering = self._index.covering(pod)
@@ -66,8 +66,9 @@ class Budgets:
                 message = f"pod {pod.key} cannot be evicted: it is under both {names}"
                 return Blocker(ReasonCode.DISRUPTION_BUDGET, message)
             for budget in covering:
-                needed[budget.key] += 1
-                allowed[budget.key] = max(budget.allowed - self._evictions[budget.key], 0)
+                key = budget.key
+                needed[key] = needed.get(key, 0) + 1
+                allowed[key] = max(budget.allowed - self._evictions.get(key, 0), 0)
         evicting = member.is_evicted_under(self._policy)
         if evicting and member.state is State.DRAINING:
             return None  # its own evictions have used the budget, and the API server paces the rest

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod
+from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.packing import BinList, PackingState
+from clusterman.planner.fit.packing import PackingState
 from clusterman.planner.pool.state import PoolState
 
 _Move = tuple[Node, Sequence[Pod]]

@@ -13,9 +13,10 @@ from clusterman.core.policy import Policy
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_requests
 from clusterman.core.snapshot import Snapshot
-from clusterman.core.wording import duration
+from clusterman.core.wording import duration, some
+from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.packing import BinList, Packing, PackingState
+from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.pool.devices import promised_devices
 from clusterman.planner.pool.group_choice import GroupChooser, Obstacle, Purchase
 from clusterman.planner.pool.group_state import GroupState
@@ -41,6 +42,7 @@ class Demand(Struct, frozen=True):
     reports: tuple[PendingPods, ...] = ()
     reported: tuple[Sequence[Pod], ...] = ()  # every pod of each report
     trials: Mapping[str, Trial] = {}
+    over_limit: bool = False  # pods need more nodes than max_capacity allows, and those are not planned
 
 
 def assess_demand(groups: Mapping[str, GroupState], snapshot: Snapshot, policy: Policy, memory: Memory) -> Demand:
@@ -76,7 +78,9 @@ class _Assessment:
             return BinList(bin for bin in bins if self._members[bin.name].state in states)
 
         self._existing = bin_list(State.SERVING), bin_list(State.STARTING, State.BOOTING), bin_list(State.DRAINING)
-        self._chooser = GroupChooser(groups, self._packing_state, bins, snapshot.now)
+        room = policy.ceiling - sum(group.target - group.stuck for group in groups.values())
+        self._chooser = GroupChooser(groups, self._packing_state, bins, snapshot.now, room)
+        self._growable = {name for name, group in groups.items() if not group.cloud.stale}
         self._pods = 0
         self._pending: dict[str, int] = {}
         self._shares: defaultdict[str, float] = defaultdict(float)
@@ -97,6 +101,8 @@ class _Assessment:
             self._assess(equals)
         for number, spare in enumerate(self._policy.spare_pods):
             self._keep_room(number, *spare)
+        for group, nodes in self._chooser.over_limit.items():
+            self._shares[group] += nodes
         reports = (
             PendingPods(len(pods), tuple(pod.key for pod in pods[:_MOST_NAMES]), groups, reason)
             for (reason, groups), pods in self._by_reason.items()
@@ -110,6 +116,7 @@ class _Assessment:
             reports=tuple(reports),
             reported=tuple(self._by_reason.values()),
             trials=self._trials,
+            over_limit=bool(self._chooser.over_limit),
         )
 
     def _bin(self, group_state: GroupState, member: Member) -> Bin | None:
@@ -177,10 +184,8 @@ class _Assessment:
             counted += self._note_leftovers(list(packing.left), obstacles)
         if counted:
             add_to(self._pending, packing.rules.needs.requests, counted)
-            growable = {group for group, group_state in self._groups.items() if not group_state.cloud.stale}
-            self._only_some_groups_suit = self._only_some_groups_suit or not growable <= self._chooser.holders(
-                packing.rules
-            )
+            if not self._only_some_groups_suit:
+                self._only_some_groups_suit = not self._growable <= self._chooser.holders(packing.rules)
 
     def _keep_room(self, number: int, pods: int, size: Resources) -> None:
         """Placeholder pods take room after the real ones, and get new nodes in the same way. They are not demand."""
@@ -241,7 +246,7 @@ class _Assessment:
         by_message: dict[str, list[str]] = {}
         for group, obstacle in obstacles.items():
             by_message.setdefault(obstacle.message, []).append(group)
-        detail = "; ".join(f"{message} ({', '.join(groups)})" for message, groups in by_message.items())
+        detail = "; ".join(f"{message} ({some(groups, 5)})" for message, groups in by_message.items())
         holders = tuple(group for group, obstacle in obstacles.items() if obstacle.could_hold)
         disproved = [group for group, obstacle in obstacles.items() if obstacle.disproved]
         futile = bool(disproved) and not holders and not any(self._has_nodes_coming(group) for group in disproved)

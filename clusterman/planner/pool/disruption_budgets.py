@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from clusterman.core.pods import DisruptionBudget, Pod
-from clusterman.core.selectors import SelectorIndex, matches
+from clusterman.core.selectors import matches
+from clusterman.planner.fit.indexes import ByLabels, SelectorIndex
 
 
 class BudgetIndex:
@@ -12,15 +13,15 @@ class BudgetIndex:
 
     def __init__(self, budgets: Sequence[DisruptionBudget]) -> None:
         self._budgets = budgets
+        self.covering = ByLabels(self._find).of
 
-    def covering(self, pod: Pod) -> list[DisruptionBudget]:
-        index = self._by_namespace.get(pod.namespace)
-        candidates = [self._budgets[position] for position in index.candidates(pod.labels)] if index else []
-        return sorted((budget for budget in candidates if matches(budget.selector, pod.labels)), key=lambda b: b.key)
+    def _find(self, pod: Pod) -> list[DisruptionBudget]:
+        candidates = self._index.candidates(pod.namespace, pod.labels)
+        return sorted((each for each in candidates if matches(each.selector, pod.labels)), key=lambda each: each.key)
 
     @cached_property
-    def _by_namespace(self) -> dict[str, SelectorIndex]:
-        indexes: dict[str, SelectorIndex] = {}
-        for position, budget in enumerate(self._budgets):
-            indexes.setdefault(budget.namespace, SelectorIndex()).add(budget.selector, position)
-        return indexes
+    def _index(self) -> SelectorIndex[DisruptionBudget]:
+        index = SelectorIndex[DisruptionBudget]()
+        for budget in self._budgets:
+            index.add(budget, budget.selector, (budget.namespace,))
+        return index

@@ -1,17 +1,25 @@
 """Which group's new node a class of pending pods should get."""
 
+import heapq
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 from msgspec import Struct
 
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.memory import Template
-from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU
+from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU, Amounts, Requests, as_requests
+from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.packing import BinList, Packing, PackingState
+from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.fit.rules import Refusal, Rules
 from clusterman.planner.pool.group_state import GroupState
+
+_Shape = int  # groups whose empty nodes have the same room share one
+_Tier = tuple[bool, bool, int]
+_Rank = tuple[_Tier, bool, float, int, str]
+_MANY_PODS = 1000  # more than any node holds
 
 
 class Purchase(Struct, frozen=True):
@@ -42,9 +50,19 @@ class GroupChooser:
     """The nodes that the groups could launch, and those bought so far."""
 
     def __init__(
-        self, groups: Mapping[str, GroupState], packing_state: PackingState, nodes: list[Bin], now: float
+        self,
+        groups: Mapping[str, GroupState],
+        packing_state: PackingState,
+        nodes: list[Bin],
+        now: float,
+        room: float = math.inf,
     ) -> None:
-        """`nodes` are the nodes that exist or are booting, newest first."""
+        """`nodes` are the nodes that exist or are booting, newest first. `room` is the weight that may be added."""
+        self._room = room
+        self.over_limit: dict[str, float] = {}  # at max_capacity: about how many more nodes each group needs
+        self._admitting: dict[Hashable, list[str]] = {}
+        self._holders: dict[Hashable, set[str]] = {}
+        self._wastes: dict[Hashable, dict[_Shape, float]] = {}
         self._groups, self._packing_state, self._now = groups, packing_state, now
         self._nodes: dict[str, list[Bin]] = {group: [] for group in groups}
         for bin in nodes:
@@ -62,10 +80,26 @@ class GroupChooser:
             for group, group_state in groups.items()
         }
 
+        rooms = {
+            group: tuple(sorted({as_requests(bin.free) for _, _, bin in samples}))
+            for group, samples in self._samples.items()
+        }
+        self._rooms = sorted(set(rooms.values()))
+        self._shapes = {group: self._rooms.index(room) for group, room in rooms.items()}
+        self._ranks = {group: self._group_rank(group) for group in groups}
+
     def admits(self, rules: Rules) -> bool:
         """Whether the selectors and tolerations admit any group's nodes."""
-        bins = (bin for samples in self._samples.values() for _, _, bin in samples)
-        return any(rules.barred(bin) in (None, Refusal.VOLUME) for bin in bins)
+        return bool(self._admitting_groups(rules))
+
+    def _admitting_groups(self, rules: Rules) -> list[str]:
+        if (found := self._admitting.get(rules.node_kind)) is None:
+            found = self._admitting[rules.node_kind] = [
+                group
+                for group, samples in self._samples.items()
+                if any(rules.barred(bin) in (None, Refusal.VOLUME) for _, _, bin in samples)
+            ]
+        return found
 
     def holders(self, rules: Rules) -> set[str]:
         """The groups whose empty node is of a kind and size for the class, with no GPU that it would leave idle."""
@@ -74,42 +108,55 @@ class GroupChooser:
         def suits(bin: Bin) -> bool:
             return not (rules.barred(bin) or bin.lacks(rules.needs.requests) or any(map(bin.free.get, unused)))
 
-        return {group for group, samples in self._samples.items() if any(suits(bin) for _, _, bin in samples)}
+        if (found := self._holders.get(rules.kind)) is None:
+            groups = self._admitting_groups(rules)
+            found = self._holders[rules.kind] = {g for g in groups if any(suits(bin) for _, _, bin in self._samples[g])}
+        return found
 
     def obstacles(self, rules: Rules) -> dict[str, Obstacle | None]:
         """What would keep the class off each group's next node."""
-        offers = {group: self._offer(group_state, rules, set()) for group, group_state in self._groups.items()}
+        offers = {group: self._offer(group_state, rules, False) for group, group_state in self._groups.items()}
         return {group: offer if isinstance(offer, Obstacle) else None for group, offer in offers.items()}
 
     def buy_for(self, packing: Packing) -> dict[str, Obstacle]:
         """Buy nodes until the class is placed; if it is not, say what prevents that in each group."""
         created = packing.left[0].created
-        disproved = {group for group in self._groups if self._launched_in_vain(group, packing.rules, created)}
-        earlier = len(self.purchases)
+        earlier, in_vain = len(self.purchases), dict[str, bool]()
+
+        def offer_of(group: str) -> _Offer | Obstacle:
+            if group not in in_vain:
+                in_vain[group] = self._launched_in_vain(group, packing.rules, created)
+            return self._offer(self._groups[group], packing.rules, in_vain[group])
+
         while packing.left:
-            found = {
-                group: self._offer(group_state, packing.rules, disproved) for group, group_state in self._groups.items()
-            }
-            offers = [offer for offer in found.values() if isinstance(offer, _Offer)]
-            if not offers:
-                return {group: obstacle for group, obstacle in found.items() if isinstance(obstacle, Obstacle)}
-            best = offers[0] if len(offers) == 1 else min(offers, key=lambda offer: self._rank(offer, packing))
+            best = self._best_offer(packing, offer_of)
+            if best is None:
+                return {group: found for group in self._groups if isinstance(found := offer_of(group), Obstacle)}
+            group = best.group_state.id
+            # What the group already desires, and has not launched, is within the pool's target.
+            covered = max(best.group_state.cloud.desired - best.group_state.committed - self._bought[group], 0)
+            if self._room <= 0 and not covered:
+                self.over_limit[group] = self.over_limit.get(group, 0) + _nodes_needed(best.bin, packing)
+                return {group: Obstacle("the pool is at max_capacity", could_hold=True)}
             waiting, weight = len(packing.left), best.template.weight
             rule, counts = best.group_state.cloud.zone_rule, self._zones[best.group_state.id]
             zones = rule.launches_to_reach(counts, best.zone)
             follows = packing.rules.involves_neighbours and len(self.purchases) > earlier
             worst = None if best.certain else weight * (len(zones) + rule.rivals(counts, best.zone))
             self.purchases.append(Purchase(best.group_state.id, weight * len(zones), len(zones), worst, follows))
+            if worst is None or worst - covered <= self._room:  # otherwise growth refuses it, and the room stays
+                self._room -= max(weight * len(zones) - covered, 0)
             for zone in zones:
                 bin = self._launch(best, zone)
                 if not packing.rules.barred(bin):
                     packing.offer(bin)
+            packing.reconsider()
             if len(packing.left) == waiting:
                 # The nodes launched on the way there changed a spread's domains.
-                disproved.add(best.group_state.id)
+                in_vain[group] = True
         return {}
 
-    def _offer(self, group_state: GroupState, rules: Rules, disproved: set[str]) -> _Offer | Obstacle:
+    def _offer(self, group_state: GroupState, rules: Rules, in_vain: bool) -> _Offer | Obstacle:
         zones = self._zones[group_state.id]
         refusals = [
             (self._refusal(rules, bin), template, zone, bin) for template, zone, bin in self._samples[group_state.id]
@@ -118,7 +165,7 @@ class GroupChooser:
         if not usable:
             refusal, _, _, bin = max(reversed(refusals), key=lambda entry: entry[0].value if entry[0] else 0)
             return Obstacle(f"it {rules.explain(refusal or Refusal.RESOURCE, bin)}")
-        if group_state.id in disproved:
+        if in_vain:
             return Obstacle("the nodes launched since it appeared cannot hold it", disproved=True)
         if group_state.cannot_grow:
             return Obstacle(f"the group cannot grow: {group_state.cannot_grow}", could_hold=True)
@@ -149,22 +196,34 @@ class GroupChooser:
         bin = Bin.of_template(offer.template, f"new-{group}-{len(self.bin_list.bins)}", group, zone, self._now)
         self._bought[group] += offer.template.weight
         self._zones[group][zone] += 1
+        self._ranks[group] = self._group_rank(group)
         self._packing_state.topology.add_site(bin)
         self.bin_list.bins.append(bin)
         return bin
 
-    def _rank(self, offer: _Offer, packing: Packing) -> tuple[bool, bool, int, bool, float, int, str]:
-        group_state, bought = offer.group_state, self._bought[offer.group_state.id]
-        already_asked_for = bought < group_state.unfilled - group_state.stuck
-        return (
-            not already_asked_for,
-            group_state.last_resort,
-            -group_state.cloud.priority,
-            not offer.certain,
-            _waste(offer.bin, packing),
-            group_state.committed + bought,
-            group_state.id,
-        )
+    def _best_offer(self, packing: Packing, offer_of: Callable[[str], _Offer | Obstacle]) -> _Offer | None:
+        """Asks the groups in the order of their best possible rank, and stops when no later one could win."""
+        requests, pods = packing.rules.needs.requests, min(len(packing.left), _MANY_PODS)
+        wastes = self._wastes.setdefault((requests, pods), {})
+        queue = []
+        for group in self._admitting_groups(packing.rules):
+            if (waste := wastes.get(shape := self._shapes[group])) is None:
+                waste = wastes[shape] = min(_waste(dict(room), requests, pods) for room in self._rooms[shape])
+            tier, size = self._ranks[group]
+            queue.append((tier, False, waste, size, group))
+        heapq.heapify(queue)
+        best: tuple[_Rank, _Offer] | None = None
+        while queue and (best is None or queue[0] < best[0]):
+            tier, _, _, size, group = heapq.heappop(queue)
+            if isinstance(offer := offer_of(group), _Offer):
+                rank = (tier, not offer.certain, _waste(offer.bin.free, requests, pods), size, group)
+                best = (rank, offer) if best is None or rank < best[0] else best
+        return best[1] if best else None
+
+    def _group_rank(self, group: str) -> tuple[_Tier, int]:
+        state, bought = self._groups[group], self._bought[group]
+        already_asked_for = bought < state.unfilled - state.stuck
+        return (not already_asked_for, state.last_resort, -state.cloud.priority), state.committed + bought
 
     def _launched_in_vain(self, group: str, rules: Rules, pod_created: float) -> bool:
         """Whether the group has launched in each zone or type since the pod appeared, and no such node suits it."""
@@ -184,13 +243,15 @@ class GroupChooser:
         return any_empty and self._groups[group].unfilled == 0
 
 
-def _waste(bin: Bin, packing: Packing) -> float:
+def _waste(free: Amounts, requests: Requests, waiting: int) -> float:
     """The mean share of the node that would stay unused, coarsely, so that like groups tie and stay balanced."""
-    requests = dict(packing.rules.needs.requests)
-    pods = min([len(packing.left), *(bin.free[name] // amount for name, amount in requests.items())])
-    shares = [
-        1 - pods * requests.get(name, 0) / bin.free[name]
-        for name in (CPU, MEMORY, NVIDIA_GPU, AMD_GPU)
-        if bin.free.get(name, 0) > 0
-    ]
+    asked = dict(requests)
+    pods = min([waiting, *(free.get(name, 0) // amount for name, amount in requests)])
+    names = [name for name in (CPU, MEMORY, NVIDIA_GPU, AMD_GPU) if free.get(name, 0) > 0]
+    shares = [1 - pods * asked.get(name, 0) / free[name] for name in names]
     return round(sum(shares) / len(shares) * 20) / 20 if shares else 1.0
+
+
+def _nodes_needed(bin: Bin, packing: Packing) -> float:
+    requests = packing.rules.needs.requests
+    return len(packing.left) * max((amount / bin.free[name] for name, amount in requests), default=1.0)

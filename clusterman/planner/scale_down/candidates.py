@@ -9,6 +9,7 @@ from clusterman.planner.pool.members import Member, State
 
 _UPTIME_CAP_SECONDS = 900
 _Key = tuple[float, ...]
+_Queue = list[tuple[_Key, _Key, str, Member]]  # the best is last
 
 
 class Candidates:
@@ -20,16 +21,22 @@ class Candidates:
         self._zones = {name: Counter(group.zone_counts) for name, group in ledger.pool.groups.items()}
         for member, _ in ledger.removals:
             self.removed(member)
-        self._queues: dict[tuple[str, str], list[tuple[_Key, _Key, str, Member]]] = {}
+        self._queues: dict[str, dict[str, _Queue]] = {}  # by group and zone
         for member in members:
-            queue = self._queues.setdefault((member.group, member.instance.zone), [])
+            queue = self._queues.setdefault(member.group, {}).setdefault(member.instance.zone, [])
             queue.append((*self._keys(member), member.instance.id, member))
-        for queue in self._queues.values():
-            queue.sort(key=lambda entry: entry[:3], reverse=True)
+        for zones in self._queues.values():
+            for queue in zones.values():
+                queue.sort(key=lambda entry: entry[:3], reverse=True)
 
     def __iter__(self) -> Iterator[Member]:
-        while open_queues := [queue for queue in self._queues.values() if queue and self._keeps_balance(queue[-1][3])]:
-            yield min(open_queues, key=self._rank).pop()[3]
+        heads = {group: head for group in self._queues if (head := self._head(group))}
+        while heads:
+            group = min(heads, key=lambda group: heads[group][0])
+            yield heads.pop(group)[1].pop()[3]
+            # A removal changes the ranks only in its own group.
+            if head := self._head(group):
+                heads[group] = head
 
     def removed(self, member: Member) -> None:
         if member.instance.zone in self._zones[member.group]:
@@ -37,8 +44,13 @@ class Candidates:
 
     def held_for_balance(self) -> list[Member]:
         """After the iteration: the members that were never yielded, best first."""
-        entries = [entry for queue in self._queues.values() for entry in queue]
+        entries = [entry for zones in self._queues.values() for queue in zones.values() for entry in queue]
         return [entry[3] for entry in sorted(entries, key=lambda entry: entry[:3])]
+
+    def _head(self, group: str) -> tuple[tuple[object, ...], _Queue] | None:
+        """The group's queue that has the best candidate, and that candidate's rank."""
+        queues = (queue for queue in self._queues[group].values() if queue and self._keeps_balance(queue[-1][3]))
+        return min(((self._rank(queue), queue) for queue in queues), key=lambda head: head[0], default=None)
 
     def _keeps_balance(self, member: Member) -> bool:
         """Otherwise the cloud would balance the zones itself, by terminating an instance that nobody drained."""
@@ -62,7 +74,7 @@ class Candidates:
         above = (1 if member.stale else 2, young, bool(load.tasks))
         return above, (member.state is State.SERVING, load.batch_tasks, largest, len(load.tasks), -launched)
 
-    def _rank(self, queue: list[tuple[_Key, _Key, str, Member]]) -> tuple[object, ...]:
+    def _rank(self, queue: _Queue) -> tuple[object, ...]:
         above, below, instance_id, member = queue[-1]
         group = member.group
         priority, target = self._pool.groups[group].cloud.priority, self._ledger.targets[group]

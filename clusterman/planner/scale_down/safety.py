@@ -97,7 +97,9 @@ def _node_protection(pool: PoolState, member: Member, node: Node) -> str | None:
 
 
 def _tolerating(pods: Sequence[Pod]) -> Blocker | None:
-    if keys := [pod.key for pod in pods if not untolerated(_DRAIN_TAINTS, pod.needs.tolerations)]:
+    if keys := [
+        pod.key for pod in pods if pod.needs.tolerations and not untolerated(_DRAIN_TAINTS, pod.needs.tolerations)
+    ]:
         message = f"pod {min(keys)} tolerates the drain's taint, so it could be scheduled back onto the node"
         return Blocker(ReasonCode.TOLERATES_DRAIN, message)
     return None

@@ -15,13 +15,13 @@ def grow_for_pods(ledger: Ledger, limits: GrowthLimits, start: Mapping[str, int]
     pool, targets = ledger.pool, ledger.targets
     awaited: Counter[str] = Counter()
     new_nodes: Counter[str] = Counter()
-    unmet, refused = Unmet.NOTHING, False
+    unmet, refused = Unmet.PODS if pool.demand.over_limit else Unmet.NOTHING, False
     for purchase in pool.demand.purchases:
         if refused and purchase.follows:
             continue
         group = purchase.group
         missing = targets.short_of_desired(group, pool.groups[group].committed + awaited[group] + purchase.weight)
-        added = min(missing, limits.pool_room(targets), targets.room(group))
+        added = int(min(missing, max(limits.most_total - targets.total, 0), targets.room(group)))
         if added > (affordable := limits.group_room(targets, group)):
             added, unmet = affordable // purchase.weight * purchase.weight, unmet | Unmet.BECAUSE_OF_COST
         at_worst = missing + purchase.worst_weight - purchase.weight if purchase.worst_weight else 0
