@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Final
 
 import boto3
+import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 from botocore.parsers import ResponseParserError
@@ -18,13 +19,26 @@ from msgspec import Struct
 from clusterman.errors import ActionError, ClustermanError, ConfigError, ObservationError, UnconfirmedError
 
 AWS_ERRORS: Final = (exceptions.BotoCoreError, exceptions.ClientError, ResponseParserError)
+_CREDENTIAL_LOOKUP_ERRORS: Final = (exceptions.CredentialRetrievalError, exceptions.MetadataRetrievalError)
 _NEVER_SENT: Final = (
+    *_CREDENTIAL_LOOKUP_ERRORS,
     exceptions.EndpointConnectionError,
     exceptions.ConnectTimeoutError,
     exceptions.NoCredentialsError,
     exceptions.ParamValidationError,
 )
 _DENIALS: Final = ("AccessDenied", "UnauthorizedOperation")
+# Besides the codes that contain "Throttl".
+_THROTTLES: Final = (
+    "BandwidthLimitExceeded",
+    "LimitExceededException",
+    "PriorRequestNotComplete",
+    "ProvisionedThroughputExceeded",
+    "RequestLimitExceeded",
+    "SlowDown",
+    "TooManyRequests",
+)
+_CREDENTIAL_RETRY_SECONDS: Final = 1
 _BAD_KEYS: Final = ("AuthFailure", "InvalidClientTokenId", "ExpiredToken", "SignatureDoesNotMatch")
 
 
@@ -50,13 +64,16 @@ class Session:
         self._session: Any = None
         self._clients: dict[tuple[str, CallLimits], Any] = {}
         self._lock = threading.Lock()
+        self._no_credentials_at: float | None = None
 
     def check(self) -> None:
         """Raises ConfigError if the settings cannot create a client. Sends no request."""
-        self.client("autoscaling")
+        with contextlib.suppress(*_CREDENTIAL_LOOKUP_ERRORS):  # the first call looks them up again
+            self.client("autoscaling")
 
     def client(self, service: str, limits: CallLimits = RETRIED) -> Any:
         with self._lock:
+            self._retry_credentials()
             if (service, limits) not in self._clients:
                 self._clients[service, limits] = self._connect(service, limits)
             return self._clients[service, limits]
@@ -65,6 +82,23 @@ class Session:
         with self._lock:
             for client in self._clients.values():
                 client.close()
+
+    def _retry_credentials(self) -> None:
+        """botocore looks credentials up only when it creates a client. A client that found none never gets any."""
+        if self._no_credentials_at is None or time.monotonic() - self._no_credentials_at < _CREDENTIAL_RETRY_SECONDS:
+            return
+        if self._session.get_credentials():
+            self._clients, self._no_credentials_at = {}, None
+        else:
+            self._no_credentials_at = time.monotonic()
+
+    def _new_session(self) -> Any:
+        core = botocore.session.get_session()
+        # For the clients that renew credentials. botocore's default timeout is a minute.
+        core.set_default_client_config(
+            Config(connect_timeout=RETRIED.connect_seconds, read_timeout=RETRIED.read_seconds)
+        )
+        return boto3.Session(botocore_session=core, region_name=self._region, **self._keys())
 
     def _connect(self, service: str, limits: CallLimits) -> Any:
         config = Config(
@@ -76,8 +110,12 @@ class Session:
         )
         endpoint = self._endpoint_url and self._endpoint_url.replace("{svc}", service)
         try:
-            self._session = self._session or boto3.Session(region_name=self._region, **self._keys())
+            self._session = self._session or self._new_session()
             client = self._session.client(service, endpoint_url=endpoint, config=config)
+            if self._no_credentials_at is None and not self._session.get_credentials():
+                self._no_credentials_at = time.monotonic()
+        except _CREDENTIAL_LOOKUP_ERRORS:
+            raise  # a failed call, and not a bad setting
         except exceptions.NoRegionError:
             raise ConfigError("no AWS region is set; give the cluster an aws_region in the service file") from None
         except (exceptions.BotoCoreError, ValueError) as error:
@@ -127,11 +165,20 @@ def writing(what: str) -> Iterator[None]:
     try:
         yield
     except AWS_ERRORS as error:
-        refused = isinstance(error, _NEVER_SENT) or 400 <= status_of(error) < 500 or "Throttl" in code_of(error)
+        refused = isinstance(error, _NEVER_SENT) or 400 <= status_of(error) < 500 or is_throttle(error)
         raise (ActionError if refused else UnconfirmedError)(f"could not {what}: {describe(error)}") from error
 
 
-def code_of(error: Exception) -> str:
+def is_throttle(error: BaseException | None) -> bool:
+    """AWS did not run a throttled request, whatever the HTTP status is. EC2 uses 503."""
+    return "Throttl" in code_of(error) or code_of(error).startswith(_THROTTLES)
+
+
+def is_denial(error: BaseException | None) -> bool:
+    return code_of(error).startswith((*_DENIALS, *_BAD_KEYS))
+
+
+def code_of(error: BaseException | None) -> str:
     return str(error.response.get("Error", {}).get("Code", "")) if isinstance(error, exceptions.ClientError) else ""
 
 
