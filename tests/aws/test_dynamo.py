@@ -62,7 +62,7 @@ def clock():
 @pytest.fixture
 def tables(moto, session, clock):
     # A busy machine must not look like an unreachable table.
-    tables = Tables(STATE, session, session, clock, structs.replace(IN_A_CYCLE, seconds=30))
+    tables = Tables(STATE, session, session, clock, structs.replace(IN_A_CYCLE, seconds=30), clock.now)
     list(create_tables(tables))
     moto.door.calls.clear()
     return tables
@@ -202,6 +202,64 @@ def test_history_expires_before_dynamodb_deletes_it(tables, store, clock):
         clock.time = record.timestamp + days * DAY
         left.append((len(store.records(0, math.inf, 9)), store.metric_keys(MetricType.SYSTEM, "")))
     assert left == [(1, ["a", "b"]), (0, ["a", "b"]), (0, ["b"])]
+
+
+def test_a_clock_a_year_ahead_for_two_cycles_loses_no_history_and_blocks_no_later_write(tables):
+    world = present_day(2)
+    store, start = DynamoStore(tables, POOL, world), world.now()
+    first = on(world, store, Asks(cpus=5.6)).run()
+
+    ahead = World(start=start + 365 * DAY)
+    ahead.add_group("a", 2, allocatable=size())
+    for _ in range(2):
+        on(ahead, DynamoStore(tables, POOL, ahead), Asks(cpus=5.6)).run()
+        ahead.sleep(60)
+    during, key = DynamoStore(tables, POOL, ahead), pool_key("cpus_allocated", POOL)
+    assert during.records(0, start, 9) == [first]
+    assert len(during.series(MetricType.SYSTEM, key, 0, start)) == 1
+
+    world.sleep(20)
+    latest = on(world, store, Asks(cpus=5.6)).run()
+    assert store.records(0, math.inf, 1) == [latest]
+    assert store.records(0, math.inf, 9) == [first, latest]
+    assert store.memory().observed_at == latest.timestamp
+
+
+def test_a_clock_step_does_not_end_a_cooldown(tables, session, moto, clock):
+    stepping = Tables(STATE, session, session, clock, structs.replace(IN_A_CYCLE, attempts=1), elapsed=lambda: 0)
+    store = DynamoStore(stepping, POOL, clock)
+    moto.door.spoil["GetItem"] = replies(refusal("InternalServerError", 500))
+    for _ in range(2):
+        with pytest.raises(StorageError, match="InternalServerError"):
+            store.memory()
+        clock.time += 3600
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        refusal("ThrottlingException"),
+        refusal("ServiceUnavailable", 503),
+        refusal("AccessDeniedException"),
+        "lose the reply",
+    ],
+    ids=["throttled", "unavailable", "denied", "lost"],
+)
+def test_a_failed_read_is_never_an_empty_value(tables, session, moto, clock, answer):
+    policy = structs.replace(IN_A_CYCLE, attempts=1, cooldown_seconds=0)
+    store = DynamoStore(Tables(STATE, session, session, clock, policy), POOL, clock)
+    moto.door.spoil.update(dict.fromkeys(("GetItem", "Query", "Scan"), lambda parameters: answer))
+    for read in (
+        store.memory,
+        lambda: store.pause(0),
+        lambda: store.offset(0),
+        lambda: store.records(0, 9, 9),
+        lambda: store.series(MetricType.SYSTEM, "a", 0, 9),
+        lambda: store.metric_keys(MetricType.SYSTEM, ""),
+        lambda: store.metric_keys(MetricType.APP, "web,"),
+    ):
+        with pytest.raises(StorageError):
+            read()
 
 
 def test_every_page_is_read(store, table, moto):

@@ -1,20 +1,21 @@
 """Requests to DynamoDB, with a limit on how long a cycle can wait for them."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
+from email.utils import parsedate_to_datetime
 from typing import Any, Final
 
 from botocore import exceptions
 from msgspec import Struct
 
 from clusterman.aws.dynamo.layout import Item
-from clusterman.aws.session import AWS_ERRORS, CallLimits, Session, code_of, describe, status_of
+from clusterman.aws.session import AWS_ERRORS, CallLimits, Session, code_of, describe, is_throttle, status_of
 from clusterman.errors import ConfigError, StorageError
 from clusterman.ports import Clock
 
 _BATCH: Final = 25
 _FIRST_DELAY_SECONDS: Final = 0.05
-_THROTTLED: Final = ("ProvisionedThroughputExceeded", "Throttling", "RequestLimitExceeded")
 
 
 class RetryPolicy(Struct, frozen=True):
@@ -31,10 +32,17 @@ class Tables:
     """The state table and the metrics tables, which may have their own credentials. Every request is safe to retry."""
 
     def __init__(
-        self, state_table: str, session: Session, metrics_session: Session, clock: Clock, policy: RetryPolicy
+        self,
+        state_table: str,
+        session: Session,
+        metrics_session: Session,
+        clock: Clock,
+        policy: RetryPolicy,
+        elapsed: Callable[[], float] = time.monotonic,
     ) -> None:
         self.state_table, self._session, self._metrics_session = state_table, session, metrics_session
-        self._clock, self._policy = clock, policy
+        self._clock, self._policy, self._elapsed = clock, policy, elapsed
+        self.server_time: float | None = None  # by DynamoDB's clock, in its latest reply to a query or scan
         # For DynamoDB, the legacy mode backs off from 50 ms. The standard mode would wait seconds after a throttle.
         self._limits = CallLimits(
             policy.seconds, policy.seconds, policy.attempts, retry_mode="legacy", retry_timeouts=False
@@ -52,6 +60,12 @@ class Tables:
         """Returns the items of a query or a scan. Each page is requested only when it is needed."""
         with self._client(table) as client:
             for page in client.get_paginator(operation).paginate(TableName=table, **parameters):
+                if "Items" not in page:
+                    raise unusable(table, "the reply is not a valid AWS response; check aws.endpoint_url and any proxy")
+                with contextlib.suppress(ValueError):
+                    self.server_time = parsedate_to_datetime(
+                        page["ResponseMetadata"]["HTTPHeaders"].get("date")
+                    ).timestamp()
                 yield from page["Items"]
 
     def put_all(self, table: str, items: Sequence[Item]) -> None:
@@ -61,7 +75,7 @@ class Tables:
 
     def _put_batch(self, table: str, requests: list[Item]) -> None:
         """botocore does not retry unprocessed items, because they come in a successful reply."""
-        give_up_at, without_progress = self._clock.now() + self._policy.seconds, 0
+        give_up_at, without_progress = self._elapsed() + self._policy.seconds, 0
         while True:
             with self._client(table) as client:
                 reply = client.batch_write_item(RequestItems={table: requests})
@@ -69,7 +83,7 @@ class Tables:
             if not requests:
                 return
             without_progress += len(requests) == sent
-            if without_progress == self._policy.attempts or self._clock.now() > give_up_at:
+            if without_progress == self._policy.attempts or self._elapsed() > give_up_at:
                 raise self._cool_down(table, f"it left {len(requests)} of a batch unwritten; raise its write capacity")
             self._clock.sleep(_FIRST_DELAY_SECONDS * 2**without_progress)
 
@@ -79,7 +93,7 @@ class Tables:
         # A problem with the metrics tables must never stop us from reading the pause.
         for scope in (table,) if table == self.state_table else (table, None):
             when, cause = self._failures.get(scope, (0, ""))
-            if cause and 0 <= self._clock.now() - when < self._policy.cooldown_seconds:
+            if cause and self._elapsed() - when < self._policy.cooldown_seconds:
                 raise unusable(table, cause)
         try:
             yield self.session_for(table).client("dynamodb", self._limits)
@@ -93,13 +107,13 @@ class Tables:
                 cause = "it does not exist; check the region, or run `clusterman storage create-tables`"
                 raise unusable(table, cause) from error
             unreachable = not isinstance(error, exceptions.ClientError | exceptions.ParamValidationError)
-            if unreachable or status_of(error) >= 500 or code_of(error).startswith(_THROTTLED):
+            if unreachable or status_of(error) >= 500 or is_throttle(error):
                 raise self._cool_down(table, describe(error), unreachable=unreachable) from error
             raise unusable(table, describe(error)) from error
 
     def _cool_down(self, table: str, cause: str, *, unreachable: bool = False) -> StorageError:
         for scope in (table, None) if unreachable else (table,):
-            self._failures[scope] = self._clock.now(), cause
+            self._failures[scope] = self._elapsed(), cause
         return unusable(table, cause)
 
 

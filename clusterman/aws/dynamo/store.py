@@ -18,6 +18,7 @@ from clusterman.ports import Clock
 
 _T = TypeVar("_T")
 _MAX_MEMORY_BYTES: Final = 400_000  # an item may have 409,600 bytes
+_FUTURE_SECONDS: Final = 600
 _RECORDS_TABLE: Final = layout.table_of(MetricType.METADATA)
 _KEY_AND_TIME: Final = {"#key": "key", "#time": "timestamp"}  # both are reserved words
 
@@ -62,12 +63,12 @@ class DynamoStore:
         if start > end or limit <= 0:
             return []
         span = layout.record_position(start, 0), layout.record_position(end, 2**32)
-        key, now = pool_key(layout.RECORDS, self._pool), self._clock.now()
+        key = pool_key(layout.RECORDS, self._pool)
         # Read one extra, because the newest may be just after `end`, within the same microsecond.
         items = self._between(_RECORDS_TABLE, key, *span, ScanIndexForward=False, Limit=min(limit + 1, 10_000))
         with _as_storage_error(_RECORDS_TABLE):
-            unexpired = itertools.takewhile(lambda item: not layout.has_expired(item, now), items)
-            records = (unpack(layout.body_of(item), Record) for item in unexpired)
+            unexpired = itertools.takewhile(lambda item: not self._has_expired(item), items)
+            records = (unpack(layout.body_of(item), Record) for item in unexpired if not self._is_in_the_future(item))
             return list(itertools.islice((r for r in records if start <= r.timestamp <= end), limit))[::-1]
 
     def add_samples(self, samples: Iterable[Sample]) -> None:
@@ -83,16 +84,16 @@ class DynamoStore:
         first, last = _whole_seconds(start, end)
         if first > last or layout.holds_records(kind, key):
             return []
-        table, now = layout.table_of(kind), self._clock.now()
+        table = layout.table_of(kind)
         with _as_storage_error(table):
             items = self._between(table, key, layout.number(first), layout.number(last))
-            return [layout.point_of(item) for item in items if not layout.has_expired(item, now)]
+            return [layout.point_of(item) for item in items if not self._has_expired(item)]
 
     def metric_keys(self, kind: MetricType, prefix: str, start: float = 0, end: float = math.inf) -> list[str]:
         first, last = _whole_seconds(start, end)
         if first > last:
             return []
-        table, now = layout.table_of(kind), self._clock.now()
+        table = layout.table_of(kind)
         if kind is MetricType.APP and "," in prefix:
             items = self._indexed(prefix.partition(",")[0], first, last)
         else:
@@ -106,9 +107,18 @@ class DynamoStore:
             keys = {
                 item["key"]["S"]
                 for item in items
-                if first <= layout.time_of(item) <= last and not layout.has_expired(item, now)
+                if first <= layout.time_of(item) <= last and not self._has_expired(item)
             }
         return sorted(key for key in keys if key.startswith(prefix) and not layout.holds_records(kind, key))
+
+    def _has_expired(self, item: Item) -> bool:
+        """Both clocks must agree, so that a clock that jumps ahead does not hide the history."""
+        return layout.has_expired(item, min(self._clock.now(), self._tables.server_time or math.inf))
+
+    def _is_in_the_future(self, item: Item) -> bool:
+        """A record that was written while the clock was far ahead must not be shown as the latest."""
+        server_time = self._tables.server_time or math.inf
+        return layout.time_of(item) > max(self._clock.now(), server_time) + _FUTURE_SECONDS
 
     def _indexed(self, app: str, first: int, last: int) -> Iterator[Item]:
         # The index sorts times as text, which is correct only for times with the same number of digits.
