@@ -1,24 +1,23 @@
 """Parses quantities and booleans as Kubernetes writes them. Group tags and annotations use the same syntax."""
 
+import decimal
 import functools
-import math
 import re
-from fractions import Fraction
+from decimal import Decimal
 from typing import Final
 
 from clusterman.core.resources import CPU
 
-_QUANTITY: Final = re.compile(
-    r"\+?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})(?:([numkMGTPE]|[KMGTPE]i)|[eE]([+-]?[0-9]{1,2}))?"
-)
-_FACTORS: Final[dict[str | None, Fraction]] = {
-    None: Fraction(1),
+# The API accepts any number of digits, and any 32-bit exponent.
+_QUANTITY: Final = re.compile(r"\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:([numkMGTPE]|[KMGTPE]i)|([eE][+-]?[0-9]{1,12}))?")
+_FACTORS: Final[dict[str | None, Decimal]] = {
+    None: Decimal(1),
     **{
-        suffix: Fraction(1000) ** power
-        for suffix, power in zip("numkMGTPE", (-3, -2, -1, 1, 2, 3, 4, 5, 6), strict=True)
+        suffix: Decimal(f"1e{power}") for suffix, power in zip("numkMGTPE", (-9, -6, -3, *range(3, 19, 3)), strict=True)
     },
-    **{f"{suffix}i": Fraction(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
+    **{f"{suffix}i": Decimal(1024**power) for power, suffix in enumerate("KMGTPE", 1)},
 }
+_ROUNDING_UP: Final = decimal.Context(90, decimal.ROUND_CEILING, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 _LARGEST: Final = 2**63 - 1
 _FALSE: Final = frozenset({"n", "no", "f", "false", "off", "0"})
 _TRUE: Final = frozenset({"y", "yes", "t", "true", "on", "1"})
@@ -26,13 +25,14 @@ _TRUE: Final = frozenset({"y", "yes", "t", "true", "on", "1"})
 
 @functools.lru_cache(maxsize=4096)
 def amount_of(resource: str, quantity: str | float) -> int:
-    """Returns millicores for cpu and whole units otherwise, rounded up as the scheduler does. Raises ValueError."""
+    """Returns millicores for cpu and whole units otherwise, rounded up and at most 2**63 - 1. Raises ValueError."""
     match = _QUANTITY.fullmatch(str(quantity).strip())
     if match is None:
         raise ValueError(f"{quantity!r:.40} is not a quantity of {resource:.60}, such as 500m or 2Gi")
     digits, suffix, exponent = match.groups()
-    value = Fraction(digits) * _FACTORS[suffix] * Fraction(10) ** int(exponent or 0)
-    return min(math.ceil(value * 1000 if resource == CPU else value), _LARGEST)
+    with decimal.localcontext(_ROUNDING_UP):
+        value = Decimal(digits + (exponent or "")) * _FACTORS[suffix] * (1000 if resource == CPU else 1)
+        return _LARGEST if value > _LARGEST else int(value.to_integral_value())
 
 
 def truth_of(marker: str) -> bool | None:

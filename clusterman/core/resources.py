@@ -100,7 +100,9 @@ class Request(Struct, frozen=True):
     @classmethod
     def of(cls, resources: Resources) -> "Request":
         # Sums of floats can be slightly above or below zero.
-        return cls(*[round(amount, 6) if amount > 0 else 0.0 for amount in structs.astuple(resources)])
+        return cls(
+            *[min(round(amount, 6), LARGEST_REQUEST) if amount > 0 else 0.0 for amount in structs.astuple(resources)]
+        )
 
     def stated(self, excluded: Iterable[str] = ()) -> dict[str, float]:
         values = zip(RESOURCES, structs.astuple(self), strict=True)

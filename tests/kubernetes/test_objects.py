@@ -44,13 +44,17 @@ def read(annotations=None, owners=OWNED, status=None, **spec):
         ("cpu", ".5", 500),
         ("cpu", "15890m", 15_890),
         ("cpu", 0.1, 100),
+        ("cpu", "1e-1000", 1),
+        ("cpu", "0e999", 0),
+        *(("memory", huge, 2**63 - 1) for huge in ("1e102", "10e999", "1E+102", 1e102, "9" * 40, "1e999999999")),
+        pytest.param("memory", "9" * 5000, 2**63 - 1, id="5,000 digits"),
     ],
 )
 def test_quantities(resource, text, amount):
     assert amount_of(resource, text) == amount
 
 
-@pytest.mark.parametrize("text", ["1K", "1_0", "NaN", "", "-1", "1e999999999", "1 Gi"])
+@pytest.mark.parametrize("text", ["1K", "1_0", "NaN", "", "-1", "1e", "1 Gi"])
 def test_bad_quantities(text):
     with pytest.raises(ValueError, match="not a quantity"):
         amount_of("memory", text)
