@@ -1,7 +1,8 @@
 """Raw requests to the API server, each with a timeout."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from http import HTTPStatus
 from typing import Any, Final, Generic, TypeVar
 from urllib.parse import urlencode
@@ -15,6 +16,7 @@ from clusterman.kubernetes.credentials import Credentials
 _T = TypeVar("_T")
 PAGE_SIZE: Final = 500
 _TIMEOUT_SECONDS: Final = 20.0
+_RETRY_DELAYS_SECONDS: Final = (0.1, 0.3)
 _HINTS: Final = {
     HTTPStatus.UNAUTHORIZED: "; renew the credentials",
     HTTPStatus.FORBIDDEN: "; grant it in RBAC",
@@ -50,28 +52,55 @@ class Api:
         self._credentials, self._timeout = credentials, timeout
 
     def get(
-        self, path: str, kind: type[_T], query: Mapping[str, Any] | None = None, timeout: float | None = None
+        self,
+        path: str,
+        kind: type[_T],
+        query: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+        *,
+        retry: bool = True,
     ) -> _T:
-        with self.open("GET", path, query, timeout=timeout) as response:
-            data = response.read()
-        try:
-            return msgspec.json.decode(data, type=kind)
-        except msgspec.DecodeError as error:
-            raise ApiError(0, f"the API server's response to GET {path} cannot be read: {error}") from error
+        return self._read(path, lambda data: msgspec.json.decode(data, type=kind), query, timeout, retry=retry)
 
     def send(self, method: str, path: str, body: object, timeout: float | None = None) -> bytes:
         with self.open(method, path, body=body, timeout=timeout) as response:
             return response.read()
 
-    def pages(self, path: str, kind: type[_T], query: Mapping[str, Any] | None = None) -> Iterator[Page[_T]]:
+    def pages(
+        self, path: str, decode: Callable[[bytes], Page[_T]], query: Mapping[str, Any] | None = None
+    ) -> Iterator[Page[_T]]:
         """Raises ApiError 410 if the listing takes so long that it must be restarted."""
         parameters = {**(query or {}), "limit": PAGE_SIZE}
         while True:
-            page = self.get(path, Page[kind], parameters)  # type: ignore[valid-type]
+            page = self._read(path, decode, parameters, None, retry=True)
             yield page
             if not page.metadata.token:
                 return
             parameters["continue"] = page.metadata.token
+
+    def _read(
+        self,
+        path: str,
+        decode: Callable[[bytes], _T],
+        query: Mapping[str, Any] | None,
+        timeout: float | None,
+        *,
+        retry: bool,
+    ) -> _T:
+        delays = list(_RETRY_DELAYS_SECONDS if retry else ())
+        while True:
+            try:
+                with self.open("GET", path, query, timeout=timeout) as response:
+                    data = response.read()
+                break
+            except ApiError as error:
+                if not (delays and _is_transient(error)):
+                    raise
+            time.sleep(delays.pop(0))
+        try:
+            return decode(data)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise ApiError(0, f"the API server's response to GET {path} cannot be read: {error}") from error
 
     @contextlib.contextmanager
     def open(
@@ -119,6 +148,12 @@ class Api:
             raise ApiError(0, _unreachable(host, method, path, error, timeout)) from error
         except ObservationError as error:
             raise ApiError(0, str(error)) from error
+
+
+def _is_transient(error: ApiError) -> bool:
+    """A timeout is not retried, because growth would wait for it again."""
+    dropped = isinstance(error.__cause__, urllib3.exceptions.ProtocolError | urllib3.exceptions.NewConnectionError)
+    return dropped or error.status == HTTPStatus.TOO_MANY_REQUESTS or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 def _error_of(method: str, path: str, response: urllib3.BaseHTTPResponse) -> ApiError:

@@ -65,12 +65,12 @@ class ClusterCache:
 
     def is_undefined(self, mirror: AnyMirror, status: int) -> bool:
         """Whether this status from a list request only means that the cluster does not define the resource."""
-        if mirror is self.topologies:
+        if mirror is self.topologies and status == HTTPStatus.FORBIDDEN:
             # Few clusters have NUMA topologies, and RBAC can answer 403 for a resource that does not exist.
-            return status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
-        return mirror is self.migrations and status == HTTPStatus.NOT_FOUND
+            return not mirror.items
+        return mirror in (self.topologies, self.migrations) and status == HTTPStatus.NOT_FOUND
 
-    def cluster(self, doubts: tuple[str, ...]) -> Cluster:
+    def cluster(self, doubts: tuple[str, ...], *, has_all_claims: bool = True) -> Cluster:
         with self._lock:
             for name in self._changed:
                 self._rebuild(name)
@@ -78,6 +78,11 @@ class ClusterCache:
             volumes = None
             if self._with_claims and self.claims.version and self.volumes.version:
                 volumes = {claim: self.volumes.items.get(volume, ()) for claim, volume in self.claims.items.items()}
+                if not has_all_claims:
+                    # No node is launched for a pod whose claim is missing, but this claim may only be unread.
+                    for pod in self._pending.values():
+                        for claim in pod.claims:
+                            volumes.setdefault(f"{pod.namespace}/{claim}", ())
             return Cluster(
                 nodes=tuple(self._built.values()),
                 pending=tuple(self._pending.values()),

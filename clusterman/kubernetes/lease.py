@@ -96,7 +96,7 @@ class LeaseElector:
 
     def _read(self) -> dict[str, Any] | None:
         try:
-            return self._api.get(f"{self._collection}/{self._name}", dict[str, Any], timeout=self._timeout)
+            return self._api.get(f"{self._collection}/{self._name}", dict[str, Any], timeout=self._timeout, retry=False)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 return None

@@ -10,8 +10,9 @@ from msgspec import Struct, field
 from clusterman.core.migrations import OPEN, Condition, Migration, NameRule, Phase
 from clusterman.core.record import PoolId
 from clusterman.core.selectors import Requirement, Selector
-from clusterman.kubernetes import wire
+from clusterman.kubernetes import decoding, wire
 from clusterman.kubernetes.api import Api, ApiError
+from clusterman.kubernetes.mirror import converted
 from clusterman.times import seconds_in
 
 _GROUP: Final = "clusterman.yelp.com"
@@ -107,15 +108,16 @@ class Migrations:
         self._api, self._pool = api, pool
 
     def open(self) -> list[Migration]:
+        """Skips any that cannot be read. A cycle reports those as a doubt."""
         try:
-            listed = [raw for page in self._api.pages(MIGRATIONS, NodeMigration) for raw in page.items or ()]
+            listed = decoding.items(self._api, MIGRATIONS, NodeMigration)
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 hint = "apply deploy/helm/clusterman/crds/nodemigration.yaml"
                 raise ApiError(error.status, f"the cluster does not define NodeMigration; {hint}") from error
             raise
-        found = (to_migration(raw, self._pool) for raw in listed)
-        return [migration for migration in found if migration and migration.phase in OPEN]
+        found = (converted(raw, lambda each: to_migration(each, self._pool)) for raw in listed)
+        return [migration for migration in found if isinstance(migration, Migration) and migration.phase in OPEN]
 
     def create(self, condition: Condition, selectors: tuple[str, ...], pool_label_key: str, now: float) -> str:
         """Returns the new migration's name."""

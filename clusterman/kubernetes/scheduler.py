@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from typing import Any, Final
 from urllib.parse import quote
@@ -11,12 +12,15 @@ from msgspec import structs
 from clusterman.core.groups import Instance
 from clusterman.core.matching import NodeFinder
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Node
-from clusterman.core.pods import Pod
+from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.record import PoolId
+from clusterman.core.wording import some
 from clusterman.errors import ActionError, ClustermanError, ObservationError
-from clusterman.kubernetes import wire
+from clusterman.kubernetes import decoding, wire
 from clusterman.kubernetes.api import Api, ApiError
 from clusterman.kubernetes.cache import NODES, PODS, AnyMirror, ClusterCache
+from clusterman.kubernetes.decoding import Unreadable
+from clusterman.kubernetes.mirror import converted
 from clusterman.kubernetes.objects import SAFE_TO_EVICT, Placed, to_node, to_pod
 
 _Taints = list[dict[str, Any]]
@@ -33,19 +37,32 @@ class KubernetesScheduler:
     def cluster(self) -> Cluster:
         cache = self.cache
         with _raising(ObservationError):
-            doubts = [self._refresh(cache.nodes), self._refresh(cache.pods)]
-        for mirror in cache.extras():
-            try:
-                doubts.append(self._refresh(mirror))
-            except ApiError as error:
-                if not cache.is_undefined(mirror, error.status):
-                    doubts.append(str(error))
-        return cache.cluster(tuple(filter(None, doubts)))
+            problems: dict[AnyMirror, str | None] = {each: self._refresh(each) for each in (cache.nodes, cache.pods)}
+        # While these are read, a watch may bring a pod that needs more of them.
+        while unread := [mirror for mirror in cache.extras() if mirror not in problems]:
+            problems |= zip(unread, self._refresh_extras(unread), strict=True)
+        doubts = (doubt for mirror, problem in problems.items() for doubt in (problem, mirror.doubt()) if doubt)
+        return cache.cluster(tuple(doubts), has_all_claims=not (problems.get(cache.claims) or cache.claims.unreadable))
 
     def _refresh(self, mirror: AnyMirror) -> str | None:
-        """Updates a mirror. Returns why it may be out of date, or None."""
+        """Updates the nodes or the pods. Returns why they may be out of date, or None. Raises ApiError."""
         mirror.relist()
         return None
+
+    def _refresh_extras(self, mirrors: list[AnyMirror]) -> list[str | None]:
+        """Returns why each may be out of date. They are read together, so that their timeouts do not add up."""
+
+        def refresh(mirror: AnyMirror) -> str | None:
+            try:
+                mirror.relist()
+            except ApiError as error:
+                if not self.cache.is_undefined(mirror, error.status):
+                    return str(error)
+                mirror.clear()
+            return None
+
+        with ThreadPoolExecutor(len(mirrors), "clusterman-list") as readers:
+            return list(readers.map(refresh, mirrors))
 
     def node(self, name: str) -> Node | None:
         with _raising(ObservationError):
@@ -55,17 +72,31 @@ class KubernetesScheduler:
                 if error.status == HTTPStatus.NOT_FOUND:
                     return None
                 raise
-            pages = self._api.pages(PODS, wire.Pod, {"fieldSelector": f"spec.nodeName={name}"})
-            found = [to_pod(raw, self._safe_to_evict) for page in pages for raw in page.items or ()]
-            return structs.replace(node, pods=tuple(entry.pod for entry in found if isinstance(entry, Placed)))
+            pods = []
+            for raw in decoding.items(self._api, PODS, wire.Pod, {"fieldSelector": f"spec.nodeName={name}"}):
+                found = converted(raw, lambda pod: to_pod(pod, self._safe_to_evict))
+                if isinstance(found, Unreadable):
+                    meta, why = found.metadata, f"cannot be read: {found.problem:.200}"
+                    pods.append(Pod(meta.namespace, meta.name, meta.uid, Needs(), role=Role.BATCH, protection=why))
+                elif isinstance(found, Placed):
+                    pods.append(found.pod)
+            return structs.replace(node, pods=tuple(pods))
 
     def nodes(self) -> list[Node]:
-        """Lists the nodes from the API server, without their pods."""
-        with _raising(ObservationError):
-            return [to_node(raw) for page in self._api.pages(NODES, wire.Node) for raw in page.items or ()]
+        """Lists the readable nodes from the API server, without their pods."""
+        return [node for node in self._list_nodes() if isinstance(node, Node)]
 
     def has_node(self, instance: Instance) -> bool:
-        return NodeFinder(self.nodes()).find(instance) is not None
+        listed = self._list_nodes()
+        if NodeFinder([node for node in listed if isinstance(node, Node)]).find(instance):
+            return True
+        if unreadable := [node.metadata.name for node in listed if isinstance(node, Unreadable)]:
+            raise ObservationError(f"{instance.id} may be node {some(unreadable)}, which cannot be read")
+        return False
+
+    def _list_nodes(self) -> list[Node | Unreadable]:
+        with _raising(ObservationError):
+            return [converted(raw, to_node) for raw in decoding.items(self._api, NODES, wire.Node)]
 
     def taint(self, name: str, since: float) -> None:
         self._add_taint(name, DRAIN_TAINT, since)

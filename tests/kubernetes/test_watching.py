@@ -6,7 +6,7 @@ from clusterman.errors import ObservationError
 from clusterman.kubernetes import watching
 from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.credentials import Credentials
-from tests.support.api_server import listing
+from tests.support.api_server import DROP, listing
 from tests.support.lab.processes import wait_for
 
 END = object()
@@ -83,13 +83,18 @@ def test_a_watch_resumes_from_a_bookmark(server, pods):
 
 
 @pytest.mark.parametrize(
-    "event", [("ERROR", {"code": 410}), ("ADDED", {"spec": 5}), None], ids=["410", "garbage", "silence"]
+    "event",
+    [
+        ("ERROR", {"code": 410}),
+        ("ADDED", {"spec": 5}),
+        ("ERROR", {"code": 504, "message": "Too large resource version"}),
+    ],
+    ids=["410", "garbage", "restored etcd"],
 )
-def test_a_broken_watch_is_doubt_until_a_listing_succeeds(server, pods, event):
-    scheduler = watch(server, 30 if event else 0.3)
+def test_a_watch_that_cannot_resume_is_doubt_until_a_listing_succeeds(server, pods, event):
+    scheduler = watch(server)
     pods.listed = 401, {}
-    if event:
-        pods.send(*event)
+    pods.send(*event)
 
     def doubts():
         return [doubt for doubt in scheduler.cluster().doubts if "pods" in doubt]
@@ -110,4 +115,68 @@ def test_a_cache_that_stays_stale_is_an_error(server, pods, monkeypatch):
     monkeypatch.setattr(watching, "_GIVE_UP_SECONDS", 0)
     with pytest.raises(ObservationError, match="watch on pods"):
         scheduler.cluster()
+    scheduler.close()
+
+
+def listings(server):
+    return sum(request.resource == "pods" and "watch" not in request.query for request in server.requests)
+
+
+@pytest.mark.parametrize("failure", [[DROP], [{"type": "ERROR", "object": {"code": 500}}, END]], ids=["dropped", "500"])
+def test_a_broken_watch_resumes_from_the_last_version_without_listing(server, pods, failure):
+    scheduler = watch(server)
+    pods.send("ADDED", pod("b", version="7"))
+    for event in failure:
+        pods.events.put(event)
+    wait_for(lambda: len(pods.watched_from) == 2, "a second watch", every=0.01)
+    assert pods.watched_from == ["1", "7"]
+    assert "watch on pods" in scheduler.cluster().doubts[0]
+    pods.send("DELETED", pod("a", version="8"))
+    pods.events.put(END)
+    wait_for(lambda: not scheduler.cluster().doubts, "the doubt to pass", every=0.01)
+    assert [found.name for found in scheduler.cluster().nodes[0].pods] == ["b"]
+    assert listings(server) == 1
+    scheduler.close()
+
+
+def test_a_silent_watch_is_resumed_and_is_replaced_by_listing_if_it_stays_silent(server, pods, monkeypatch):
+    scheduler = watch(server, 0.2)
+    wait_for(lambda: len(pods.watched_from) > 1, "a second watch", every=0.01)
+    assert any("watch on pods" in doubt for doubt in scheduler.cluster().doubts)
+    assert listings(server) == 1
+    pods.listed = listing(pod("c", cpu="3"))
+    monkeypatch.setattr(watching, "_RELIST_SECONDS", 0)
+    until_cpu(scheduler, 3000)
+    scheduler.close()
+
+
+@pytest.mark.parametrize("cpu", ["-1", [1]])
+@pytest.mark.parametrize("ending", [("MODIFIED", "3", 3000), ("DELETED", "-1", 0)])
+def test_an_unreadable_event_keeps_the_last_known_pod_until_the_next(server, pods, cpu, ending):
+    scheduler, (kind, last_cpu, millicores) = watch(server), ending
+    pods.send("MODIFIED", pod("a", version="3", cpu=cpu))
+    pods.send("ADDED", pod("b", "", version="4"))
+    wait_for(lambda: scheduler.cluster().pending, "the pending pod", every=0.01)
+    until_cpu(scheduler, 1000)
+    assert "d/a in pods cannot be read" in scheduler.cluster().doubts[0]
+    pods.send(kind, pod("a", version="5", cpu=last_cpu))
+    until_cpu(scheduler, millicores)
+    assert scheduler.cluster().doubts == ()
+    assert listings(server) == 1
+    scheduler.close()
+
+
+def test_budgets_that_hang_are_a_doubt_and_are_not_waited_for(server, pods, monkeypatch):
+    monkeypatch.setattr(watching, "_FIRST_LISTING_WAIT_SECONDS", 0)
+    server.routes["poddisruptionbudgets"] = lambda request: server.closing.wait()
+    scheduler = watch(server)
+    assert "poddisruptionbudgets cannot be read: it has not been listed yet" in scheduler.cluster().doubts
+    scheduler.close()
+
+
+@pytest.mark.parametrize(("status", "doubts"), [(404, 0), (403, 0), (401, 1)])
+def test_only_a_resource_that_is_undefined_is_no_doubt(server, pods, status, doubts):
+    server.routes["noderesourcetopologies"] = lambda request: (status, {})
+    scheduler = watch(server)
+    assert len(scheduler.cluster().doubts) == doubts
     scheduler.close()

@@ -7,6 +7,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import yaml
 
+DROP = object()  # among a watch's events, it breaks the connection
+
 
 def listing(*items, token="", version="1"):
     return 200, {"metadata": {"resourceVersion": version, "continue": token}, "items": list(items)}
@@ -57,6 +59,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for event in answer:
+            if event is DROP:
+                return
             line = json.dumps(event).encode() + b"\n"
             self.wfile.write(b"%x\r\n%s\r\n" % (len(line), line))
         self.wfile.write(b"0\r\n\r\n")
