@@ -17,6 +17,7 @@ _T = TypeVar("_T")
 MOST_BYTES: Final = 256_000_000
 _TIMEOUT_SECONDS: Final = 20.0
 _MAX_REDIRECTS: Final = 4
+_RETRY_DELAYS_SECONDS: Final = (0.1, 0.3)
 _HINTS: Final[dict[int, str]] = {
     HTTPStatus.TEMPORARY_REDIRECT: "; it is no longer the leader",
     HTTPStatus.UNAUTHORIZED: f"; check mesos.mesos_agent_secret_path or ${SECRET_VARIABLE}",
@@ -132,8 +133,17 @@ class Leader:
         self._masters, self.url = masters, url
 
     def get(self, path: str, kind: type[_T]) -> _T:
+        delays = list(_RETRY_DELAYS_SECONDS)
+        while True:
+            try:
+                data = self._call("GET", path)
+                break
+            except MasterError as error:
+                if not (delays and _is_transient(error)):
+                    raise
+            time.sleep(delays.pop(0))
         try:
-            return msgspec.json.decode(self._call("GET", path), type=kind)
+            return msgspec.json.decode(data, type=kind)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise MasterError(0, f"the response from {self.url}{path} cannot be read: {error}") from error
 
@@ -145,6 +155,12 @@ class Leader:
         if reply.status != HTTPStatus.OK:
             raise _error_of(self.url, method, path, reply)
         return reply.body
+
+
+def _is_transient(error: MasterError) -> bool:
+    """A timeout is not retried, because growth would wait for it again."""
+    dropped = isinstance(error.__cause__, urllib3.exceptions.ProtocolError)
+    return dropped or error.status == HTTPStatus.TOO_MANY_REQUESTS or error.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 def _named_by(url: str, location: str) -> str:

@@ -7,16 +7,19 @@ from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from typing import Final
 
+from msgspec import structs
+
 from clusterman.core.groups import Instance
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Node
 from clusterman.core.pods import Pod
 from clusterman.core.wording import count, some
 from clusterman.errors import ActionError, ClustermanError, ObservationError
 from clusterman.mesos import wire
+from clusterman.mesos.listings import doubt_about, read_agents, read_work
 from clusterman.mesos.maintenance import Maintenance
 from clusterman.mesos.master import Leader, MasterError, Masters
-from clusterman.mesos.nodes import NODE_LABEL, Conventions, Host, hosts_of, machine_of, name_of, to_node
-from clusterman.mesos.tasks import Work, work_by_agent
+from clusterman.mesos.nodes import NODE_LABEL, Conventions, Host, hosts_of, name_of, to_node
+from clusterman.mesos.tasks import Work
 
 _Taints = dict[str, int]
 _WRITE_ATTEMPTS: Final = 4
@@ -39,27 +42,30 @@ class MesosScheduler:
         self._notice_seconds, self._window_seconds = notice_seconds, window_seconds
         self._seen: dict[str, wire.Agent] = {}  # by id: the size and address of agents that are down or recovering
         self._taken_down: frozenset[wire.Machine] = frozenset()
+        self._maintenance = Maintenance({})  # as last read
 
     def cluster(self) -> Cluster:
         doubts: list[str] = []
         with _raising(ObservationError):
             leader = self._masters.leader()
-            unread, work = None, {}
+            unread, work = None, dict[str, list[Work]]()
             try:
-                work = _work(leader)
+                work, unreadable = read_work(leader)
+                doubts += doubt_about(unreadable)
             except MasterError as error:
                 unread = error
-            listing = _agents(leader)
+            listing, unreadable = read_agents(leader, self._seen)
+            doubts += doubt_about(unreadable)
             if unread:
                 # The agents' own totals are enough for a scale-up.
                 if any(agent.used_resources is None for agent in listing.slaves):
                     raise unread
                 doubts.append(str(unread))
             try:
-                maintenance = Maintenance.read(leader, self._taken_down)
+                self._maintenance = Maintenance.read(leader, self._taken_down)
             except MasterError as error:
-                maintenance = Maintenance({})
                 doubts.append(str(error))
+        maintenance = self._maintenance
         if absent := sorted(agent.hostname for agent in listing.recovered_slaves):
             doubts.append(
                 f"{count(len(absent), 'agent')} ({some(absent)}) did not register again yet after a master's failover"
@@ -77,9 +83,12 @@ class MesosScheduler:
     def has_node(self, instance: Instance) -> bool:
         with _raising(ObservationError):
             leader = self._masters.leader()
-            hosts = self._hosts(_agents(leader), Maintenance.read(leader, self._taken_down)).values()
+            listing, unreadable = read_agents(leader, self._seen)
+            hosts = self._hosts(listing, Maintenance.read(leader, self._taken_down)).values()
         if instance.address and any(host.machine.ip == instance.address for host in hosts):
             return True
+        if unreadable:
+            raise ObservationError(f"{instance.id} may have an agent: {doubt_about(unreadable)[0]}")
         if unplaced := [host.machine.hostname for host in hosts if host.recovering and not host.machine.ip]:
             raise ObservationError(f"{instance.id} may be {some(unplaced)}, not registered since a master's failover")
         return False
@@ -106,10 +115,20 @@ class MesosScheduler:
     def _node(self, leader: Leader, name: str) -> Node | None:
         # Read the tasks first. A task that starts between the two reads then shows as usage, and a task that
         # finishes between them leaves no unexplained usage.
-        work = _work(leader)
-        listing, maintenance = _agents(leader), Maintenance.read(leader, self._taken_down)
+        work, bad_work = read_work(leader)
+        listing, bad_agents = read_agents(leader, self._seen)
+        maintenance = Maintenance.read(leader, self._taken_down)
         host = self._hosts(listing, maintenance).get(name)
-        return to_node(host, work, maintenance, self._conventions, self._now()) if host else None
+        if host is None:
+            if bad_agents:
+                raise MasterError(0, f"{name} was not found, and {doubt_about(bad_agents)[0]}")
+            return None
+        node = to_node(host, work, maintenance, self._conventions, self._now())
+        agents, known = {agent.id for agent in host.agents}, {agent.id for agent in listing.slaves}
+        # What cannot be placed on a known agent may be on this machine.
+        if unreadable := [each for each in (*bad_work, *bad_agents) if each.agent in agents or each.agent not in known]:
+            return structs.replace(node, protection=doubt_about(unreadable)[0])
+        return node
 
     def _hosts(self, listing: wire.Agents, maintenance: Maintenance) -> dict[str, Host]:
         return hosts_of(listing, maintenance, self._seen)
@@ -145,7 +164,7 @@ class MesosScheduler:
         """Mesos has no conditional write, so the schedule is read just before the write, and checked after it."""
         with _raising(ActionError):
             leader = self._masters.leader()
-            listing = _agents(leader)
+            listing, _ = read_agents(leader, self._seen)
             with self._write_lock():
                 refusal = None
                 for attempts_left in reversed(range(_WRITE_ATTEMPTS + 1)):
@@ -212,19 +231,6 @@ class MesosScheduler:
             yield
         finally:
             self._writing.release()
-
-
-def _agents(leader: Leader) -> wire.Agents:
-    listing = leader.get("/master/slaves", wire.Agents)
-    for agent in listing.slaves:
-        if not machine_of(agent).ip:
-            # Its instance would be mistaken for an orphan.
-            raise MasterError(0, f"agent {agent.hostname} has no address in its pid, {agent.pid!r:.80}")
-    return listing
-
-
-def _work(leader: Leader) -> dict[str, list[Work]]:
-    return work_by_agent(leader.get("/master/frameworks", wire.Frameworks).frameworks)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The parts of a master's replies that we read. Each list is required, so `{}` is not read as an empty cluster."""
+"""The parts of a master's replies that we read."""
 
 from typing import Annotated, Any
 
@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
 _Amount = Annotated[float, Meta(ge=0, le=1e12)]
+_Time = Annotated[float, Meta(ge=0, le=1e11)]
 
 
 class Scalars(Struct, frozen=True):
@@ -30,8 +31,8 @@ class Agent(Struct):
     resources: Scalars
     active: bool = True
     attributes: dict[str, Any] = {}
-    registered_time: float = 0
-    reregistered_time: float | None = None
+    registered_time: _Time = 0
+    reregistered_time: _Time | None = None
     used_resources: Scalars | None = None  # absent in Mesos 0.22
     reserved_resources: dict[str, Scalars] = {}
     reserved_resources_full: dict[str, list[Reservation]] = {}
@@ -50,7 +51,7 @@ class Agents(Struct):
 
 
 class Status(Struct, gc=False):
-    timestamp: float = 0
+    timestamp: _Time = 0
 
 
 class Task(Struct):
@@ -79,10 +80,6 @@ class Framework(Struct):
     used_resources: Scalars = Scalars()
 
 
-class Frameworks(Struct):
-    frameworks: list[Framework]
-
-
 class Machine(Struct, frozen=True, order=True, omit_defaults=True):
     """Mesos treats two machines as the same only if both fields match. The hostname's case is ignored."""
 
@@ -95,6 +92,10 @@ class Machine(Struct, frozen=True, order=True, omit_defaults=True):
 
 class Nanoseconds(Struct):
     nanoseconds: int | float
+
+    def __post_init__(self) -> None:
+        if abs(self.nanoseconds) > 2**63:
+            raise ValueError("the time is out of range")
 
 
 class Unavailability(Struct):

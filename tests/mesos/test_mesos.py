@@ -305,3 +305,52 @@ def test_a_master_with_no_maintenance_status_and_no_task_ids_still_shrinks(world
         del master.add_task(agent, 1.3)["id"]
     record = scaler(world, master).run(finish_removals=True)
     assert (record.ok, desired(world), len(master.killed), master.windows, master.down) == (True, [2], 1, [], set())
+
+
+@pytest.mark.parametrize(
+    "damage", [{"resources": {"cpus": 1, "gpus": 0}, "name": 5}, {"statuses": [{"timestamp": -1}]}]
+)
+def test_an_unreadable_task_is_a_doubt_that_protects_only_its_machine(world, master, damage):
+    agent, name = busy(master)
+    task = master.add_task(agent, 1, **damage)
+    scheduler = mesos(master)
+    cluster = scheduler.cluster()
+    assert f"task {task['id']} cannot be read" in cluster.doubts[0]
+    assert [node.load.allocated.cpus for node in cluster.nodes] == [2.5, 1.5, 1.5]
+    assert "cannot be read" in scheduler.node(name).protection
+    assert scheduler.node(master.agents[1]["hostname"]).protection is None
+
+
+@pytest.mark.parametrize(
+    "damage", [{"resources": {"cpus": -1}}, {"resources": {"mem": 1e102}}, {"pid": "x"}, {"active": 3}]
+)
+def test_an_unreadable_agent_keeps_its_last_known_state_and_the_pool_grows(world, master, damage):
+    agent, name = busy(master)
+    scheduler = mesos(master)
+    before = scheduler.cluster()
+    agent.update(damage)
+    after = scheduler.cluster()
+    assert f"agent {name} cannot be read" in after.doubts[0]
+    assert {node.name: node for node in after.nodes} == {node.name: node for node in before.nodes}
+    assert "cannot be read" in scheduler.node(name).protection
+    with pytest.raises(ObservationError, match="may have an agent"):
+        mesos(master).has_node(world.cloud.group("a").instances[0])
+    manager = PoolManager(world.cloud, mesos(master), world)
+    Autoscaler(world.pool, generous(), manager, world.store, signal=Asks(cpus=28)).run()
+    assert desired(world) == [10]
+
+
+def test_an_unreadable_schedule_leaves_the_last_known_windows(world, master):
+    scheduler = mesos(master)
+    scheduler.taint(master.agents[0]["hostname"], world.now())
+    before = scheduler.cluster()
+    master.windows.append(window(master.agents[1], start=-1e30))
+    after = scheduler.cluster()
+    assert "schedule cannot be read" in after.doubts[0]
+    assert after.nodes == before.nodes
+
+
+def test_a_read_is_retried(master):
+    answers = iter([(503, ""), None])
+    master.spoil["GET", "/master/slaves"] = lambda: next(answers)
+    assert len(mesos(master).cluster().nodes) == 3
