@@ -14,6 +14,7 @@ from tests.support.lab.kubelets import node_name
 from tests.support.lab.lab import CLUSTERMAN
 
 NODES, CYCLES, TRIALS = 1000, 15, 9
+CHURN = 30  # pods replaced between two cycles; with one-minute cycles, that is every pod in 17 hours
 
 
 def load(lab):
@@ -48,22 +49,44 @@ def cold(lab):
     return row("cold --once --dry-run", shown(ours), f"{models.cpu_seconds / 5:.1f} CPU s, 300 MB", met)
 
 
+def replace_pods(lab, numbers):
+    """As a rollout does. Each is on another node, and is created, becomes ready, and replaces one that is deleted."""
+    for number in numbers:
+        old = f"{kube.PODS}/{manifests.pod(number, None)['metadata']['name']}"
+        new = lab.kube.create(kube.PODS, manifests.pod(number, lab.kube.get(old)["spec"]["nodeName"], generation=1))
+        status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+        lab.kube.patch(f"{kube.PODS}/{new['metadata']['name']}/status", {"status": status})
+        lab.kube.delete(old)
+
+
 def steady(lab):
     lab.configure(scaling_limits={"max_capacity": 2 * NODES}, autoscale_signal={"period_minutes": 2 / 60})
     daemon = lab.daemon()
+    daemon.wait_for(lambda: len(daemon.records()) >= 3, "the first cycles", 300)
 
-    def cpu_after(cycles):
-        daemon.wait_for(lambda: len(daemon.records()) >= cycles, "cycles", 300)
-        return daemon.gauge("process_cpu_seconds_total"), len(lab.aws.door.calls)
+    def per_cycle(churn):
+        """Returns the CPU seconds and the AWS calls of a cycle, and the number of cycles."""
+        before, calls = daemon.gauge("process_cpu_seconds_total"), len(lab.aws.door.calls)
+        first = len(daemon.records())
+        for cycle in range(CYCLES):
+            replace_pods(lab, range(cycle * churn, (cycle + 1) * churn))
+            done = len(daemon.records())
+            daemon.wait_for(lambda done=done: len(daemon.records()) > done, "a cycle", 300)
+        cycles = len(daemon.records()) - first
+        return (
+            (daemon.gauge("process_cpu_seconds_total") - before) / cycles,
+            (len(lab.aws.door.calls) - calls) / cycles,
+            cycles,
+        )
 
-    (before, earlier_calls), (after, calls) = cpu_after(3), cpu_after(3 + CYCLES)
-    seconds, megabytes = (after - before) / CYCLES, daemon.gauge("process_resident_memory_bytes") / 1e6
+    (quiet, _, _), (seconds, calls, cycles) = per_cycle(0), per_cycle(CHURN)
+    megabytes = daemon.gauge("process_resident_memory_bytes") / 1e6
     assert all(record["ok"] and record["joined_capacity"] == NODES for record in daemon.records())
     daemon.terminate()
-    row("AWS calls in a steady cycle", f"{(calls - earlier_calls) / CYCLES:.1f}")
-    return row(
-        "a steady cycle, every thread included", f"{seconds:.3f} CPU s, {megabytes:.0f} MB", "0.1 CPU s", seconds < 0.1
-    )
+    row("AWS calls in a steady cycle", f"{calls:.1f}")
+    row("baseline: a steady cycle with no pod changing", f"{quiet:.3f} CPU s")
+    title = f"a steady cycle with {CHURN * CYCLES / cycles:.0f} pods replaced, all threads"
+    return row(title, f"{seconds:.3f} CPU s, {megabytes:.0f} MB", "0.1 CPU s", seconds < 0.1)
 
 
 def reaction(lab):
