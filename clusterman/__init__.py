@@ -2,7 +2,7 @@
 
 from clusterman.autoscaler import Autoscaler
 from clusterman.core.plan import Plan, Reason
-from clusterman.core.policy import DrainMode, DrainPolicy, Policy
+from clusterman.core.policy import ConsolidationPolicy, DrainMode, DrainPolicy, Policy
 from clusterman.core.record import PoolId, Record
 from clusterman.errors import ClustermanError, ConfigError
 from clusterman.pool_manager import PoolManager
@@ -14,6 +14,7 @@ __all__ = [
     "Autoscaler",
     "ClustermanError",
     "ConfigError",
+    "ConsolidationPolicy",
     "DrainMode",
     "DrainPolicy",
     "Plan",

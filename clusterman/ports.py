@@ -6,14 +6,15 @@ Every method may be called from a worker thread, and must return or fail in boun
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
-from clusterman.core.groups import Group, Instance, InstanceType, LaunchFailure, Lifecycle
+from clusterman.core.groups import Group, Instance, InstanceType, LaunchFailure, LaunchResult, Lifecycle
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, Point, Sample
 from clusterman.core.migrations import Condition, Migration
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Levels, Node, NumaZone
 from clusterman.core.notices import Hook, Kind, Message, Notice
+from clusterman.core.offerings import Launch, Market, Offering, Unavailable
 from clusterman.core.pods import DisruptionBudget, Needs, Pod, PodTerm, Port, Rejection, Role, Spread
 from clusterman.core.record import Record
 from clusterman.core.resources import Resources
@@ -37,9 +38,13 @@ __all__ = [
     "Instance",
     "InstanceType",
     "Kind",
+    "Launch",
     "LaunchFailure",
+    "LaunchResult",
+    "Launcher",
     "Levels",
     "Lifecycle",
+    "Market",
     "Memory",
     "Message",
     "MetricType",
@@ -50,6 +55,7 @@ __all__ = [
     "Notice",
     "NumaZone",
     "ObservationError",
+    "Offering",
     "Offset",
     "Pause",
     "Pod",
@@ -69,6 +75,7 @@ __all__ = [
     "Store",
     "Taint",
     "Toleration",
+    "Unavailable",
     "UnconfirmedError",
     "ZoneRule",
 ]
@@ -100,6 +107,17 @@ class Cloud(Protocol):
 
     def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
         """Set whether these instances are to be replaced."""
+
+
+@runtime_checkable
+class Launcher(Protocol):
+    """A Cloud that has direct groups is also a Launcher. It terminates their instances with `Cloud.terminate`."""
+
+    def launch(self, launch: Launch) -> LaunchResult:
+        """Tries once. If the token has been used, it returns those instances and launches nothing.
+
+        Raises ActionError if nothing was launched, and UnconfirmedError if no answer came.
+        """
 
 
 class Scheduler(Protocol):

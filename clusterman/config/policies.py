@@ -7,7 +7,7 @@ import msgspec
 from clusterman.config import schema
 from clusterman.config.recycling import recycling_keys_of, recycling_of
 from clusterman.config.settings import SignalSettings
-from clusterman.core.policy import DrainMode, DrainPolicy, Policy
+from clusterman.core.policy import ConsolidationPolicy, DrainMode, DrainPolicy, Policy
 
 
 def policy_of(pool: str, merged: schema.PoolFile, service: schema.ServiceFile, signal: SignalSettings) -> Policy:
@@ -28,6 +28,7 @@ def policy_of(pool: str, merged: schema.PoolFile, service: schema.ServiceFile, s
         retry_seconds=service.global_redraining_delay_seconds if retry is None else retry,
         backoff_seconds=draining.backoff_seconds,
     )
+    values["consolidation"] = ConsolidationPolicy(**msgspec.structs.asdict(merged.consolidation))
     return Policy(pool=pool, recycling=recycling_of(merged.node_migration), **values)
 
 
@@ -43,6 +44,7 @@ def pool_keys_of(policy: Policy) -> dict[str, Any]:
         "autoscaling": of(schema.Autoscaling),
         "scaling_limits": of(schema.ScalingLimits),
         "autoscale_signal": {"parameters": [of(schema.PendingPodsParameters)]},
+        "consolidation": msgspec.structs.asdict(policy.consolidation),
         "node_migration": recycling_keys_of(policy.recycling),
         "draining_enabled": draining.mode is not DrainMode.OFF,
         "draining": {

@@ -71,6 +71,13 @@ class Draining(Section):
     lifecycle_hooks: Texts = []
 
 
+class Consolidation(Section):
+    enabled: Flag = False
+    after_seconds: Seconds = 300
+    min_saving_per_eviction: Amount = 0.002
+    payback_seconds: Interval = 3600
+
+
 class RequiredMetric(Section):
     name: Text
     type: Annotated[
@@ -218,6 +225,7 @@ class Layered(Section):
     autoscale_signal: Signals = field(default_factory=Signals)
     draining_enabled: Flag = True
     draining: Draining = field(default_factory=Draining)
+    consolidation: Consolidation = field(default_factory=Consolidation)
     storage: Storage = field(default_factory=Storage)
     node_label_key: Text = "clusterman.com/pool"
     pool_label_key: Text = "clusterman.com/pool"

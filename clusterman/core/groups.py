@@ -1,10 +1,12 @@
 """What the cloud knows: resource groups and their instances."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from functools import cached_property
 
 from msgspec import Struct
 
+from clusterman.core.offerings import Market, Offering, Unavailable
 from clusterman.core.resources import Amounts
 from clusterman.core.selectors import Labels, Taint
 from clusterman.core.zones import ZoneRule
@@ -33,6 +35,9 @@ class Instance(Struct, frozen=True):
     protection: str | None = None  # why we must not terminate it
     shielded: bool = False  # protected from scale-in: the cloud will not pick it when the group shrinks
     price: float | None = None  # for an hour; None if unknown
+    market: Market | None = None
+    reserved: bool = False  # it runs in a capacity reservation
+    launch_token: str | None = None  # of the Launch that asked for it
 
     @property
     def alive(self) -> bool:
@@ -47,6 +52,14 @@ class InstanceType(Struct, frozen=True):
     resources: Amounts = {}
     labels: Labels = {}
     price: float | None = None  # the most that an hour of a new instance may cost; None if unknown
+    allocatable: Amounts = {}  # what its node is predicted to offer to pods; empty if nothing is predicted
+
+
+class LaunchResult(Struct, frozen=True):
+    """It may have fewer instances than were asked for, or none."""
+
+    instances: tuple[Instance, ...] = ()
+    unavailable: tuple[Unavailable, ...] = ()
 
 
 class LaunchFailure(Struct, frozen=True):
@@ -79,6 +92,13 @@ class Group(Struct, frozen=True, dict=True):
     launch_failure: LaunchFailure | None = None
     doubt: str | None = None  # why its weights, and so the pool's total, may be wrong
     zone_rule: ZoneRule = ZoneRule()
+    estimated_prices: bool = False  # some of its prices come from a built-in table
+
+    # A direct group has no desired capacity of its own, so `desired` is what it runs. It grows by a Launch.
+    direct: bool = False
+    offerings: tuple[Offering, ...] = ()  # `types` describes their instance types
+    limits: Amounts = {}  # the most cpu, memory and GPUs that its instances may have together
+    market_labels: Mapping[Market, Labels] = {}  # what a node gets for the market that it runs in
 
     @cached_property
     def alive(self) -> tuple[Instance, ...]:

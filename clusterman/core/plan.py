@@ -6,7 +6,9 @@ from typing import Final
 from msgspec import Struct
 
 from clusterman.core.migrations import Progress
+from clusterman.core.offerings import Launch
 from clusterman.core.reasons import ReasonCode
+from clusterman.core.replacements import ExpensiveNode, Replacement
 from clusterman.core.resources import Request
 
 # Reasons that somebody should look into.
@@ -76,6 +78,8 @@ class Removal(Struct, frozen=True):
     draining_since: float | None = None
     stale: bool = False
     always_drained: bool = False  # even in a pool whose draining is off
+    # For each of `pods`: its turn to be evicted, among all the plan's removals. Empty if the order does not matter.
+    turns: tuple[int, ...] = ()
 
 
 class Verdict(Struct, frozen=True):
@@ -120,6 +124,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     unpriced_instances: int = 0
     migrations: tuple[Progress, ...] = ()
     reasons: tuple[Reason, ...] = ()
+    launches: tuple[Launch, ...] = ()  # in direct groups
+    replacement: Replacement | None = None  # under way, or finished or abandoned in this cycle
+    expensive: tuple[ExpensiveNode, ...] = ()  # as of the latest search
+    estimated_prices: bool = False
 
 
 class Action(StrEnum):

@@ -37,6 +37,13 @@ class RecyclingPolicy(Struct, frozen=True, kw_only=True):
         return max(self.nodes, round(self.share * pool_size))
 
 
+class ConsolidationPolicy(Struct, frozen=True, kw_only=True):
+    enabled: bool = False
+    after_seconds: float = 300  # how old a node must be, and how long demand must have been steady
+    min_saving_per_eviction: float = 0.002  # for an hour
+    payback_seconds: float = 3600  # in which a replacement must repay the time that both sets of nodes run
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     pool: str = "default"
     setpoint: float = 0.7
@@ -74,6 +81,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     draining: DrainPolicy = DrainPolicy()
     recycling: RecyclingPolicy = RecyclingPolicy()
+    consolidation: ConsolidationPolicy = ConsolidationPolicy()
 
     def __post_init__(self) -> None:
         if not 0 < self.setpoint <= 1:

@@ -54,6 +54,8 @@ class Reading(Struct, frozen=True):
     min_capacity: int | None = None
     max_capacity: int | None = None
     target: int | None = None  # set by an operator, in place of the request
+    # The most that a forecast or a schedule expects to ask for within consolidation's payback time.
+    outlook: Request = Request()
 
 
 def in_force(setting: _Temporary | None, now: float) -> _Temporary | None:
