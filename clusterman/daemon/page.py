@@ -58,6 +58,11 @@ class Page:
         return render("status.html", title=f"{self._pool.cluster}/{self._pool.pool}", error=error, **content)
 
     def _read_new_records(self, now: float) -> None:
+        if self._latest and self._latest.timestamp > now:
+            # The clock was ahead, so start again.
+            self._latest, self._read_to = None, 0.0
+            self._points.clear()
+            self._decisions.clear()
         points, decisions, latest = list[_Point](), list[Record](), None
         for record in records_backwards(self._store, max(self._read_to, now - _DAY), now):
             if record.dry_run != self._dry_run:

@@ -16,6 +16,7 @@ from clusterman.core.record import Record
 from clusterman.core.snapshot import Offset, Pause, in_force
 from clusterman.core.stored import pack, pack_record, unpack
 from clusterman.errors import StorageError
+from clusterman.kubernetes import wire
 from clusterman.kubernetes.api import Api, ApiError
 from clusterman.ports import Store
 
@@ -27,6 +28,7 @@ _REUSE_SECONDS: Final = 0.2
 
 
 class _ConfigMap(msgspec.Struct, rename="camel"):
+    metadata: wire.Meta  # required, so that another service's `{}` is not mistaken for an empty store
     data: dict[str, str] = {}
     binary_data: dict[str, bytes] = {}
 
@@ -101,7 +103,7 @@ class ConfigMapStore:
             try:
                 found = self._api.get(f"{self._collection}/{self._name}", _ConfigMap, timeout=_TIMEOUT_SECONDS)
             except ApiError as error:
-                found = _ConfigMap() if error.status == HTTPStatus.NOT_FOUND else error
+                found = _ConfigMap(wire.Meta()) if error.status == HTTPStatus.NOT_FOUND else error
             last = self._last = time.monotonic(), found
         if isinstance(last[1], ApiError):
             raise last[1]

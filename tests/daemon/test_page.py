@@ -4,7 +4,9 @@ import sys
 import time
 
 import pytest
+from msgspec import structs
 
+from clusterman.core.plan import Reason
 from clusterman.daemon.page import Page
 from clusterman.errors import StorageError
 from clusterman.simulator.world import World
@@ -67,3 +69,15 @@ def test_a_store_error_is_shown_as_text_above_the_last_known_decisions(world, pa
 def test_jinja2_is_not_imported_until_a_page_is_rendered():
     code = "import sys, clusterman.daemon.page, clusterman.simulator.report; sys.exit('jinja2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_the_page_goes_on_after_the_clock_was_a_year_ahead(monkeypatch):
+    world = pool(1)
+    (record,) = minutes(world, 1)
+    page, future = Page(world.pool, world.store, dry_run=False), world.now() + 365 * 86400
+    world.store.add_record(structs.replace(record, timestamp=future, reasons=(Reason("setpoint", "from the future"),)))
+    monkeypatch.setattr("time.time", lambda: future)
+    assert "from the future" in page.render()
+    world.store.add_record(structs.replace(record, timestamp=world.now(), reasons=(Reason("setpoint", "from today"),)))
+    monkeypatch.setattr("time.time", world.now)
+    assert "from today" in page.render()
