@@ -4,8 +4,8 @@ import heapq
 import itertools
 import math
 import random
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
@@ -14,18 +14,22 @@ from clusterman.core.groups import Instance
 from clusterman.core.nodes import Node
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId, Record
-from clusterman.core.resources import is_extended
-from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, Taint
+from clusterman.core.resources import Amounts, is_extended
+from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, Labels, Taint
 from clusterman.pool_manager import PoolManager
 from clusterman.readings import Signals
-from clusterman.simulator.cloud import SimulatedCloud, SimulatedGroup
+from clusterman.simulator.cloud import SimulatedGroup
 from clusterman.simulator.cluster import SimulatedCluster
+from clusterman.simulator.control_plane import KubernetesCluster
+from clusterman.simulator.direct import DirectGroup, LaunchingCloud
 from clusterman.simulator.faults import Faults
 from clusterman.simulator.faulty_store import FaultyStore
+from clusterman.simulator.instance_types import SimulatedType, TypedGroup
 from clusterman.simulator.store import MemoryStore
 
 _NOT_READY = Taint("node.kubernetes.io/not-ready")
 _MIDNIGHT = 1_767_225_600.0
+_G = TypeVar("_G", bound=SimulatedGroup)
 
 
 class Life(Struct):
@@ -40,14 +44,25 @@ class Life(Struct):
 
 class World:
     def __init__(
-        self, start: float = _MIDNIGHT, seed: int = 0, pool: PoolId | None = None, tick_seconds: float = 10
+        self,
+        start: float = _MIDNIGHT,
+        seed: int = 0,
+        pool: PoolId | None = None,
+        tick_seconds: float = 10,
+        *,
+        kube_scheduler: bool = False,
     ) -> None:
+        """With `kube_scheduler`, the cluster is a KubernetesCluster. Otherwise a pod goes to the emptiest node."""
         self._now, self._tick_seconds, self.random = start, tick_seconds, random.Random(seed)
         self.pool = pool or PoolId("simulated", "default")
         self._start, self._clock_error = start, 0.0
         self.faults = Faults(seed, self.sleep)
-        self.cloud = SimulatedCloud(self.true_time, self.faults)
-        self.cluster = SimulatedCluster(self.true_time, self.faults)
+        self.cloud = LaunchingCloud(self.true_time, self.faults)
+        self.cluster: SimulatedCluster = (
+            KubernetesCluster(self.true_time, self.faults, self.random, lambda time: self.at(time, lambda: None))
+            if kube_scheduler
+            else SimulatedCluster(self.true_time, self.faults)
+        )
         self.store: MemoryStore = FaultyStore(self.faults)
         self.lives: dict[str, Life] = {}
         self.harm: list[str] = []  # busy instances that were terminated, except by an interruption or an operator
@@ -97,9 +112,21 @@ class World:
 
     def add_group(self, group_id: str, nodes: int = 0, **settings: Any) -> SimulatedGroup:
         """Adds a group with `nodes` instances that launched a day ago."""
-        group = self.cloud.by_id[group_id] = SimulatedGroup(group_id, **settings)
-        for _ in range(nodes):
-            group.desired += self.cloud.launch(group, launched=self._now - 86400).weight
+        return self._add(SimulatedGroup(group_id, **settings), nodes)
+
+    def add_typed_group(self, group_id: str, kind: SimulatedType, nodes: int = 0, **settings: Any) -> TypedGroup:
+        """Like `add_group`, for a type with a price and a predicted allocatable."""
+        return self._add(TypedGroup(group_id, kind=kind, **settings), nodes)
+
+    def add_direct_group(
+        self, group_id: str, types: Iterable[SimulatedType], nodes: int = 0, **settings: Any
+    ) -> DirectGroup:
+        """Adds a group that grows by a Launch. Its `nodes` instances are of the first type and the first market."""
+        return self._add(DirectGroup(group_id, types=tuple(types), **settings), nodes)
+
+    def _add(self, group: _G, nodes: int) -> _G:
+        self.cloud.by_id[group.id] = group
+        group.desired += sum(self.cloud.launch(group, launched=self._now - 86400).weight for _ in range(nodes))
         self.tick()
         return group
 
@@ -135,7 +162,7 @@ class World:
         if group.never_join:
             life.ready = math.inf
             return
-        taints, allocatable = group.taints, group.allocatable
+        taints, (allocatable, labels) = group.taints, _node_shape(group, instance)
         node = Node(
             name=name,
             instance_id=instance.id,
@@ -144,6 +171,7 @@ class World:
                 HOSTNAME: name,
                 ZONE_LABELS[0]: instance.zone,
                 "clusterman.com/pool": self.pool.pool,
+                **labels,
                 **group.labels,
             },
             taints=taints,
@@ -175,3 +203,11 @@ class World:
             if node.load.tasks and by not in ("interruption", "operator"):
                 self.harm.append(f"{by} terminated {node.name} while it ran {node.load.tasks[0].key}")
             self.cluster.remove_node(node.name)
+
+
+def _node_shape(group: SimulatedGroup, instance: Instance) -> tuple[Amounts, Labels]:
+    """Returns the allocatable of the instance's node, and the labels that come from its type and market."""
+    if isinstance(group, DirectGroup) and instance.market:
+        kind = group.type_named(instance.type)
+        return kind.allocatable, {**kind.labels, **group.market_labels.get(instance.market, {})}
+    return group.allocatable, group.kind.labels if isinstance(group, TypedGroup) else {}
