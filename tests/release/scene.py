@@ -173,6 +173,7 @@ def instances(settings):
     things = [world, world.cloud, world.cluster, world.store, world.faults, world.cloud.by_id["a"]]
     things += [autoscaler, autoscaler.manager, released("clusterman.cli.wiring:Adapters")(settings)]
     things += [released("clusterman.signals:PendingPodsSignal")()]
+    things += [released("clusterman.simulator.cloud:SimulatedCloud")(world.now, world.faults)]
     return {type(thing): thing for thing in things}
 
 
