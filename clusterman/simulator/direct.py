@@ -131,7 +131,7 @@ class LaunchingCloud(SimulatedCloud):
         self, group: DirectGroup, offering: Offering, *, launched: float | None = None, token: str | None = None
     ) -> Instance:
         """Starts an instance of the offering, whatever the stock and the quotas."""
-        serial = next(self._serial)
+        serial, unused = next(self._serial), group.unused_reservations()[offering.type, offering.zone]
         instance = Instance(
             id=f"i-{serial:08x}",
             launched=self._now() if launched is None else launched,
@@ -140,6 +140,7 @@ class LaunchingCloud(SimulatedCloud):
             address=f"10.{serial >> 16 & 255}.{serial >> 8 & 255}.{serial & 255}",
             price=group.price_of(group.type_named(offering.type), offering.zone, offering.market),
             market=offering.market,
+            reserved=offering.market is Market.ON_DEMAND and unused > 0,
             launch_token=token,
         )
         if launched is None and group.unlisted_seconds:

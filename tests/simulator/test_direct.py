@@ -99,6 +99,7 @@ def test_a_reservation_is_used_first_and_only_once(world, group):
     assert offered(world, LARGE_A).reserved == 1
     assert [instance.type for instance in launch(world, SMALL_A, LARGE_A, count=2).instances] == ["large", "small"]
     assert offered(world, LARGE_A).reserved == 0
+    assert [instance.reserved for instance in group.alive] == [True, False]
 
 
 @pytest.mark.parametrize(("fault", "error"), [(Fault.LOST_REPLY, UnconfirmedError), (Fault.CRASH, Crash)])
