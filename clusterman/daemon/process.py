@@ -62,7 +62,7 @@ def _await_lease(elector: LeaseElector) -> None:
     while not elector.leading:
         if time.monotonic() > deadline:
             raise ClustermanError(
-                elector.trouble or f"{elector.holder} holds the pool's Lease; stop it, or use --dry-run"
+                elector.problem or f"{elector.holder} holds the pool's Lease; stop it, or use --dry-run"
             )
         time.sleep(0.05)
 

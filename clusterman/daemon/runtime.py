@@ -75,7 +75,7 @@ class Runtime:
         )
 
     def unready(self) -> str | None:
-        return self.unhealthy() or (self.elector.trouble if self.elector else None) or self._unready
+        return self.unhealthy() or (self.elector.problem if self.elector else None) or self._unready
 
     def read_notices(self) -> None:
         if self._drainer:

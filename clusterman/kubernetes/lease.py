@@ -31,7 +31,7 @@ class LeaseElector:
         self._renewed_at = float("-inf")
         self._seen: tuple[object, float] = None, 0.0
         self.holder: str | None = None
-        self.trouble: str | None = "the Lease has not been read yet"
+        self.problem: str | None = "the Lease has not been read yet"
 
     @property
     def leading(self) -> bool:
@@ -58,13 +58,13 @@ class LeaseElector:
             was_leading = self.leading
             try:
                 self._acquire_or_renew()
-                self.trouble = None
+                self.problem = None
             except ClustermanError as error:
                 lost_a_race = isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT
                 if not lost_a_race:
-                    if self.trouble != str(error):
+                    if self.problem != str(error):
                         logger.warning("leader election: %s", error)
-                    self.trouble = str(error)
+                    self.problem = str(error)
             if self.leading != was_leading:
                 self._on_change()
             if self._stopping.wait(self._seconds * (2 if self.leading else 1) / 15):

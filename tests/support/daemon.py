@@ -14,7 +14,7 @@ from tests.support.builders import add_pending
 
 def lease(*, leading):
     """Stands in for a LeaseElector."""
-    return SimpleNamespace(leading=leading, trouble=None, close=lambda: None)
+    return SimpleNamespace(leading=leading, problem=None, close=lambda: None)
 
 
 class SimulatedDaemon:
