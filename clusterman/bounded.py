@@ -19,14 +19,20 @@ class Bounded:
         """Raises TimeoutError at the deadline, and at once while an earlier call still hangs."""
         if self._attempt is not None and not self._attempt.done():
             raise TimeoutError
-        attempt: Future[_T] = Future()
+        attempt = on_thread(call)
         self._attempt = attempt
-
-        def run() -> None:
-            try:
-                attempt.set_result(call())
-            except Exception as error:
-                attempt.set_exception(error)
-
-        threading.Thread(target=run, name="clusterman-bounded", daemon=True).start()
         return attempt.result(self.seconds)
+
+
+def on_thread(call: Callable[[], _T]) -> Future[_T]:
+    """Unlike an executor's thread, this one does not delay the exit of the process."""
+    future: Future[_T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="clusterman-call", daemon=True).start()
+    return future

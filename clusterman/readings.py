@@ -1,31 +1,24 @@
 """Asks a pool's signals, combines their answers, and falls back to the default signal."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from msgspec import Struct
-
-from clusterman.core.metrics import MetricType, Point, Sample
+from clusterman.answers import Answer, Asker
+from clusterman.core.metrics import MetricType, Sample
 from clusterman.core.plan import Reason, Share
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import PoolId
-from clusterman.core.resources import LARGEST_REQUEST, Request
+from clusterman.core.resources import LARGEST_REQUEST, Request, Resources
 from clusterman.core.snapshot import Reading
 from clusterman.errors import SignalError
-from clusterman.history import required_series
 from clusterman.planner.pool.state import PoolState
 from clusterman.ports import Store
-from clusterman.signals import PoolView, Signal, SignalContext, SignalSet, SignalSource
+from clusterman.signals import Limits, PoolView, Signal, SignalSet, SignalSource
+from clusterman.signals.plugins import limits_safely
 from clusterman.signals.recorded import recording_name
 
+__all__ = ["Answer", "SignalReader", "Signals", "as_set"]
+
 Signals = Signal | SignalSource | SignalSet
-
-
-class Answer(Struct, frozen=True):
-    source: SignalSource
-    context: SignalContext | None
-    request: Request | None
-    error: str | None = None
-    doubts: tuple[Reason, ...] = ()
 
 
 def as_set(signals: Signals) -> SignalSet:
@@ -35,47 +28,45 @@ def as_set(signals: Signals) -> SignalSet:
 
 
 class SignalReader:
+    """One periodic `read` may run on another thread, while the main thread calls `read_now` or `close`."""
+
     def __init__(self, pool: PoolId, store: Store, own: Signals | None, default: Signals) -> None:
-        self._pool, self._store = pool, store
+        self._pool = pool
         self._sets = [as_set(signals) for signals in (own, default) if signals is not None]
-        self.spare_pods = tuple(spare for source in self._sets[0].sources for spare in source.signal.spare_pods)
-        self.answers: list[Answer] = []
+        self._askers = {id(source): Asker(pool, store, source) for each in self._sets for source in each.sources}
+        self._times_closed = 0
+        self.answers: list[Answer] = []  # of the latest `read`
+
+    @property
+    def spare_pods(self) -> tuple[tuple[int, Resources], ...]:
+        """A class in a child process has none until it has been asked."""
+        return tuple(spare for source in self._sets[0].sources for spare in source.signal.spare_pods)
 
     def read(self, state: PoolState, *, growth_only: bool) -> Reading:
         """A growth-only cycle asks only the signals that follow pending pods. It reuses the other answers."""
-        earlier = (
-            {id(a.source): a for a in self.answers if not a.source.signal.follows_pending_pods} if growth_only else {}
-        )
-        self.answers, totals, doubts = [], [], list[Reason]()
-        for signals in self._sets:
-            answers = [earlier.get(id(source)) or self._ask(source, state) for source in signals.sources]
-            self.answers += answers
-            totals.append(_combined((answer.request for answer in answers), signals.combine))
-            then = "nothing is removed" if signals is self._sets[-1] else "the default signal is used"
-            for answer in answers:
-                doubts += answer.doubts
-                if answer.error:
-                    doubts.append(
-                        Reason(
-                            ReasonCode.SIGNAL_FAILED, f"signal {answer.source.name} failed, so {then}: {answer.error}"
-                        )
-                    )
-            if not any(answer.error for answer in answers):
-                break
+        view, times_closed = self._view(state), self._times_closed
+        earlier = {id(a.source): a for a in self.answers if growth_only and not a.source.signal.follows_pending_pods}
 
-        answered = [answer.source for answer in self.answers if not answer.error]
-        limits = [limit for source in self._sets[0].sources if (limit := source.signal.limits(state.now))]
-        doubts += [Reason(ReasonCode.REMOVALS_FORBIDDEN, limit.why) for limit in limits if limit.forbid_removals]
-        return Reading(
-            signal=", ".join(source.name for source in answered) or self.answers[-1].source.name,
-            request=_combined(totals, "max"),
-            doubts=tuple(doubts),
-            follows_pods=bool(answered) and all(source.signal.follows_pending_pods for source in answered),
-            shares=tuple(Share(answer.source.name, answer.request) for answer in self.answers),
-            notes=tuple(Reason(ReasonCode.SIGNAL_LIMITS, limit.why) for limit in limits if not limit.forbid_removals),
-            min_capacity=max((limit.min_capacity for limit in limits if limit.min_capacity is not None), default=None),
-            max_capacity=min((limit.max_capacity for limit in limits if limit.max_capacity is not None), default=None),
-        )
+        def answer_of(source: SignalSource) -> Answer:
+            if self._times_closed != times_closed:  # asking would start its process again
+                return _awaited(source)
+            return earlier.get(id(source)) or self._askers[id(source)].ask(view, state.now)
+
+        reading, answers = self._combine(answer_of, state.now)
+        if self._times_closed == times_closed:
+            self.answers = answers
+        return reading
+
+    def read_now(self, state: PoolState) -> Reading:
+        """Like a growth-only `read`, but it does not wait for a slow signal, or for a signal's first answer."""
+        view, earlier = self._view(state), {id(answer.source): answer for answer in self.answers}
+
+        def answer_of(source: SignalSource) -> Answer:
+            follows = source.signal.follows_pending_pods
+            fresh = self._askers[id(source)].ask_briefly(view, state.now) if follows else None
+            return fresh or earlier.get(id(source)) or _awaited(source)
+
+        return self._combine(answer_of, state.now)[0]
 
     def recordings(self, now: float) -> list[Sample]:
         """Returns the answers that must be stored, because a simulation cannot compute them."""
@@ -91,34 +82,55 @@ class SignalReader:
         ]
 
     def close(self) -> None:
+        self._times_closed += 1
         self.answers = []
+        for asker in self._askers.values():
+            asker.close()
+
+    def _combine(self, answer_of: Callable[[SignalSource], Answer], now: float) -> tuple[Reading, list[Answer]]:
+        asked, totals, doubts = list[Answer](), [], list[Reason]()
         for signals in self._sets:
-            for source in signals.sources:
-                source.signal.close()
+            answers = [answer_of(source) for source in signals.sources]
+            asked += answers
+            totals.append(_combined((answer.request for answer in answers), signals.combine))
+            then = "nothing is removed" if signals is self._sets[-1] else "the default signal is used"
+            for answer in answers:
+                doubts += answer.doubts
+                if answer.error:
+                    message = f"signal {answer.source.name} failed, so {then}: {answer.error}"
+                    doubts.append(Reason(ReasonCode.SIGNAL_FAILED, message))
+            if not any(answer.error for answer in answers):
+                break
 
-    def _ask(self, source: SignalSource, state: PoolState) -> Answer:
-        context, doubts = None, list[Reason]()
-        try:
-            context = self._context(source, state, doubts)
-            request = source.signal.evaluate(context)
-            if not isinstance(request, Request):
-                raise SignalError(f"it returned {type(request).__name__}, not a Request")
-        except Exception as error:  # a signal may be the user's own code
-            cause = str(error) if isinstance(error, SignalError) else f"{type(error).__name__}: {error}"
-            return Answer(source, context, None, cause or "it gave no reason")
-        return Answer(source, context, request, doubts=tuple(doubts))
+        answered = [answer.source for answer in asked if answer.request is not None]
+        limits, failures = self._limits(now)
+        doubts += failures
+        doubts += [Reason(ReasonCode.REMOVALS_FORBIDDEN, limit.why) for limit in limits if limit.forbid_removals]
+        reading = Reading(
+            signal=", ".join(source.name for source in answered) or asked[-1].source.name,
+            request=_combined(totals, "max"),
+            doubts=tuple(doubts),
+            follows_pods=bool(answered) and all(source.signal.follows_pending_pods for source in answered),
+            shares=tuple(Share(answer.source.name, answer.request) for answer in asked),
+            notes=tuple(Reason(ReasonCode.SIGNAL_LIMITS, limit.why) for limit in limits if not limit.forbid_removals),
+            min_capacity=max((limit.min_capacity for limit in limits if limit.min_capacity is not None), default=None),
+            max_capacity=min((limit.max_capacity for limit in limits if limit.max_capacity is not None), default=None),
+        )
+        return reading, asked
 
-    def _context(self, source: SignalSource, state: PoolState, doubts: list[Reason]) -> SignalContext:
-        metrics: dict[str, list[Point]] = {}
-        for metric in (*source.required_metrics, *source.signal.own_metrics()):
-            found = required_series(self._store, self._pool, source.app or self._pool.pool, metric, state.now)
-            metrics |= found
-            if metric in source.required_metrics and not any(found.values()):
-                message = (
-                    f"signal {source.name} requires {metric.name}, which has no value in {metric.minute_range:g} min"
-                )
-                doubts.append(Reason(ReasonCode.MISSING_METRICS, message))
-        view = PoolView(
+    def _limits(self, now: float) -> tuple[list[Limits], list[Reason]]:
+        limits, failures = [], []
+        for source in self._sets[0].sources:
+            try:
+                if found := limits_safely(source.signal, now):
+                    limits.append(found)
+            except SignalError as error:
+                message = f"limits() of signal {source.name} failed, so nothing is removed: {error}"
+                failures.append(Reason(ReasonCode.SIGNAL_FAILED, message))
+        return limits, failures
+
+    def _view(self, state: PoolState) -> PoolView:
+        return PoolView(
             cluster=self._pool.cluster,
             name=self._pool.pool,
             total=state.total,
@@ -128,7 +140,11 @@ class SignalReader:
             target=state.target,
             margin=state.policy.target_capacity_margin,
         )
-        return SignalContext(now=state.now, parameters=source.parameters, metrics=metrics, pool=view)
+
+
+def _awaited(source: SignalSource) -> Answer:
+    message = f"signal {source.name} has not answered yet, so nodes are launched only for pending pods"
+    return Answer(source, None, None, doubts=(Reason(ReasonCode.SIGNAL_AWAITED, message),))
 
 
 def _combined(requests: Iterable[Request | None], how: str) -> Request:

@@ -96,6 +96,7 @@ class Signal(Section):
     namespace: Text | None = None
     socket: Text | None = None
     timeout_seconds: Annotated[float, Meta(gt=0, le=3600, description="a number of seconds up to 3600")] = 20
+    max_memory_mb: Annotated[float, Meta(ge=1, le=1e7, description="a number of MB from 1 to 10,000,000")] = 512
     required_metrics: list[RequiredMetric] = []
     parameters: Annotated[
         list[dict[str, Any]] | dict[str, Any], Meta(description="a list of `- name: value` entries")

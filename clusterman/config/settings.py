@@ -24,6 +24,7 @@ class SignalSettings(Struct, frozen=True, kw_only=True):
     app: str = ""
     socket: str | None = None
     timeout_seconds: float = 20
+    max_memory_mb: float = 512
     parameters: Mapping[str, Any] = {}
     required_metrics: tuple[RequiredMetric, ...] = ()
 

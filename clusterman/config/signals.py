@@ -90,6 +90,7 @@ def _signal(
         socket=signal.socket
         and (signal.socket if signal.socket[0] == "@" else str(beside(Path(origin), signal.socket))),
         timeout_seconds=signal.timeout_seconds,
+        max_memory_mb=signal.max_memory_mb,
         parameters=parameters,
         required_metrics=() if kind == "pending_pods" else tuple(signal.required_metrics),
     )

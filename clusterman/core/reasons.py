@@ -44,6 +44,7 @@ class ReasonCode(StrEnum):
 
     # Doubts, which block every removal
     SIGNAL_FAILED = "signal_failed"
+    SIGNAL_AWAITED = "signal_awaited"
     REMOVALS_FORBIDDEN = "removals_forbidden"
     MISSING_METRICS = "missing_metrics"
     INCOMPLETE_DATA = "incomplete_data"
@@ -83,6 +84,7 @@ class ReasonCode(StrEnum):
 
     # Notes on the cycle
     OBSERVATION_FAILED = "observation_failed"
+    DECISION_OVERTAKEN = "decision_overtaken"
     DRAINS_WITHDRAWN = "drains_withdrawn"
     AZ_REBALANCE = "az_rebalance"
     INTERRUPTED = "interrupted"

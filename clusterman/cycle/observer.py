@@ -1,6 +1,7 @@
 """The first half of a cycle: read the pool's state, and ask what it needs."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from msgspec import structs
@@ -43,6 +44,7 @@ class Observer:
     ) -> None:
         self.policy = structs.replace(policy, pool=journal.pool.pool, spare_pods=policy.spare_pods + demand.spare_pods)
         self._manager, self._journal, self._demand, self._ignores_pause = manager, journal, demand, ignores_pause
+        self._own_spare_pods = policy.spare_pods
         self._previous: PoolState | None = None
 
     def pool_state(self, keeper: MemoryKeeper) -> PoolState:
@@ -65,20 +67,43 @@ class Observer:
 
     def observe(self, keeper: MemoryKeeper, *, growth_only: bool = False) -> tuple[PoolState, Reading]:
         """Unless `growth_only`, it also stores the pool's metrics and the signals' answers."""
-        state, journal = self.pool_state(keeper), self._journal
+        state = self.pool_state(keeper)
         if not growth_only:
-            # Store them before asking the signals, which may require these metrics.
-            journal.attempt(lambda store: store.add_samples(samples_of(state, journal.pool)))
+            self.store_metrics(state)
         reading = self._demand.read(state, growth_only=growth_only)
-        if not growth_only and (answers := self._demand.recordings(state.now)):
-            journal.attempt(lambda store: store.add_samples(answers))
-        return state, reading
+        if not growth_only:
+            self.store_answers(state.now)
+        return self.with_spare_pods(state), reading
+
+    def store_metrics(self, state: PoolState) -> None:
+        """Call it before asking the signals, which may require these metrics."""
+        self._journal.attempt(lambda store: store.add_samples(samples_of(state, self._journal.pool)))
+
+    def store_answers(self, now: float) -> None:
+        if answers := self._demand.recordings(now):
+            self._journal.attempt(lambda store: store.add_samples(answers))
+
+    def with_spare_pods(self, state: PoolState) -> PoolState:
+        """Call it after asking the signals. A signal in a child process has only then reported its spare pods."""
+        spare_pods = self._own_spare_pods + self._demand.spare_pods
+        if spare_pods == self.policy.spare_pods:
+            return state
+        self.policy, self._previous = structs.replace(self.policy, spare_pods=spare_pods), None
+        return PoolState(state.snapshot, self.policy, state.memory)
+
+    @contextlib.contextmanager
+    def state_not_shared(self) -> Iterator[None]:
+        """While another thread uses the latest state, a new state must not reuse its caches."""
+        latest, self._previous = self._previous, None
+        yield
+        self._previous = self._previous or latest
 
     def inputs(self) -> Inputs:
         """Everything that a cycle would decide from now. It stores nothing."""
         self._journal.start_cycle()
         state = self.pool_state(self._journal.load_memory())
         reading = self.with_store_doubts(self._demand.read(state, growth_only=False))
+        state = self.with_spare_pods(state)
         return Inputs(self._journal.pool, state.policy, state.snapshot, state.memory, reading)
 
     def with_store_doubts(self, reading: Reading) -> Reading:

@@ -1,10 +1,8 @@
 """Signals that query an external system. No error quotes a URL or a command's arguments, which may hold secrets."""
 
-import contextlib
 import json
 import math
 import os
-import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +13,7 @@ from clusterman.bounded import Bounded
 from clusterman.core.resources import Request, Resources
 from clusterman.errors import SignalError
 from clusterman.signals.base import Signal, SignalContext
+from clusterman.signals.child import DEFAULT_MAX_MEMORY_MB, Child, ChildSignal
 from clusterman.signals.external import request_from
 from clusterman.signals.recorded import checked_request
 
@@ -89,43 +88,39 @@ def queue_signal(depth: Callable[[], int], per_message: Resources, timeout: floa
     return OutsideSignal(lambda context: Request.of(per_message * depth()), timeout)
 
 
-class CommandSignal(Signal):
+class CommandSignal(ChildSignal):
     asks_outside = True
 
-    def __init__(self, command: Sequence[str], directory: str, timeout_seconds: float) -> None:
-        self._command, self._directory, self._timeout = command, directory, timeout_seconds
+    def __init__(
+        self,
+        command: Sequence[str],
+        directory: str,
+        timeout_seconds: float,
+        max_memory_mb: float = DEFAULT_MAX_MEMORY_MB,
+    ) -> None:
+        self._command, self._directory = command, directory
+        self._timeout, self._max_memory_mb = timeout_seconds, max_memory_mb
         self._program = command[0].strip().partition(" ")[0]
 
     def evaluate(self, context: SignalContext) -> Request:
         env = {**os.environ, "CMAN_CLUSTER": context.pool.cluster, "CMAN_POOL": context.pool.name}
         with tempfile.TemporaryFile() as output:
+            options = {"cwd": self._directory, "env": env, "stdin": subprocess.DEVNULL, "stdout": output}
             try:
-                process = subprocess.Popen(
-                    self._command,
-                    cwd=self._directory,
-                    env=env,
-                    stdin=subprocess.DEVNULL,
-                    stdout=output,
-                    start_new_session=True,
-                )
+                child = self._child = Child(self._command, self._max_memory_mb, **options)
             except OSError as error:
                 raise SignalError(f"{self._program} cannot be run: {error.strerror}") from error
             try:
-                status = process.wait(self._timeout)
+                status = child.process.wait(self._timeout)
             except subprocess.TimeoutExpired:
-                kill_session(process)
                 raise SignalError(f"{self._program} did not finish within {self._timeout:g} s") from None
+            finally:
+                self._child = None
+                over_limit = child.close()
             if status:
-                raise SignalError(f"{self._program} exited with status {status}")
+                raise SignalError(f"{self._program} {over_limit or f'exited with status {status}'}")
             output.seek(0)
             return _request_in(output.read(_LONGEST_REPLY + 1))
-
-
-def kill_session(process: "subprocess.Popen[bytes]") -> None:
-    """Kills a child that was started in its own session, and the processes that it started."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
 
 
 def _get(url: str, fields: dict[str, str], headers: Mapping[str, str], timeout: float) -> tuple[int, bytes]:

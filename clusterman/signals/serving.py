@@ -1,5 +1,6 @@
 """Clusterman's socket protocol, from the signal's side."""
 
+import inspect
 import json
 import logging
 import socketserver
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 _LONGEST_GREETING: Final = 1 << 16
 _LONGEST_PAYLOAD: Final = 64 << 20
+_NOT_IN_THE_PROTOCOL: Final = ("limits", "own_metrics", "spare_pods", "follows_pending_pods", "asks_outside")
 _ACK, _ERROR = b"\x01", b"\x02"
 
 
@@ -36,7 +38,14 @@ class SignalServer(socketserver.ThreadingUnixStreamServer):
 
     def __init__(self, address: str, signal: Signal) -> None:
         self.signal, self.one_at_a_time = signal, threading.Lock()
+        if ignored := [name for name in _NOT_IN_THE_PROTOCOL if _overrides(signal, name)]:
+            logger.warning("the socket protocol cannot carry the signal's %s", " or ".join(ignored))
         super().__init__(socket_address(address), _Connection)
+
+
+def _overrides(signal: Signal, name: str) -> bool:
+    default = getattr(Signal, name)
+    return bool(inspect.getattr_static(signal, name, default) != default)
 
 
 class _Connection(socketserver.StreamRequestHandler):

@@ -12,8 +12,8 @@ from clusterman.core.metrics import MetricType
 from clusterman.core.resources import RESOURCES, Request, Resources
 from clusterman.signals import ExternalSignal, PendingPodsSignal, RequiredMetric, Signal, SignalSet, SignalSource
 from clusterman.signals.headroom import HeadroomSignal
+from clusterman.signals.isolated import IsolatedSignal
 from clusterman.signals.outside import CommandSignal, http_signal, prometheus_signal, queue_signal
-from clusterman.signals.plugins import IsolatedSignal
 from clusterman.signals.recorded import MetricSignal, SavedSignal, Statistic
 from clusterman.signals.schedule import ScheduleSignal, Window
 
@@ -52,7 +52,7 @@ def live_signal(aws: AwsSettings, settings: SignalSettings) -> SignalSource:
     elif settings.kind == "http":
         signal = http_signal(given.url, given.headers, timeout)
     elif settings.kind == "command":
-        signal = CommandSignal(given.command, settings.directory, timeout)
+        signal = CommandSignal(given.command, settings.directory, timeout, settings.max_memory_mb)
     else:
         from clusterman.aws.session import Session
         from clusterman.aws.sqs import queue_depth
@@ -71,7 +71,7 @@ def _inside(settings: SignalSettings) -> Signal:
         address = settings.socket or ExternalSignal.address_of(settings.namespace, settings.label, settings.app)
         return ExternalSignal(address, settings.timeout_seconds)
     if settings.kind not in signal_schema.BUILT_IN:
-        return IsolatedSignal(settings.kind, settings.directory, settings.timeout_seconds)
+        return IsolatedSignal(settings.kind, settings.directory, settings.timeout_seconds, settings.max_memory_mb)
     given = _parameters(settings)
     if settings.kind == "headroom":
         return HeadroomSignal(given.pods, Resources(**_by_resource(given)))
