@@ -4,6 +4,7 @@ from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId, Record
 from clusterman.cycle.journal import Journal
 from clusterman.cycle.observer import Observer
+from clusterman.cycle.overlapping import OverlappingCycles
 from clusterman.cycle.steps import Cycle
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
@@ -26,7 +27,9 @@ class Autoscaler:
         self.pool, self.manager = pool, manager
         self._signals = SignalReader(pool, store, signal, default_signal or PendingPodsSignal())
         journal = self._journal = Journal(pool, store)
-        self._cycle = Cycle(Observer(policy, manager, journal, self._signals), journal, manager)
+        observer = Observer(policy, manager, journal, self._signals)
+        self._cycle = Cycle(observer, journal, manager)
+        self.overlapping = OverlappingCycles(self._cycle, observer, manager, self._signals)  # the daemon's `run`
         manager.add_veto(self._stop_if_paused)
 
     def run(self, *, finish_removals: bool = False, growth_only: bool = False) -> Record:

@@ -104,6 +104,10 @@ class PoolManager:
             if delay:
                 self._runner.wait(min(delay, left, 60))
 
+    @property
+    def has_outcomes(self) -> bool:
+        return bool(self._outcomes)
+
     def take_outcomes(self) -> tuple[Outcome, ...]:
         outcomes, self._outcomes = tuple(self._outcomes), []
         return outcomes

@@ -5,10 +5,13 @@ from typing import Final
 from clusterman.core.plan import Outcome, Plan, Reason
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import Record
+from clusterman.core.snapshot import Reading
 from clusterman.cycle.journal import Journal
+from clusterman.cycle.memory_keeper import MemoryKeeper
 from clusterman.cycle.observer import Observer
 from clusterman.errors import ObservationError
-from clusterman.planner.decide import decide
+from clusterman.planner.decide import Decision, decide
+from clusterman.planner.pool.state import PoolState
 from clusterman.pool_manager import PoolManager
 
 # Long enough for a resize, with its retries, to appear in the record of the cycle that asked for it.
@@ -19,29 +22,44 @@ class Cycle:
     def __init__(self, observer: Observer, journal: Journal, manager: PoolManager) -> None:
         self._observer, self._journal, self._manager = observer, journal, manager
         self._standing_by = False
+        self._unrecorded: tuple[Outcome, ...] = ()
 
     def run(self, *, finish_removals: bool, growth_only: bool = False) -> Record:
-        observer, journal, manager = self._observer, self._journal, self._manager
-        journal.start_cycle()
-        self._standing_by = False
-        outcomes = manager.take_outcomes()
-        keeper = journal.load_memory()
-        self._learn(outcomes)
         try:
-            state, reading = observer.observe(keeper, growth_only=growth_only)
+            state, reading = self._observer.observe(self.recall(), growth_only=growth_only)
         except ObservationError as error:
-            manager.halt()
-            if keeper.unsaved:
-                journal.save_memory(keeper.current)
-            return journal.record(self._failure(error), outcomes, dry_run=False)
+            return self.fail(error)
+        decision = decide(state, self._observer.with_store_doubts(reading), growth_only=growth_only)
+        return self.carry_out(state, reading, decision, finish_removals=finish_removals)
 
-        decision = decide(state, observer.with_store_doubts(reading), growth_only=growth_only)
+    def recall(self) -> MemoryKeeper:
+        """Starts a cycle. Returns the memory, updated with the actions that have finished."""
+        self._journal.start_cycle()
+        self._standing_by = False
+        outcomes = self._manager.take_outcomes()
+        keeper = self._journal.load_memory()
+        self._learn(outcomes)
+        self._unrecorded += outcomes
+        return keeper
+
+    def fail(self, error: ObservationError) -> Record:
+        """Ends a cycle that could not observe the pool."""
+        self._manager.halt()
+        if self._journal.memory.unsaved:
+            self._journal.save_memory(self._journal.memory.current)
+        return self._record(self._failure(error))
+
+    def carry_out(
+        self, state: PoolState, reading: Reading, decision: Decision, *, finish_removals: bool = False
+    ) -> Record:
+        """Ends a cycle: saves the decision's memory, applies its plan and records it."""
+        observer, journal, manager = self._observer, self._journal, self._manager
         # Save before acting, so that after a crash our own removals do not look like lost instances.
         doubted = journal.doubts
         journal.save_memory(decision.memory)
         if journal.doubts != doubted:
-            decision = decide(state, observer.with_store_doubts(reading), growth_only=growth_only)
-            keeper.hold(decision.memory)
+            decision = decide(state, observer.with_store_doubts(reading), growth_only=decision.plan.growth_only)
+            journal.memory.hold(decision.memory)
         manager.apply(decision.plan, observer.policy.draining)
         if finish_removals:
             manager.wait()
@@ -49,7 +67,8 @@ class Cycle:
             manager.wait(_RESIZE_WAIT_SECONDS, for_removals=False)
         if finished := manager.take_outcomes():
             journal.save_memory(decision.memory.after(finished, observer.policy))
-        return journal.record(decision.plan, outcomes + finished, dry_run=False)
+            self._unrecorded += finished
+        return self._record(decision.plan)
 
     def dry_run(self) -> Record:
         observer, journal = self._observer, self._journal
@@ -67,7 +86,7 @@ class Cycle:
         """Stops every action, and stores nothing until the next cycle."""
         self._manager.halt()
         self._learn(self._manager.take_outcomes())
-        self._standing_by = True
+        self._standing_by, self._unrecorded = True, ()
 
     def close(self) -> None:
         """Stops every action, and stores whatever has not been stored yet."""
@@ -80,6 +99,10 @@ class Cycle:
         if outcomes:
             keeper = self._journal.memory
             keeper.hold(keeper.current.after(outcomes, self._observer.policy))
+
+    def _record(self, plan: Plan) -> Record:
+        outcomes, self._unrecorded = self._unrecorded, ()
+        return self._journal.record(plan, outcomes, dry_run=False)
 
     def _failure(self, error: ObservationError) -> Plan:
         return Plan(timestamp=self._manager.clock.now(), reasons=(Reason(ReasonCode.OBSERVATION_FAILED, str(error)),))

@@ -25,11 +25,16 @@ class Decision(Struct, frozen=True):
     memory: Memory
 
 
-def decide(pool: PoolState, reading: Reading, *, growth_only: bool = False) -> Decision:
+def decide(
+    pool: PoolState, reading: Reading, *, growth_only: bool = False, shortlist: frozenset[str] | None = None
+) -> Decision:
     """The plan for a pool, and what the next cycle must remember.
 
     A `growth_only` cycle runs between two periodic ones. It shares its period's step limit, and removes only
     empty nodes that the cloud is taking anyway.
+
+    A `shortlist` has the instances that a search on an older state chose. Every step that searches for something to
+    remove must then consider only those, so that the decision is about as quick as a `growth_only` one.
     """
     paused, observed_doubts = pool.snapshot.pause is not None, pool_doubts(pool)
     routine = not (growth_only or paused or reading.target is not None or reading.doubts or observed_doubts)
@@ -52,7 +57,9 @@ def decide(pool: PoolState, reading: Reading, *, growth_only: bool = False) -> D
             cancel_launches(ledger, growth.awaited)
             # A pool that launches and removes at once pays twice. What is still surplus next cycle goes then.
             only_stale = growth.launches or demand_returned
-            remove_stale_and_surplus(ledger, only_stale=only_stale, running_need=growth.running_need)
+            remove_stale_and_surplus(
+                ledger, only_stale=only_stale, running_need=growth.running_need, shortlist=shortlist
+            )
 
     recycling = review_recycling(marking, ledger.kept)
     plan = write_plan(ledger, reading, (*doubts, *orphans.alerts), recycling, growth_only=growth_only)

@@ -14,7 +14,9 @@ from clusterman.planner.scale_down.removal import try_remove
 from clusterman.planner.scale_down.safety import unremovable_now
 
 
-def remove_stale_and_surplus(ledger: Ledger, *, only_stale: bool, running_need: Resources | None = None) -> None:
+def remove_stale_and_surplus(
+    ledger: Ledger, *, only_stale: bool, running_need: Resources | None = None, shortlist: Collection[str] | None = None
+) -> None:
     """Pass `running_need` when pending pods wait at max_capacity: what the pool needs without them.
 
     Their demand must not keep nodes that cannot hold them, so the other groups shrink to that need and make room.
@@ -37,6 +39,7 @@ def remove_stale_and_surplus(ledger: Ledger, *, only_stale: bool, running_need: 
         for member in pool.members()
         if ((shrinking and member.group not in spared) or member.stale)
         and (member.instance.id not in decided or (member.late and member.instance.id in kept))
+        and (shortlist is None or member.instance.id in shortlist)
     ]
     candidates = Candidates(ledger, members)
     for member in candidates:
