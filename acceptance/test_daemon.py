@@ -99,9 +99,9 @@ def test_a_reload_and_a_bad_file(lab):
         daemon.wait_for(lambda: "access_key_file" in daemon.log(), "the refusal of unusable AWS settings")
         lab.service_file.write_text(service)
         daemon.wait_for(lambda: len(hook.received) == 2, "the resolved alert")
-        reloads = daemon.log().count("reloaded")
+        reloads = daemon.log().count("reloaded the")
         daemon.process.send_signal(signal.SIGHUP)
-        daemon.wait_for(lambda: daemon.log().count("reloaded") > reloads, "SIGHUP")
+        daemon.wait_for(lambda: daemon.log().count("reloaded the") > reloads, "SIGHUP")
     assert [(alert["alert"], alert["status"]) for alert in hook.received] == [
         ("bad_config", "firing"),
         ("bad_config", "resolved"),
@@ -159,6 +159,53 @@ def test_probes_and_systemd_follow_the_loop(lab, tmp_path):
     lab.add_group(0)
     daemon.wait_for(lambda: daemon.get("/readyz")[0] == 200, "readiness, once there is a group")
     assert daemon.gauge("clusterman_errors_total", kind="observation_failed") >= 1
+
+
+GATED = """
+import pathlib, time
+from clusterman.signals import Request
+
+class Gated:
+    def evaluate(self, context):
+        here = pathlib.Path(__file__).parent
+        while not (here / "open").exists():
+            (here / "waiting").touch()
+            time.sleep(0.02)
+        return Request(cpus=context.pool.allocated.cpus)
+"""
+
+
+def with_gated_signal(lab, period):
+    """The signal answers only while the first file exists. It creates the second when it has to wait."""
+    (node,) = lab.add_group(1)
+    lab.add_pods(pod("resident", "2800m", node=node))
+    lab.configure(autoscale_signal={"type": "gated:Gated", "timeout_seconds": 600, **period})
+    (lab.pool_file.parent / "gated.py").write_text(GATED)
+    return lab.pool_file.parent / "open", lab.pool_file.parent / "waiting"
+
+
+def test_a_pod_that_arrives_during_the_first_cycle_gets_one_node(lab):
+    gate, waiting = with_gated_signal(lab, HOURLY)
+    daemon = lab.daemon()
+    daemon.wait_for(waiting.exists, "the first cycle to reach its signal")
+    lab.kube.create(kube.PODS, pod("early", "2"))
+    daemon.wait_for(lambda: lab.aws.desired() == 2, "a node for the pod")
+    gate.touch()
+    daemon.wait_for(lambda: not all(record["growth_only"] for record in daemon.records()), "the first cycle's end")
+    assert daemon.records()[0]["growth_only"]
+    assert lab.aws.desired() == 2
+
+
+def test_a_pod_gets_a_node_while_the_signal_hangs(lab):
+    gate, waiting = with_gated_signal(lab, FAST)
+    gate.touch()
+    daemon = started(lab)
+    gate.unlink()
+    daemon.wait_for(waiting.exists, "the signal to hang")
+    lab.kube.create(kube.PODS, pod("waiting", "2"))
+    daemon.wait_for(lambda: lab.aws.desired() == 2, "a node for the pod")
+    assert daemon.get("/readyz")[0] == 200
+    assert daemon.terminate() == 0
 
 
 def test_sigterm_does_not_wait_for_a_hung_signal(lab, tmp_path):

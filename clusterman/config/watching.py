@@ -1,31 +1,59 @@
-"""Detects that config files have changed."""
+"""Detects that config files have changed, and waits until they have stopped changing."""
 
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Final
 
 from staticconf.config import MD5Comparator
 
-_READ_EVERY_SECONDS = 0.9
+# Half of a file can be a valid config, such as `max_capacity: 1` of `max_capacity: 100`.
+QUIET_SECONDS: Final = 2.0
+_READ_EVERY_SECONDS: Final = 0.5
 
 
 class FileWatch:
-    """Compares content, because a ConfigMap volume or a rollback can set an older modification time."""
+    """Compares content too, because a ConfigMap volume or a rollback can keep the modification time."""
 
     def __init__(self, files: Sequence[Path], elapsed: Callable[[], float] = time.monotonic) -> None:
-        self._elapsed = elapsed
-        self._comparator = MD5Comparator([str(file) for file in files])  # type: ignore[arg-type]
-        self._read_at = self._elapsed()
-        self._unreadable = self._changing = False
+        self.files, self._elapsed = files, elapsed
+        self._content: MD5Comparator | None = None  # None while a file cannot be read
+        self._modified: list[int] = []
+        self._has_changed()
+        self._read_at = self._quiet_since = elapsed()
+        self._due = False
 
-    def changed_and_stable(self) -> bool:
-        """Waits until two reads agree, because half of a file can be a valid config."""
+    def ask_for_load(self) -> None:
+        """Makes `ready_to_load` true once the files are quiet, even if they have not changed."""
+        if not self._due:
+            self._due, self._quiet_since = True, self._elapsed()
+
+    def ready_to_load(self) -> bool:
         if self._elapsed() - self._read_at < _READ_EVERY_SECONDS:
             return False
-        self._read_at = self._elapsed()
+        self._read()
+        return self._due and self._elapsed() - self._quiet_since >= QUIET_SECONDS
+
+    def confirm_load(self) -> bool:
+        """Call it after loading. If it returns False, a file changed meanwhile: discard what was loaded."""
+        self._due = self._read()
+        return not self._due
+
+    def _read(self) -> bool:
+        changed, self._read_at = self._has_changed(), self._elapsed()
+        if changed:
+            self._due, self._quiet_since = True, self._read_at
+        return changed
+
+    def _has_changed(self) -> bool:
+        was_readable, modified = self._content is not None, self._modified
         try:
-            changed, self._unreadable = self._comparator.has_changed() or self._unreadable, False
+            # Two reads can find the same half of a file that is written again and again. Its time differs.
+            self._modified = [file.stat().st_mtime_ns for file in self.files]
+            if self._content:
+                return bool(self._content.has_changed()) or self._modified != modified
+            self._content = MD5Comparator([str(file) for file in self.files])  # type: ignore[arg-type]
         except OSError:
-            changed, self._unreadable = not self._unreadable, True
-        stable, self._changing = self._changing and not changed, changed
-        return stable
+            self._content = None
+            return was_readable
+        return True

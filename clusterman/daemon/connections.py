@@ -12,6 +12,7 @@ from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
 from clusterman.core.pods import Pod
 from clusterman.daemon.mode import Mode
+from clusterman.daemon.periodic import StartJob, start_on_thread
 from clusterman.kubernetes.events import Events
 from clusterman.kubernetes.lease import LeaseElector
 from clusterman.kubernetes.migrations import Migrations
@@ -30,6 +31,7 @@ class Connections:
     clock: Clock
     new_cloud: Callable[[Settings], Cloud]  # for a reload that changes the AWS settings
     new_runner: Callable[[Callable[[], None]], Runner] = ThreadedRunner  # its argument wakes the loop
+    start_job: StartJob = start_on_thread
     elector: LeaseElector | None = None
     inbox: Inbox | None = None
     events: Events | None = None

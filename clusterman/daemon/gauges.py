@@ -13,6 +13,7 @@ from clusterman.core.record import FAILURES, PoolId, Record
 from clusterman.daemon.alerts import ALERT_NAMES
 
 _Series = tuple[dict[str, str], float | None]
+_CRASH = "cycle_crashed"
 _BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -37,7 +38,7 @@ class Gauges(Collector):
         self._errors = Counter("clusterman_errors", "Failures, by kind", [*names, "kind"], registry=registry)
         # A counter that first appears at 1 shows no increase.
         self._removals.labels(**self._labels, result="done")
-        for kind in (*FAILURES, *(f"{action}_failed" for action in Action if action is not Action.EVACUATE)):
+        for kind in (*FAILURES, _CRASH, *(f"{action}_failed" for action in Action if action is not Action.EVACUATE)):
             self._errors.labels(**self._labels, kind=kind)
 
     def observe(self, record: Record, seconds: float) -> None:
@@ -50,6 +51,9 @@ class Gauges(Collector):
         for outcome in record.outcomes:
             if outcome.action is Action.REMOVE:
                 self._removals.labels(**self._labels, result=outcome.result).inc()
+
+    def count_crash(self) -> None:
+        self._errors.labels(**self._labels, kind=_CRASH).inc()
 
     def forget(self) -> None:
         """A standby must stop reporting the decision that it made as leader."""

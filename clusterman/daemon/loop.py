@@ -26,7 +26,13 @@ class Work(Protocol):
     @property
     def leading(self) -> bool: ...
 
-    def cycle(self, *, growth_only: bool) -> None: ...
+    @property
+    def periodic_running(self) -> bool: ...
+
+    def unhealthy(self) -> str | None: ...
+
+    def cycle(self, *, growth_only: bool) -> None:
+        """A periodic cycle may be left running. `advance` then continues it."""
 
     def advance(self) -> float:
         """Advances the running actions. Returns the seconds until they need another call."""
@@ -45,6 +51,10 @@ class Routine:
     job: Callable[[], object]
     period_seconds: float
     leading: bool = True
+    periodic_running: bool = False
+
+    def unhealthy(self) -> str | None:
+        return None
 
     def cycle(self, *, growth_only: bool) -> None:
         self.job()
@@ -97,7 +107,8 @@ class Loop:
         systemd = Systemd()
         systemd.notify("READY=1")
         while not self.stopping:
-            systemd.ping()
+            if not work.unhealthy():
+                systemd.ping()
             pause = min(self.step(work), systemd.ping_seconds / 2)
             with contextlib.suppress(queue.Empty):
                 self._wakeups.get(timeout=pause)
@@ -120,11 +131,14 @@ class Loop:
             schedule.restart()
         self._was_leading = leading
 
-        if self.elapsed() >= schedule.next_at():
-            growth_only = schedule.begin(self.elapsed())
+        running = leading and work.periodic_running
+        if self.elapsed() >= schedule.next_at(periodic_running=running):
+            growth_only = schedule.begin(self.elapsed(), periodic_running=running)
             if leading:
                 work.cycle(growth_only=growth_only)
             else:
                 work.stand_by()
-            schedule.end(self.elapsed())
-        return max(min(work.advance(), schedule.next_at() - self.elapsed(), _LONGEST_PAUSE_SECONDS), 0)
+            if growth_only:
+                schedule.end(self.elapsed())
+        pause = min(work.advance(), _LONGEST_PAUSE_SECONDS)
+        return max(min(pause, schedule.next_at(periodic_running=work.periodic_running) - self.elapsed()), 0)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from clusterman.core.record import Record
 from clusterman.daemon.connections import connect
 from clusterman.daemon.loop import Loop, Routine
 from clusterman.daemon.mode import Mode
+from clusterman.daemon.output import output_in_background
 from clusterman.daemon.runtime import Runtime
 from clusterman.daemon.server import Server, parse_address
 from clusterman.errors import ClustermanError
@@ -18,6 +20,8 @@ from clusterman.kubernetes.lease import LEASE_SECONDS, LeaseElector
 from clusterman.wiring.host_lock import sole_writer
 
 _STOP_SECONDS = 8
+# While a decision runs on another thread, the loop waits this long after every system call. The default is 5 ms.
+_SWITCH_SECONDS = 0.0005
 
 
 def run(
@@ -31,6 +35,8 @@ def run(
     address = parse_address(listen) if listen else None
     loop = Loop()
     with contextlib.ExitStack() as stack:
+        if not mode.once:
+            stack.enter_context(output_in_background())
         if not mode.dry_run:
             stack.enter_context(sole_writer(settings.storage.path.parent, settings.pool, elected=mode.leader_elect))
         runtime = Runtime(settings, load, mode, loop, connect(settings, mode), print_record)
@@ -45,6 +51,7 @@ def run(
                 _await_lease(runtime.elector)
             return runtime.run_cycle().ok
         _handle_signals(loop)
+        sys.setswitchinterval(_SWITCH_SECONDS)
         runtime.read_notices()
         loop.run(runtime)
         return True
@@ -54,7 +61,8 @@ def serve(job: Callable[[], object], period_seconds: float) -> None:
     """Runs `job` every period until the process is stopped, and notifies systemd."""
     loop = Loop()
     _handle_signals(loop)
-    loop.run(Routine(job, period_seconds))
+    with output_in_background():
+        loop.run(Routine(job, period_seconds))
 
 
 def _await_lease(elector: LeaseElector) -> None:

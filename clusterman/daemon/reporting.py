@@ -32,7 +32,9 @@ class Reporter:
         migrations: Migrations | None,
         mode: Mode,
         print_record: Callable[[Record], None],
+        elapsed: Callable[[], float],
     ) -> None:
+        self._elapsed = elapsed
         self._gauges, self._events, self._migrations = gauges, events, migrations
         self._mode, self._dry_run, self._print_record = mode, mode.dry_run, print_record
         self._senders = {
@@ -64,7 +66,7 @@ class Reporter:
             with contextlib.suppress(StorageError):
                 live = [r for r in store.records(0, time.time(), 10) if not r.dry_run and r.current_target is not None]
                 self._firing = alerts_in(live[-1], on_max_capacity=self._alerts.on_max_capacity) if live else {}
-                self._webhook.sent_at = dict.fromkeys(self._firing, time.time())
+                self._webhook.sent_at = dict.fromkeys(self._firing, self._elapsed())
 
     def stand_by(self) -> None:
         self._firing = {}
@@ -95,7 +97,7 @@ class Reporter:
         self._gauges.observe(record, seconds)
         self._alert(to_sensu=not record.growth_only)
         if self._events and not self._dry_run and not record.paused:
-            for event in self._events.due(record):
+            for event in self._events.due(record, self._elapsed()):
                 self._senders["events"].send(functools.partial(self._events.post, event, record.timestamp))
         if self._migrations and not self._dry_run and not record.growth_only:
             for each in record.migrations:
@@ -106,6 +108,11 @@ class Reporter:
         elif (self._mode.once or self._dry_run) and observed:
             self._print_record(record)
 
+    def report_crash(self, message: str) -> None:
+        self._failure = message
+        self._gauges.count_crash()
+        self._alert(to_sensu=True)
+
     def close(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         for sender in self._senders.values():
@@ -114,6 +121,6 @@ class Reporter:
     def _alert(self, *, to_sensu: bool) -> None:
         firing = self._firing | self._bad_config
         if self._webhook and not self._dry_run:
-            self._senders["webhook alerts"].send(functools.partial(self._webhook.update, firing, time.time()))
+            self._senders["webhook alerts"].send(functools.partial(self._webhook.update, firing, self._elapsed()))
         if self._sensu and to_sensu and not self._dry_run:
             self._senders["Sensu checks"].send(functools.partial(self._sensu.update, firing, self._failure))

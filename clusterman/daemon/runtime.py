@@ -1,13 +1,14 @@
 """The daemon's work for one pool: cycles, probes and config reloads."""
 
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import structs
 
 from clusterman.autoscaler import Autoscaler
 from clusterman.config.settings import Settings
-from clusterman.config.watching import FileWatch
+from clusterman.config.watching import QUIET_SECONDS, FileWatch
 from clusterman.core.pods import Pod
 from clusterman.core.record import Record
 from clusterman.daemon.connections import Connections
@@ -15,12 +16,14 @@ from clusterman.daemon.gauges import Gauges, NoticeCounts
 from clusterman.daemon.loop import Loop
 from clusterman.daemon.mode import Mode
 from clusterman.daemon.page import Page
+from clusterman.daemon.periodic import PeriodicCycle
 from clusterman.daemon.reporting import Reporter
 from clusterman.errors import ConfigError, ObservationError
 from clusterman.interruptions.instance_index import ServedPool
 from clusterman.interruptions.service import Drainer
 from clusterman.planner.pool.demand import may_be_ours
 from clusterman.pool_manager import PoolManager
+from clusterman.ports import Cloud
 from clusterman.wiring.adapters import build_autoscaler, served_pool
 
 logger = logging.getLogger(__name__)
@@ -47,16 +50,20 @@ class Runtime:
         connections.subscribe(self.pod_arrived, self._ask_for_growth)
         self.page = Page(settings.pool, self._store, dry_run=mode.dry_run)
         self.gauges = Gauges(settings.pool, lambda: self.leading, dry_run=mode.dry_run)
-        self._reporter = Reporter(self.gauges, connections.events, connections.migrations, mode, print_record)
+        self._reporter = Reporter(
+            self.gauges, connections.events, connections.migrations, mode, print_record, loop.elapsed
+        )
         self._reporter.configure(settings)
         self._autoscaler = self._build()
         self._drainer = None
         if connections.inbox:
             self._drainer = Drainer([self._served()], [connections.inbox], lambda: self.leading)
             self.gauges.registry.register(NoticeCounts(settings.pool.cluster, self._drainer.consumer.counts))
-        self._files = FileWatch(settings.files, loop.elapsed)
+        self._watch(settings)
         self._unready: str | None = "the pool has not been observed yet"
-        self._acting = self._watching = False
+        self._crash: str | None = None  # stays until a periodic cycle has finished
+        self._periodic: PeriodicCycle | None = None
+        self._acting = self._growth_asked = self._reload_asked = False
 
     @property
     def period_seconds(self) -> float:
@@ -67,15 +74,20 @@ class Runtime:
     def leading(self) -> bool:
         return self.elector is None or self.elector.leading
 
+    @property
+    def periodic_running(self) -> bool:
+        return self._periodic is not None
+
     def unhealthy(self) -> str | None:
         signals = (self._settings.signal, self._settings.default_signal)
-        limit = _STUCK_SECONDS + sum(each.timeout_seconds for signal in signals if signal for each in signal.each)
-        return (
-            f"the loop has made no progress for {self._loop.stuck_for:.0f} s" if self._loop.stuck_for > limit else None
-        )
+        # A class signal has its timeout once for loading, and once for evaluating.
+        limit = _STUCK_SECONDS + 2 * sum(each.timeout_seconds for signal in signals if signal for each in signal.each)
+        periodic = self._periodic
+        stuck_for = max(self._loop.stuck_for, self._loop.elapsed() - periodic.began if periodic else 0)
+        return f"the loop has made no progress for {stuck_for:.0f} s" if stuck_for > limit else None
 
     def unready(self) -> str | None:
-        return self.unhealthy() or (self.elector.problem if self.elector else None) or self._unready
+        return self.unhealthy() or (self.elector.problem if self.elector else None) or self._crash or self._unready
 
     def read_notices(self) -> None:
         if self._drainer:
@@ -86,29 +98,40 @@ class Runtime:
         if may_be_ours(pod, self._settings.policy):
             self._ask_for_growth()
 
-    def run_cycle(self, *, growth_only: bool = False) -> Record:
-        if not self._acting:
-            self._acting = True
-            self._reporter.take_over(self._store)
+    def run_cycle(self) -> Record:
+        """Runs a whole cycle on this thread, for `--once` and for a dry run."""
+        self._take_over()
         began = self._loop.elapsed()
-        if self._mode.dry_run:
-            record = self._autoscaler.dry_run()
-        else:
-            record = self._autoscaler.run(finish_removals=self._mode.once, growth_only=growth_only)
-        self._unready = "the last cycle could not observe the pool" if record.current_target is None else None
-        self._watching = self._watching or not self._unready
-        if self.leading or self._mode.once:
-            self._reporter.report(record, self._loop.elapsed() - began)
+        record = self._autoscaler.dry_run() if self._mode.dry_run else self._autoscaler.run(finish_removals=True)
+        self._report(record, began)
         return record
 
     def cycle(self, *, growth_only: bool) -> None:
-        self.run_cycle(growth_only=growth_only)
+        growth_asked, self._growth_asked = self._growth_asked, False
+        with self._surviving_bugs():
+            if self._mode.dry_run:
+                self.run_cycle()
+                return
+            self._take_over()
+            began, cycles = self._loop.elapsed(), self._autoscaler.overlapping
+            if growth_only:
+                self._report(cycles.grow(), began)
+                return
+            self._periodic = PeriodicCycle(cycles.periodic(), self._connections.start_job, self._loop.wake, began)
+            self._continue_periodic()
+            # This cycle took the place of a growth-only one, and is now waiting.
+            if self._periodic and (growth_asked or self._periodic.pods_wait):
+                self._ask_for_growth()
 
     def advance(self) -> float:
+        if not self.leading:
+            self._periodic = None
+        with self._surviving_bugs():
+            self._continue_periodic()
         return self._autoscaler.manager.advance()
 
     def stand_by(self) -> None:
-        self._acting = False
+        self._acting, self._periodic, self._crash = False, None, None
         self._autoscaler.stand_by()
         self._reporter.stand_by()
         try:
@@ -119,35 +142,36 @@ class Runtime:
             self._unready = "the cluster could not be observed"
 
     def reload(self, *, forced: bool) -> bool:
-        if not (self._files.changed_and_stable() or forced):
+        if forced:
+            logger.info("the config will be reloaded when its files have not changed for %g s", QUIET_SECONDS)
+            self._files.ask_for_load()
+            self._reload_asked = True
+        if not self._files.ready_to_load():
             return False
         old = self._settings
         try:
             new = self._load()
-            if any(getattr(new, part) != getattr(old, part) for part in _NEEDS_RESTART):
-                raise ConfigError(
-                    "a change of kubeconfig, namespace, annotation keys, trigger.event, Mesos keys, queues "
-                    "or storage needs a restart"
-                )
-            access = structs.replace(new.aws, groups=old.aws.groups, on_demand_prices=old.aws.on_demand_prices)
-            if access != old.aws and (old.storage.backend == "dynamodb" or self._drainer):
-                raise ConfigError("with DynamoDB or a queue, a change of region, endpoint or keys needs a restart")
+            self._check_reloadable(new)
             cloud = self._cloud if new.aws == old.aws else self._connections.new_cloud(new)
         except ConfigError as error:
-            logger.error("continuing with the last good config: %s", error)
-            self._reporter.set_config_error(str(error), leading=self.leading)
+            if self._files.confirm_load():
+                logger.error("continuing with the last good config: %s", error)
+                self._reporter.set_config_error(str(error), leading=self.leading)
+                self._reload_asked = True  # so that the recovery is logged
             return False
-        logger.info("reloaded the config%s", ", which has not changed" if new == old else "")
+        if new.files != self._files.files:  # it has read a file that may still be changing
+            self._watch(new)
+            return False
+        if not self._files.confirm_load():
+            return False
         if new != old:
-            self._autoscaler.close()
-            self._settings = new
-            self._cloud, self._files = cloud, FileWatch(new.files)
-            previous, self._autoscaler = self._autoscaler, self._build()
-            self._autoscaler.continue_from(previous)
-            self._reporter.configure(new)
-            if self._drainer:
-                self._drainer.serve([self._served()])
-        self._reporter.set_config_error(None, leading=self.leading)
+            logger.info("reloaded the config")
+            self._replace_autoscaler(new, cloud)
+        elif self._reload_asked:
+            logger.info("reloaded the config, which has not changed")
+        if new != old or self._reload_asked:
+            self._reporter.set_config_error(None, leading=self.leading)
+        self._reload_asked = False
         return new != old
 
     def close(self) -> None:
@@ -160,6 +184,66 @@ class Runtime:
         self._reporter.close(10 if self._mode.once else 1)
         self._connections.close()
 
+    def _take_over(self) -> None:
+        if not self._acting:
+            self._acting = True
+            self._reporter.take_over(self._store)
+
+    def _continue_periodic(self) -> None:
+        if (periodic := self._periodic) is None:
+            return
+        try:
+            record = periodic.advance()
+        except Exception:
+            self._periodic = None
+            raise
+        if record:
+            self._periodic = None
+            self._report(record, periodic.began)
+
+    def _report(self, record: Record, began: float) -> None:
+        self._unready = "the last cycle could not observe the pool" if record.current_target is None else None
+        if not record.growth_only:
+            self._crash = None
+        if self.leading or self._mode.once:
+            self._reporter.report(record, self._loop.elapsed() - began)
+
+    @contextlib.contextmanager
+    def _surviving_bugs(self) -> Iterator[None]:
+        """The process stays up, because other cycles may still work. Drains stop, as after any failed cycle."""
+        try:
+            yield
+        except Exception as error:
+            logger.exception("a cycle failed with an unexpected error")
+            self._crash = f"a cycle failed with an unexpected {type(error).__name__}; see the log"
+            self._autoscaler.manager.halt()
+            self._reporter.report_crash(self._crash)
+
+    def _watch(self, settings: Settings) -> None:
+        self._files = FileWatch(settings.files, self._loop.elapsed)
+        self._files.ask_for_load()  # they were loaded before they were watched, perhaps half written
+
+    def _check_reloadable(self, new: Settings) -> None:
+        old = self._settings
+        if any(getattr(new, part) != getattr(old, part) for part in _NEEDS_RESTART):
+            raise ConfigError(
+                "a change of kubeconfig, namespace, annotation keys, trigger.event, Mesos keys, queues "
+                "or storage needs a restart"
+            )
+        access = structs.replace(new.aws, groups=old.aws.groups, on_demand_prices=old.aws.on_demand_prices)
+        if access != old.aws and (old.storage.backend == "dynamodb" or self._drainer):
+            raise ConfigError("with DynamoDB or a queue, a change of region, endpoint or keys needs a restart")
+
+    def _replace_autoscaler(self, settings: Settings, cloud: Cloud) -> None:
+        self._periodic = None
+        self._autoscaler.close()
+        self._settings, self._cloud = settings, cloud
+        previous, self._autoscaler = self._autoscaler, self._build()
+        self._autoscaler.continue_from(previous)
+        self._reporter.configure(settings)
+        if self._drainer:
+            self._drainer.serve([self._served()])
+
     def _build(self) -> Autoscaler:
         runner = self._connections.new_runner(self._loop.wake)
         manager = PoolManager(self._cloud, self._scheduler, self._connections.clock, runner)
@@ -170,6 +254,6 @@ class Runtime:
         return served_pool(self._settings, self._cloud, self._scheduler, self._store)
 
     def _ask_for_growth(self) -> None:
-        # The pods of the first listing are handled by the cycle that lists them.
-        if self._watching and not self._mode.dry_run:
+        if not self._mode.dry_run:
+            self._growth_asked = True
             self._loop.pod_arrived()

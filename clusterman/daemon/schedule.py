@@ -26,13 +26,13 @@ class Schedule:
             self._pod_at = now
         return first
 
-    def next_at(self) -> float:
-        return min(self._periodic_at, self._growth_at())
+    def next_at(self, *, periodic_running: bool = False) -> float:
+        return min(math.inf if periodic_running else self._periodic_at, self._growth_at())
 
-    def begin(self, now: float) -> bool:
+    def begin(self, now: float, *, periodic_running: bool = False) -> bool:
         """Starts the cycle that is due. Returns whether it is a growth-only cycle."""
         self._pod_at = None
-        if now < self._periodic_at:
+        if periodic_running or now < self._periodic_at:
             self._bucket_full_at = max(self._bucket_full_at, now) + _PACE_SECONDS
             return True
         on_time = now - self._periodic_at < self.period_seconds / 2
@@ -40,6 +40,7 @@ class Schedule:
         return False
 
     def end(self, now: float) -> None:
+        """Call it after a growth-only cycle."""
         self._ended_at = now
 
     def _growth_at(self) -> float:

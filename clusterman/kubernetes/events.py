@@ -34,9 +34,9 @@ class Events:
         self._posted: dict[tuple[str, str], float] = {}
         self._nodes: dict[str, str] = {}  # node names of the removals in progress, by instance id
 
-    def due(self, record: Record) -> list[Event]:
-        now = record.timestamp
-        self._posted = {key: time for key, time in self._posted.items() if 0 <= now - time < _REPEAT_SECONDS}
+    def due(self, record: Record, now: float) -> list[Event]:
+        """`now` is elapsed time, which a clock step does not change."""
+        self._posted = {key: time for key, time in self._posted.items() if now - time < _REPEAT_SECONDS}
         allowance = _MAX_PER_MINUTE - sum(now - time < 60 for time in self._posted.values())
         events: list[Event] = []
         for event in self._events_of(record):

@@ -104,7 +104,7 @@ def test_a_thousand_unfit_pods_do_not_flood_the_api_with_events():
     world, events = pool(1), Events(None, lambda key: key)
     for cpus in range(10, 60):
         add_pending(world, cpus, 20)
-    counts = [len(events.due(record)) for record in minutes(world, 20, Asks())]
+    counts = [len(events.due(record, record.timestamp)) for record in minutes(world, 20, Asks())]
     assert (max(counts), sum(counts)) == (60, 1000)
 
 

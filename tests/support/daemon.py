@@ -1,6 +1,7 @@
 """The daemon's loop and runtime on the simulated world. The test steps the loop, and no real time passes."""
 
 import json
+from concurrent.futures import Future
 from types import SimpleNamespace
 
 from clusterman.actions.runners import InlineRunner
@@ -9,7 +10,21 @@ from clusterman.daemon.connections import Connections
 from clusterman.daemon.loop import Loop
 from clusterman.daemon.mode import Mode
 from clusterman.daemon.runtime import Runtime
+from clusterman.planner.decide import decide
 from tests.support.builders import add_pending
+
+
+def slow_signals(seconds):
+    return lambda call: 0 if call.func is decide else seconds
+
+
+def slow_search(seconds):
+    """Checking a shortlist is quick."""
+    return lambda call: seconds if call.func is decide and call.keywords["shortlist"] is None else 0
+
+
+def slow_decisions(seconds):
+    return lambda call: seconds if call.func is decide else 0
 
 
 def lease(*, leading):
@@ -21,6 +36,7 @@ class SimulatedDaemon:
     def __init__(self, world, directory, *, elector=None, dry_run=False, **keys):
         """`keys` go in the pool file."""
         self.world, self.printed, self._began = world, [], world.now()
+        self.delay_of = lambda call: 0  # simulated seconds that a signal job or a decision takes
         self.service_file, self.pool_file = directory / "clusterman.yaml", directory / "simulated/default.kubernetes"
         self.service_file.write_text("clusters: {simulated: {aws_region: us-west-2}}")
         self.pool_file.parent.mkdir()
@@ -32,6 +48,7 @@ class SimulatedDaemon:
             clock=world,
             new_cloud=lambda settings: world.cloud,
             new_runner=lambda wake: InlineRunner(world),
+            start_job=self._start_job,
             elector=elector,
         )
         self.loop = Loop(world.now)
@@ -65,6 +82,15 @@ class SimulatedDaemon:
     def gauge(self, name, **labels):
         labels |= {"cluster": "simulated", "pool": "default.kubernetes", "dry_run": "False"}
         return self.runtime.gauges.registry.get_sample_value(f"clusterman_{name}", labels)
+
+    def _start_job(self, call):
+        """Stands in for a thread."""
+        future = Future()
+        if delay := self.delay_of(call):
+            self.world.at(self.world.now() + delay, lambda: future.set_result(call()))
+        else:
+            future.set_result(call())
+        return future
 
     def _load(self):
         return load_settings(self.service_file, "simulated", "default")
