@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Protocol, runtime_checkable
 
+from clusterman.core.drain_lease import DrainLease
 from clusterman.core.groups import Group, Instance, InstanceType, LaunchFailure, LaunchResult, Lifecycle
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, Point, Sample
@@ -32,6 +33,8 @@ __all__ = [
     "Cluster",
     "Condition",
     "DisruptionBudget",
+    "DrainLease",
+    "DrainLeases",
     "Group",
     "Hook",
     "Inbox",
@@ -82,6 +85,8 @@ __all__ = [
 
 
 class Clock(Protocol):
+    """It may also have `monotonic() -> float`. Waits then use that, so a step of `now` cannot shorten them."""
+
     def now(self) -> float: ...
 
     def sleep(self, seconds: float) -> None: ...
@@ -147,6 +152,16 @@ class Scheduler(Protocol):
 
     def forget(self, name: str) -> None:
         """The node's instance has been terminated: clear whatever our taint would leave behind."""
+
+
+class DrainLeases(Protocol):
+    """Optional for a Scheduler. Without it, the autoscaler treats every drain taint as its own."""
+
+    def lease_drain(self, name: str, lease: DrainLease, since: float | None) -> None:
+        """Sets the drain taint's value to `core.drain_lease.leased_value`, in one step.
+
+        With `since` it starts a drain, unless another owner's lease is active. Without it, it only renews our lease.
+        """
 
 
 class Inbox(Protocol):

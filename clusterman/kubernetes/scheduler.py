@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from msgspec import structs
 
+from clusterman.core.drain_lease import DrainLease, leased_value
 from clusterman.core.groups import Instance
 from clusterman.core.matching import NodeFinder
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Node
@@ -100,6 +101,17 @@ class KubernetesScheduler:
 
     def taint(self, name: str, since: float) -> None:
         self._add_taint(name, DRAIN_TAINT, since)
+
+    def lease_drain(self, name: str, lease: DrainLease, since: float | None) -> None:
+        def change(taints: _Taints) -> _Taints:
+            current = next((taint.get("value", "") for taint in taints if taint.get("key") == DRAIN_TAINT), None)
+            if (value := leased_value(current, lease, since)) == current:
+                return taints
+            others = [taint for taint in taints if taint.get("key") != DRAIN_TAINT]
+            return [*others, {"key": DRAIN_TAINT, "value": value, "effect": "NoSchedule"}]
+
+        with _raising(ActionError):
+            self._change_taints(name, change)
 
     def condemn(self, name: str, since: float) -> None:
         self._add_taint(name, INTERRUPTED_TAINT, since)

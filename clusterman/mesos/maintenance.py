@@ -8,7 +8,7 @@ import msgspec
 
 from clusterman.mesos import wire
 from clusterman.mesos.master import Leader, MasterError
-from clusterman.mesos.windows import Window, read_window, write_window
+from clusterman.mesos.windows import Marks, Window, read_window, write_window
 
 _SCHEDULE: Final = "/master/maintenance/schedule"
 
@@ -46,12 +46,12 @@ class Maintenance:
         """Also matches a window with only a hostname or an address. Mesos ignores it, but its intent is clear."""
         return self._theirs_by_part.get(machine.hostname) or self._theirs_by_part.get(machine.ip)
 
-    def write(self, leader: Leader, changes: Mapping[wire.Machine, dict[str, int]], seconds: float) -> None:
+    def write(self, leader: Leader, changes: Mapping[wire.Machine, Marks], seconds: float) -> None:
         """Sets these machines' taints, and sends every other window back unchanged."""
         windows = []
         for raw, entry in zip(self._document.get("windows", ()), self._windows, strict=True):
             pairs = zip(raw["machine_ids"], entry.machine_ids, strict=True)
             if kept := [given for given, machine in pairs if machine not in changes or machine not in self.ours]:
                 windows.append(raw | {"machine_ids": kept})
-        windows += [write_window(machine, taints, seconds) for machine, taints in changes.items() if taints]
+        windows += [write_window(machine, marks, seconds) for machine, marks in changes.items() if marks.taints]
         leader.post(_SCHEDULE, self._document | {"windows": windows})

@@ -9,6 +9,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from clusterman.core.drain_lease import taint_value
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, Node
 from clusterman.core.pods import Needs, Pod, Role
@@ -122,7 +123,7 @@ def to_node(
             protection = "its maintenance window is left over from an earlier removal"
             taints.append(Taint(DRAIN_TAINT, str(int(ours.start))))
         else:
-            taints += [Taint(key, str(since)) for key, since in ours.taints.items()]
+            taints += [Taint(key, taint_value(since, ours.lease(now))) for key, since in ours.taints.items()]
 
     return Node(
         name,

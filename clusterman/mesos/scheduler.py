@@ -9,6 +9,7 @@ from typing import Final
 
 from msgspec import structs
 
+from clusterman.core.drain_lease import DrainLease, leased_value, taint_value
 from clusterman.core.groups import Instance
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Node
 from clusterman.core.pods import Pod
@@ -20,6 +21,7 @@ from clusterman.mesos.maintenance import Maintenance
 from clusterman.mesos.master import Leader, MasterError, Masters
 from clusterman.mesos.nodes import NODE_LABEL, Conventions, Host, hosts_of, name_of, to_node
 from clusterman.mesos.tasks import Work
+from clusterman.mesos.windows import Marks, Window, pack_lease
 
 _Taints = dict[str, int]
 _WRITE_ATTEMPTS: Final = 4
@@ -96,6 +98,19 @@ class MesosScheduler:
     def taint(self, name: str, since: float) -> None:
         self._change(name, lambda taints: {DRAIN_TAINT: int(since)} | taints)
 
+    def lease_drain(self, name: str, lease: DrainLease, since: float | None) -> None:
+        """A window with the interrupted taint has no room for a lease, so its drain passes to the autoscaler."""
+
+        def change(window: Window) -> Marks:
+            start = window.taints.get(DRAIN_TAINT)
+            current = None if start is None else taint_value(start, window.lease(self._now()))
+            value = leased_value(current, lease, since)
+            if value is None or value == current:
+                return Marks.of(window.taints, window.packed_lease)
+            return Marks.of(window.taints | {DRAIN_TAINT: int(value.partition(".")[0])}, pack_lease(lease))
+
+        self._change_window(name, change)
+
     def condemn(self, name: str, since: float) -> None:
         self._change(name, lambda taints: {INTERRUPTED_TAINT: int(since)} | taints)
 
@@ -161,6 +176,9 @@ class MesosScheduler:
         return True
 
     def _change(self, name: str, change: Callable[[_Taints], _Taints]) -> None:
+        self._change_window(name, lambda window: Marks.of(change(window.taints), window.packed_lease))
+
+    def _change_window(self, name: str, change: Callable[[Window], Marks]) -> None:
         """Mesos has no conditional write, so the schedule is read just before the write, and checked after it."""
         with _raising(ActionError):
             leader = self._masters.leader()
@@ -181,38 +199,39 @@ class MesosScheduler:
         )
 
     def _wanted(
-        self, name: str, change: Callable[[_Taints], _Taints], hosts: dict[str, Host], maintenance: Maintenance
-    ) -> dict[wire.Machine, _Taints]:
+        self, name: str, change: Callable[[Window], Marks], hosts: dict[str, Host], maintenance: Maintenance
+    ) -> dict[wire.Machine, Marks]:
         """Returns the changes to make, which are empty if the schedule is already correct."""
         scheduled = (Host(machine) for machine in maintenance.ours if name_of(machine) == name)
         host = hosts.get(name) or next(scheduled, None)
         window = maintenance.ours.get(host.machine) if host else None
-        current = window.taints if host and window and not host.is_stale(window, self._now()) else {}
-        taints = change(current)
-        if taints == (window.taints if window else {}):
+        marks = change(window if host and window and not host.is_stale(window, self._now()) else Window(0, 0, {}))
+        if marks == (Marks(window.taints, window.packed_lease) if window else Marks()):
             return {}
         if host is None or not host.machine.ip:
             raise ActionError(f"there is no agent on {name}")
         if host.machine in maintenance.theirs:
             raise ActionError(f"somebody else has scheduled maintenance for {name}, and Mesos allows it one window")
-        return {host.machine: taints}
+        return {host.machine: marks}
 
-    def _stale_windows(self, hosts: dict[str, Host], maintenance: Maintenance) -> dict[wire.Machine, _Taints]:
+    def _stale_windows(self, hosts: dict[str, Host], maintenance: Maintenance) -> dict[wire.Machine, Marks]:
         """Returns windows left by a crash, in any pool. The next write deletes them, as a read must change nothing."""
         now = self._now()
         return {
-            machine: {}
+            machine: Marks()
             for machine, window in maintenance.ours.items()
             if hosts.get(name_of(machine), Host(machine)).is_stale(window, now)
         }
 
     def _write(
-        self, leader: Leader, maintenance: Maintenance, changes: dict[wire.Machine, _Taints]
+        self, leader: Leader, maintenance: Maintenance, changes: dict[wire.Machine, Marks]
     ) -> ActionError | None:
         """Returns the error, instead of raising it, if another writer may have caused it."""
         try:
             # A machine that is down cannot leave the schedule, and bringing it up rewrites the schedule.
-            if down := [machine for machine, taints in changes.items() if not taints and machine in maintenance.down]:
+            if down := [
+                machine for machine, marks in changes.items() if not marks.taints and machine in maintenance.down
+            ]:
                 self._taken_down -= set(down)
                 leader.post("/master/machine/up", down)
             else:

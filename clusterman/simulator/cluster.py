@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
+from clusterman.core.drain_lease import DrainLease, leased_value
 from clusterman.core.groups import Instance
 from clusterman.core.matching import NodeFinder
 from clusterman.core.migrations import Migration
@@ -100,6 +101,16 @@ class SimulatedCluster:
 
     def taint(self, name: str, since: float) -> None:
         self._add_taint(name, DRAIN_TAINT, since)
+
+    def lease_drain(self, name: str, lease: DrainLease, since: float | None) -> None:
+        with self._faults.write("renew_lease" if since is None else "taint"):
+            node = self.nodes.get(name)
+            if node is None:
+                raise ActionError(f"there is no node {name}")
+            current = next((taint.value for taint in node.taints if taint.key == DRAIN_TAINT), None)
+            if value := leased_value(current, lease, since):
+                others = (taint for taint in node.taints if taint.key != DRAIN_TAINT)
+                self.change(name, taints=(*others, Taint(DRAIN_TAINT, value)))
 
     def condemn(self, name: str, since: float) -> None:
         self._add_taint(name, INTERRUPTED_TAINT, since)

@@ -6,6 +6,7 @@ its instance. Evictions there need no notice.
 
 import pytest
 
+from clusterman.core.drain_lease import DrainLease, lease_of
 from clusterman.core.groups import Instance
 from clusterman.core.matching import NodeFinder
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT
@@ -56,6 +57,26 @@ def test_the_interrupted_taint_stays_when_a_drain_is_cancelled(stage, gap):
     assert _taints(stage, name) == {DRAIN_TAINT: since, INTERRUPTED_TAINT: since + gap}
     stage.scheduler.untaint(name)
     assert _taints(stage, name) == {INTERRUPTED_TAINT: since + gap}
+
+
+def test_a_lease_is_renewed_by_its_owner_and_taken_by_another_only_after_it_expires(stage):
+    (name, _), since = stage.busy_node(), int(stage.now()) // 10 * 10
+    stage.scheduler.lease_drain(name, DrainLease(7, since), since)
+    stage.scheduler.lease_drain(name, DrainLease(7, since + 20), None)
+    stage.scheduler.lease_drain(name, DrainLease(8, since + 130), since + 130)
+    stage.scheduler.taint(name, since + 130)
+    assert lease_of(stage.scheduler.node(name)) == DrainLease(7, since + 20)
+    assert stage.scheduler.node(name).draining_since == since
+    stage.scheduler.lease_drain(name, DrainLease(8, since + 150), since + 150)
+    assert lease_of(stage.scheduler.node(name)) == DrainLease(8, since + 150)
+
+
+def test_renewing_a_lease_does_not_put_a_removed_taint_back(stage):
+    (name, _), since = stage.busy_node(), int(stage.now())
+    stage.scheduler.lease_drain(name, DrainLease(7, since), since)
+    stage.scheduler.untaint(name)
+    stage.scheduler.lease_drain(name, DrainLease(7, since + 20), None)
+    assert _taints(stage, name) == {}
 
 
 def test_an_evicted_pod_is_gone_and_its_node_stays_tainted(stage):
