@@ -5,12 +5,18 @@ import math
 from collections.abc import Callable
 from typing import Final
 
+from msgspec import structs
+
+from clusterman.actions.context import ActionContext
 from clusterman.actions.drain import CancelDrain, Drain
+from clusterman.actions.first_drain import hold_all_but_the_first
 from clusterman.actions.resize import RemoveScaleInProtection, Resize
 from clusterman.actions.runners import InlineRunner, Runner
-from clusterman.actions.task import ActionContext, Task
-from clusterman.clock import SystemClock
+from clusterman.actions.task import Task
+from clusterman.clock import MemoryAligner, SystemClock
+from clusterman.core.clock_step import MIN_STEP_SECONDS
 from clusterman.core.groups import Group
+from clusterman.core.memory import Memory
 from clusterman.core.nodes import Cluster
 from clusterman.core.plan import Outcome, Plan
 from clusterman.core.policy import DrainPolicy
@@ -34,7 +40,9 @@ class PoolManager:
         self._runner = runner or InlineRunner(self.clock)
         self._tasks: dict[str, Task] = {}  # by group or instance id; each has one action at a time
         self._running: dict[str, Task] = {}
-        self._outcomes: list[Outcome] = []
+        self._outcomes: list[tuple[Outcome, float]] = []  # each with the elapsed time at which it arrived
+        self._elapsed, self._aligner = self._context.elapsed, MemoryAligner(self.clock)
+        self._leased = False
         self._context.removing = lambda instance_id: isinstance(self._tasks.get(instance_id), Drain)
 
     def add_veto(self, veto: Callable[[], str | None]) -> None:
@@ -43,6 +51,14 @@ class PoolManager:
         The guard that was added first is called last, so a slow guard cannot make its result out of date.
         """
         self._context.guards.insert(0, veto)
+
+    def lease_drains(self) -> None:
+        """Marks later drains as this process's own, so that the pool's autoscaler neither continues nor undoes them."""
+        self._leased = True
+
+    def align(self, memory: Memory) -> tuple[Memory, float]:
+        """Returns the memory, with its times shifted if the wall clock has stepped, and the present time."""
+        return self._aligner.align(memory)
 
     def observe(self) -> tuple[tuple[Group, ...], Cluster]:
         # Read the instances first, so that a node that joins between the two reads is seen with its instance.
@@ -60,6 +76,7 @@ class PoolManager:
                 tasks.append(Resize(context, change))
             elif change.unshield:
                 tasks.append(RemoveScaleInProtection(context, change))
+        may_protect = {change.id: frozenset(change.shield) for change in plan.groups}
         for removal in plan.removals:
             drain, policy = (
                 self._tasks.get(removal.instance_id),
@@ -69,7 +86,8 @@ class PoolManager:
                 drain.removal, drain.policy = removal, policy
                 del self._tasks[removal.instance_id]
             else:
-                drain = Drain(context, removal, policy)
+                drain = Drain(context, removal, policy, leased=self._leased)
+            drain.may_protect = may_protect.get(removal.group, ())
             tasks.append(drain)
         self.halt()
         self._tasks = {task.subject: task for task in tasks}
@@ -90,14 +108,14 @@ class PoolManager:
         if started or len(results) == _RESULTS_PER_PASS:
             return 0.0
         waiting = (self._ready_at(task) for task in self._tasks.values() if task.subject not in self._running)
-        return max(min(waiting, default=math.inf) - self.clock.now(), 0.0)
+        return max(min(waiting, default=math.inf) - self._elapsed(), 0.0)
 
     def wait(self, seconds: float = math.inf, *, for_removals: bool = True) -> None:
         """Calls `advance` until the actions have finished, or `seconds` have passed."""
-        deadline = self.clock.now() + seconds
+        deadline = self._elapsed() + seconds
         while self._tasks or self._running:
             delay = self.advance()
-            left = deadline - self.clock.now()
+            left = deadline - self._elapsed()
             tasks = [*self._tasks.values(), *self._running.values()]
             if left <= 0 or not any(for_removals or not isinstance(task, Drain) for task in tasks):
                 return
@@ -109,8 +127,17 @@ class PoolManager:
         return bool(self._outcomes)
 
     def take_outcomes(self) -> tuple[Outcome, ...]:
-        outcomes, self._outcomes = tuple(self._outcomes), []
-        return outcomes
+        """Their times are on the present wall clock, even if it has stepped since."""
+        for task, progress in self._runner.collect(len(self._running)):
+            self._handle_result(task, progress)
+        arrived, self._outcomes = self._outcomes, []
+        offset = self.clock.now() - self._elapsed()
+        return tuple(
+            outcome
+            if abs(at + offset - outcome.time) < MIN_STEP_SECONDS
+            else structs.replace(outcome, time=at + offset)
+            for outcome, at in arrived
+        )
 
     def close(self, seconds: float = 4.0) -> None:
         self.halt()
@@ -119,10 +146,12 @@ class PoolManager:
             self._handle_result(task, progress)
 
     def _start_due_steps(self) -> bool:
-        now = self.clock.now()
+        now = self._elapsed()
         due = [
             task for task in self._tasks.values() if task.subject not in self._running and self._ready_at(task) <= now
         ]
+        if due:
+            hold_all_but_the_first(task for task in self._tasks.values() if isinstance(task, Drain))
         for task in due:
             self._running[task.subject] = task
             self._runner.submit(task)
@@ -138,13 +167,13 @@ class PoolManager:
     def _handle_result(self, task: Task, progress: Outcome | float | None) -> None:
         del self._running[task.subject]
         if isinstance(progress, float | int):
-            task.due = self.clock.now() + progress
+            task.due = self._elapsed() + progress
             return
         if self._tasks.get(task.subject) is task:
             del self._tasks[task.subject]
         if progress is None:
             return
-        self._outcomes.append(progress)
+        self._outcomes.append((progress, self._elapsed()))
         logger.log(logging.ERROR if progress.failed else logging.INFO, "%s", progress.message)
         if isinstance(task, Resize) and progress.failed:
             # The plan's removals in that group depend on the resize.

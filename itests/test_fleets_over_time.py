@@ -94,9 +94,10 @@ def test_a_restart_during_a_resize_does_not_lower_twice(ec2):
 def test_terminations_that_are_always_refused_do_not_keep_lowering_the_target(ec2):
     fleet = ec2.add_fleet(6)
     ec2.world.faults.inject("terminate_instances", Fault.REFUSED, 1000)
-    outcomes = run(ec2, 10, Asks(cpus=14))
-    assert (counts(ec2, fleet), ec2.changes) == ((5, 6, 0), [5])
-    assert len({outcome.subject for outcome in outcomes if outcome.result is Result.FAILED}) > 3
+    outcomes = run(ec2, 40, Asks(cpus=14))
+    assert counts(ec2, fleet) == (5, 6, 0)
+    assert ec2.changes == [5]
+    assert len({outcome.subject for outcome in outcomes if outcome.result is Result.FAILED}) > 1
 
 
 def test_a_drain_cancelled_after_the_lowering_gets_its_target_back(ec2):

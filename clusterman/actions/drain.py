@@ -1,178 +1,217 @@
 """Removes one instance: taint, recheck, evict, wait, terminate. The taint is the only state, so a drain can resume."""
 
 import contextlib
-from collections import Counter
+from collections.abc import Collection
 from typing import Final
 
+from msgspec import structs
+
+from clusterman.actions.context import ActionContext, DrainTimer
+from clusterman.actions.drain_taint import DrainTaint
 from clusterman.actions.settling import SettleWait
-from clusterman.actions.task import ActionContext, Lane, StoppedError, Task
-from clusterman.core.groups import Group, Instance
+from clusterman.actions.task import KeepNodeError, Lane, StoppedError, Task
+from clusterman.actions.termination import (
+    FRESH_SECONDS,
+    Attempt,
+    RefusedError,
+    Termination,
+    UnconfirmedTerminationError,
+)
+from clusterman.core.groups import Instance
 from clusterman.core.nodes import Node
-from clusterman.core.plan import Action, Lowering, Outcome, Removal, Result, Verdict
+from clusterman.core.plan import Action, Outcome, Removal, Result, Verdict
 from clusterman.core.policy import DrainMode, DrainPolicy
 from clusterman.core.protection import protection_of
-from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count, duration, some
-from clusterman.errors import ClustermanError, SettlingError, UnconfirmedError
+from clusterman.errors import ClustermanError, ObservationError, SettlingError
 
 # The scheduler binds from a cache, so a pod can still arrive just after the taint.
 SETTLE_SECONDS: Final = 2.0
 _LONGEST_POLL_SECONDS: Final = 30.0
-_ZONE_WAIT_SECONDS: Final = 5.0
-_KEEPS_ZONES_BALANCED: Final = (ReasonCode.SURPLUS, ReasonCode.DRAINING)
-# If the wait for the group's lock takes longer than this, the node is checked again.
-_RECHECK_VALID_SECONDS: Final = 10.0
+_WAIT_FOR_OTHERS_SECONDS: Final = 3.0
+_CHECK_AGAIN_SECONDS: Final = 0.5
+# Over 15 seconds, so that throttling is not mistaken for a missing permission.
+_TERMINATE_ATTEMPTS: Final = 5
 
 
 class Drain(Task):
     action, lane = Action.REMOVE, Lane.DRAIN
 
-    def __init__(self, context: ActionContext, removal: Removal, policy: DrainPolicy) -> None:
+    def __init__(self, context: ActionContext, removal: Removal, policy: DrainPolicy, *, leased: bool = False) -> None:
+        """Set `leased` unless the drain belongs to the pool's autoscaler."""
         super().__init__(context, removal.instance_id, removal.group)
         self.removal, self.policy = removal, policy  # each cycle updates them
+        self.may_protect: Collection[str] = ()  # instances that the plan allows us to give scale-in protection
+        self.held = False  # it must not start to evict yet
+        self.waits_for_zone = False
+        resumed = removal.draining_since is not None
+        self.pods_to_evict = None if resumed else len(removal.pods)
         self._name = removal.node or removal.instance_id
-        self._tainted = removal.draining_since is not None
-        self._evict_at = 0.0
-        self._settle_wait = SettleWait(context.clock)
+        self._taint = DrainTaint(context, self.subject, self._name, exists=resumed, leased=leased)
+        self._active_since = self._polled_at = self.created
+        self._read_at = self.created
+        self._retry_evictions_at: float | None = None
+        self._settle_wait = SettleWait(context.elapsed)
+
+    @property
+    def evicting_for(self) -> float | None:
+        timer = self.context.drain_timers.get(self.subject)
+        return None if timer is None or timer.first_eviction is None else self.context.elapsed() - timer.first_eviction
 
     def _step(self) -> Outcome | float:
-        scheduler, now = self.context.scheduler, self.context.clock.now()
+        try:
+            return self._advance()
+        except KeepNodeError as keep:
+            return self._undo(keep.result, str(keep), untaint=keep.untaint)
+
+    def _advance(self) -> Outcome | float:
+        if refusal := self.context.terminations.refusal_after(self.group, self.created):
+            raise KeepNodeError(Result.CALLED_OFF, f"{self.group} could not terminate another instance: {refusal}")
         if self.removal.node is None:
-            return self._terminate(now)
+            return self._terminate()
         self._check_allowed()
-        if not self._tainted:
-            scheduler.taint(self._name, now)
-            self._tainted = True
+        if not self._taint.is_set:
+            self._taint.set()
             return SETTLE_SECONDS
 
-        node = scheduler.node(self._name)
-        if node is None or node.instance_id not in (None, self.subject):
-            return self._outcome(Result.CALLED_OFF, f"{self._name} has left the cluster")
-        if node.draining_since is None:
-            return self._outcome(Result.DEFERRED, f"{self._name} stays: its taint was removed")
-        if blocker := self._node_blocker(node):
-            return self._undo(Result.DEFERRED, blocker)
-        waited = now - node.draining_since
-        if 0 <= waited < SETTLE_SECONDS:
+        if self._retry_evictions_at is not None and self._eviction_is_due():
+            # The plan may be a whole period old by now.
+            Termination(self.context, self.removal, self._check_allowed).read_group()
+        node = self._read_node()
+        self._taint.renew()
+        timer, now = self._taint.timer(node), self.context.elapsed()
+        if now - timer.started < SETTLE_SECONDS:
             return SETTLE_SECONDS
-        tasks = node.load.tasks
-        if not tasks or self.policy.mode is DrainMode.OFF:
-            return self._terminate(now)
+        if not node.load.tasks or self.policy.mode is DrainMode.OFF:
+            return self._terminate()
+        evicts = self.policy.mode is DrainMode.EVICT
+        if evicts and self.held and self.pods_to_evict and not node.interrupted:
+            return self._hold(timer, now)
+        self._polled_at, waited = now, now - timer.started
         if waited >= self.policy.timeout_seconds:
-            # Time in which no process was draining, such as a pause, does not count towards force_terminate.
-            tried = now - self.created >= self.policy.timeout_seconds - SETTLE_SECONDS or all(
-                p.terminating for p in tasks
-            )
-            if self.policy.force_terminate and tried and not node.load.protection:
-                return self._terminate(now)
-            left = f"{count(len(tasks), 'pod')} ({some(sorted(pod.key for pod in tasks))})"
-            return self._undo(Result.TIMED_OUT, f"it still runs {left} after {duration(waited)}")
-        if self.policy.mode is DrainMode.EVICT and now >= self._evict_at:
-            if self._evict_at and (blocker := self._cloud_blocker()):
-                return self._undo(Result.DEFERRED, blocker)
-            self._evict(node, now)
-        return min(SETTLE_SECONDS + max(waited, 0) / 20, _LONGEST_POLL_SECONDS, self.policy.timeout_seconds - waited)
+            return self._time_out(node, timer, now)
+        if evicts and self._eviction_is_due():
+            self._evict(node, timer)
+        return min(SETTLE_SECONDS + waited / 20, _LONGEST_POLL_SECONDS, self.policy.timeout_seconds - waited)
 
-    def _node_blocker(self, node: Node) -> str | None:
+    def _read_node(self) -> Node:
+        """Raises KeepNodeError if the drain must not go on."""
+        node = self._taint.read_node()
+        self._read_at = self.context.elapsed()
         if cause := protection_of(node, self.policy.mode):
-            return cause
+            raise KeepNodeError(Result.DEFERRED, cause)
+        running = [pod for pod in node.load.tasks if not pod.terminating]
+        self.pods_to_evict = len(running)
         if self.policy.mode is not DrainMode.WAIT:
             checked = set(self.removal.pods)
-            for pod in node.load.tasks:
-                if pod.uid not in checked and not pod.terminating:
-                    return f"pod {pod.key} arrived after the plan was made"
-        return None
+            if new := next((pod for pod in running if pod.uid not in checked), None):
+                raise KeepNodeError(Result.DEFERRED, f"pod {new.key} arrived after the plan was made")
+        return node
 
-    def _cloud_blocker(self) -> str | None:
-        """Reads the group again, because the plan may be a whole period old when an eviction is retried."""
-        group = self.context.cloud.group(self.group)
-        instance = _find(group, self.subject)
-        return (instance.protection or group.cannot_shrink) if instance else None
+    def _hold(self, timer: DrainTimer, now: float) -> float:
+        """The time in which a drain is held does not count towards its timeout."""
+        held, self._polled_at = now - self._polled_at, now
+        timer.started = max(timer.started, min(timer.started + held, now - SETTLE_SECONDS))
+        self._active_since = now
+        return _WAIT_FOR_OTHERS_SECONDS
 
-    def _evict(self, node: Node, now: float) -> None:
-        self._evict_at = 0.0
+    def _time_out(self, node: Node, timer: DrainTimer, now: float) -> Outcome | float:
+        tasks, needed = node.load.tasks, self.policy.timeout_seconds - SETTLE_SECONDS
+        if self.policy.force_terminate and not node.load.protection:
+            # Time in which no process was draining, such as a pause, does not count towards force_terminate.
+            if now - self._active_since >= needed:
+                return self._terminate(forced=True)
+            if all(pod.terminating for pod in tasks):
+                # The taint's age may come from a clock step, so count only the time that this process has seen.
+                left = timer.first_seen + needed - now
+                return min(left, _LONGEST_POLL_SECONDS) if left > 0 else self._terminate(forced=True)
+        pods = f"{count(len(tasks), 'pod')} ({some(sorted(pod.key for pod in tasks))})"
+        raise KeepNodeError(Result.TIMED_OUT, f"it still runs {pods} after {duration(now - timer.started)}")
+
+    def _eviction_is_due(self) -> bool:
+        return self._retry_evictions_at is None or self.context.elapsed() >= self._retry_evictions_at
+
+    def _evict(self, node: Node, timer: DrainTimer) -> None:
+        began, self._retry_evictions_at = self.context.elapsed(), None
+        if timer.first_eviction is None:
+            timer.first_eviction = began
         for pod in node.load.tasks:
-            if not pod.terminating:
-                self._check_allowed()
-                if not self.context.scheduler.evict(pod):
-                    self._evict_at = now + self.policy.retry_seconds
+            if pod.terminating:
+                continue
+            self._check_allowed()
+            if self.context.elapsed() - self._read_at > FRESH_SECONDS:
+                self._taint.renew()
+                self._read_node()
+            if not self.context.scheduler.evict(pod):
+                self._retry_evictions_at = began + self.policy.retry_seconds
 
-    def _terminate(self, checked_at: float) -> Outcome | float:
+    def _terminate(self, *, forced: bool = False) -> Outcome | float:
+        termination = Termination(self.context, self.removal, self._check_allowed)
         try:
-            return self._try_to_terminate(checked_at)
+            attempt = termination.attempt(lambda instance: self._check_node(instance, forced), self.may_protect)
         except SettlingError as error:
-            # The next step checks the node again.
             return self._settle_wait.next_delay() or self._undo(
                 Result.DEFERRED, self._settle_wait.timeout_message(error)
             )
-
-    def _try_to_terminate(self, checked_at: float) -> Outcome | float:
-        cloud, scheduler = self.context.cloud, self.context.scheduler
-        if self.removal.node is None:
-            # This is outside the group's lock, so that a slow API server cannot block growth.
-            found = _find(cloud.group(self.group), self.subject)
-            if found and scheduler.has_node(found):
-                return self._outcome(Result.CALLED_OFF, f"{self.subject} has joined the cluster")
-            checked_at = self.context.clock.now()
-        with self.context.writing_to(self.group):
-            if self.context.clock.now() - checked_at > _RECHECK_VALID_SECONDS:
-                return 0.0
-            group = cloud.group(self.group)
-            instance = _find(group, self.subject)
-            if instance is None:
+        except UnconfirmedTerminationError as error:
+            return self._outcome(Result.UNCONFIRMED, f"{self._name} may or may not be terminating: {error}")
+        self.waits_for_zone = attempt is Attempt.WAIT_FOR_FULLER_ZONE
+        match attempt:
+            case Attempt.TERMINATED:
+                return self._done()
+            case Attempt.ALREADY_TERMINATING:
                 return self._outcome(Result.DONE, f"{self._name} is already terminating")
-            if group.settling and self.removal.lowering is Lowering.EXCESS and not group.cannot_shrink:
-                # Until the change is applied, we cannot know whether the group would replace the instance.
-                raise SettlingError(f"{self.group} is still being modified")
-            blocker = instance.protection or group.cannot_shrink or self._size_blocker(group, instance)
-            decrement, fuller = self.removal.lowering is Lowering.DECREMENT, _in_fuller_zones(group, instance)
-            if self.removal.stale:
-                # It must be removed. Let the group replace it, because that launch balances the zones again.
-                decrement = decrement and not (fuller and not group.cannot_launch)
-            elif blocker is None and fuller and self.removal.reason.code in _KEEPS_ZONES_BALANCED:
-                if any(map(self.context.removing, fuller)):
-                    return _ZONE_WAIT_SECONDS
-                rebalancer = group.zone_rule.rebalancer
-                blocker = f"{instance.zone} would have too few instances, so {rebalancer} would terminate another"
-            if blocker is None:
-                self._check_allowed()
-                try:
-                    cloud.terminate(self.group, self.subject, decrement=decrement)
-                except UnconfirmedError as error:
-                    return self._confirm(error)
-                return self._done()
-        return self._undo(Result.DEFERRED, blocker)
+        return _WAIT_FOR_OTHERS_SECONDS if self.waits_for_zone else _CHECK_AGAIN_SECONDS
 
-    def _size_blocker(self, group: Group, instance: Instance) -> str | None:
-        if self.removal.lowering is Lowering.DECREMENT and group.desired - instance.weight < group.min_size:
-            return f"{group.id} has reached its MinSize"
-        if self.removal.lowering is Lowering.EXCESS and group.fulfilled - instance.weight < group.desired:
-            return f"{group.id} is back at its desired capacity"
-        return None
-
-    def _confirm(self, error: UnconfirmedError) -> Outcome:
-        with contextlib.suppress(ClustermanError):
-            if _find(self.context.cloud.group(self.group), self.subject) is None:
-                return self._done()
-        return self._outcome(Result.UNCONFIRMED, f"{self._name} may or may not be terminating: {error}")
+    def _check_node(self, instance: Instance, forced: bool) -> None:
+        """The last read before the instance is terminated."""
+        if self.removal.node is None:
+            if self.context.scheduler.has_node(instance):
+                raise KeepNodeError(Result.CALLED_OFF, "it has joined the cluster")
+        else:
+            load = self._read_node().load
+            if forced and load.protection:
+                raise KeepNodeError(Result.DEFERRED, load.protection)
+            if load.tasks and not forced and self.policy.mode is not DrainMode.OFF:
+                raise KeepNodeError(Result.DEFERRED, f"pod {load.tasks[0].key} has just arrived")
+            if self._taint.lease_expired:
+                raise ObservationError("the checks took so long that the drain's lease expired")
+        if self.cancelled:
+            raise StoppedError
 
     def _done(self) -> Outcome:
         if self.removal.node:
             with contextlib.suppress(ClustermanError):
                 self.context.scheduler.forget(self._name)
         name = f"{self._name} ({self.subject})" if self.removal.node else self.subject
-        return self._outcome(Result.DONE, f"terminated {name}")
+        return structs.replace(self._outcome(Result.DONE, f"terminated {name}"), accepted_by=self.group)
 
-    def _undo(self, result: Result, cause: str) -> Outcome:
+    def _undo(self, result: Result, cause: str, *, untaint: bool = True) -> Outcome:
         # If this fails, the next cycle sees a tainted node that is backed off, and tries again.
-        if self._tainted:
+        if untaint and self._taint.is_set:
             with contextlib.suppress(ClustermanError, StoppedError):
                 self._check_allowed()
-                self.context.scheduler.untaint(self._name)
+                self._taint.remove()
+        self.context.drain_timers.pop(self.subject, None)
         return self._outcome(result, f"{self._name} stays: {cause}")
 
+    def _retry_delay(self, error: ClustermanError, failures: int) -> float | None:
+        """Giving up is expensive: the evictions were for nothing, and the next plan drains another node."""
+        delay = min(2.0 ** min(failures - 1, 5), _LONGEST_POLL_SECONDS)
+        if isinstance(error, RefusedError):
+            return delay if failures < _TERMINATE_ATTEMPTS else None
+        in_time = self.context.elapsed() - self._active_since < self.policy.timeout_seconds
+        if isinstance(error, ObservationError) and self._taint.is_set and in_time:
+            with contextlib.suppress(ClustermanError):
+                self._taint.renew()
+            return delay
+        return super()._retry_delay(error, failures)
+
     def _give_up(self, error: ClustermanError) -> Outcome:
-        return self._undo(Result.FAILED, str(error))
+        if not isinstance(error, RefusedError):
+            return self._undo(Result.FAILED, str(error))
+        self.context.terminations.refused(self.group, str(error))
+        return structs.replace(self._undo(Result.FAILED, str(error)), refused_by=self.group)
 
 
 class CancelDrain(Task):
@@ -186,16 +225,5 @@ class CancelDrain(Task):
         name = self._verdict.node or self.subject
         self._check_allowed()
         self.context.scheduler.untaint(name)
+        self.context.drain_timers.pop(self.subject, None)
         return self._outcome(Result.DONE, f"cancelled the drain of {name}: {self._verdict.reason.message}")
-
-
-def _in_fuller_zones(group: Group, instance: Instance) -> list[str]:
-    """The plan keeps the zones balanced, but drains finish in any order, and the cloud reacts to each state."""
-    counts = Counter(other.zone for other in group.alive if other.zone in group.zones)
-    if not group.rebalances or group.zone_rule.stays_balanced_without(counts, instance.zone):
-        return []
-    return [other.id for other in group.alive if counts[other.zone] > counts[instance.zone]]
-
-
-def _find(group: Group, instance_id: str) -> Instance | None:
-    return next((instance for instance in group.instances if instance.id == instance_id and instance.alive), None)

@@ -3,8 +3,9 @@
 import logging
 from typing import Final
 
+from clusterman.actions.context import ActionContext
 from clusterman.actions.drain import SETTLE_SECONDS
-from clusterman.actions.task import ActionContext, Lane, Task
+from clusterman.actions.task import Lane, Task
 from clusterman.core.nodes import INTERRUPTED_TAINT, Node
 from clusterman.core.plan import Action, Outcome, Result
 from clusterman.core.pods import Pod
@@ -25,11 +26,11 @@ class Evacuation(Task):
     action, lane = Action.EVACUATE, Lane.DRAIN
 
     def __init__(
-        self, context: ActionContext, instance_id: str, group: str, node: str, mode: DrainMode, deadline: float | None
+        self, context: ActionContext, instance_id: str, group: str, node: str, mode: DrainMode, seconds: float | None
     ) -> None:
-        """Without a `deadline`, this only taints the node. The planner drains it when its pods fit elsewhere."""
+        """`seconds` is the time left. Without it the node is only tainted, and the planner drains it later."""
         super().__init__(context, instance_id, group)
-        self._name, self._mode, self._deadline = node, mode, deadline
+        self._name, self._mode, self._deadline = node, mode, None if seconds is None else self.created + seconds
         self._tainted = False
 
     def _step(self) -> Outcome | float:
@@ -46,7 +47,7 @@ class Evacuation(Task):
         node = scheduler.node(self._name)
         if node is None or node.instance_id not in (None, self.subject) or not node.load.tasks:
             return self._outcome(Result.DONE, f"{self._name} is empty")
-        left = self._deadline - now
+        left = self._deadline - self.context.elapsed()
         self._remove_pods(node, force=left <= FORCE_DELETE_SECONDS)
         if left <= 0:
             pods = sorted(pod.key for pod in node.load.tasks)

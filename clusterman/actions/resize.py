@@ -2,8 +2,9 @@
 
 import logging
 
+from clusterman.actions.context import ActionContext
 from clusterman.actions.settling import SettleWait
-from clusterman.actions.task import ActionContext, Lane, Task
+from clusterman.actions.task import Lane, Task
 from clusterman.core.groups import Group, Lifecycle
 from clusterman.core.plan import Action, GroupChange, Outcome, Result
 from clusterman.errors import ActionError, SettlingError
@@ -18,7 +19,7 @@ class Resize(Task):
         super().__init__(context, change.id, change.id)
         self._change = change
         self._sent: int | None = None
-        self._settle_wait = SettleWait(context.clock)
+        self._settle_wait = SettleWait(context.elapsed)
 
     def _step(self) -> Outcome | float:
         try:
@@ -96,7 +97,7 @@ class RemoveScaleInProtection(Task):
         with self.context.writing_to(self.group):
             group = self.context.cloud.group(self.group)
             instances = [instance.id for instance in group.alive if instance.id in self._instances]
-            if group.fulfilled > group.desired or not instances:
+            if group.fulfilled > group.desired or group.would_rebalance or not instances:
                 return self._outcome(Result.CALLED_OFF, f"{self.group} has changed since the plan was made")
             self._check_allowed()
             self.context.cloud.shield(self.group, instances, shielded=False)

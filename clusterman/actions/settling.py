@@ -1,9 +1,9 @@
 """Waits for a group that needs time to apply each change of capacity, such as a fleet."""
 
+from collections.abc import Callable
 from typing import Final
 
 from clusterman.core.wording import duration
-from clusterman.ports import Clock
 
 _TIMEOUT_SECONDS: Final = 300.0
 _SHORTEST_POLL_SECONDS: Final = 2.0
@@ -11,16 +11,16 @@ _LONGEST_POLL_SECONDS: Final = 15.0
 
 
 class SettleWait:
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, elapsed: Callable[[], float]) -> None:
+        self._elapsed = elapsed
         self._since: float | None = None
 
     def next_delay(self) -> float | None:
         """Returns the seconds until the next read, or None when the wait has timed out."""
-        now = self._clock.now()
+        now = self._elapsed()
         if self._since is None:
             self._since = now
-        waited = max(now - self._since, 0)
+        waited = now - self._since
         return min(_SHORTEST_POLL_SECONDS + waited / 4, _LONGEST_POLL_SECONDS) if waited < _TIMEOUT_SECONDS else None
 
     @staticmethod

@@ -1,21 +1,16 @@
-"""The base class of actions, and the context that they share."""
+"""The base class of actions."""
 
-import contextlib
-import threading
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter
 from enum import Enum, auto
 from typing import ClassVar
 
-from clusterman.core.groups import Group
+from clusterman.actions.context import ActionContext
 from clusterman.core.plan import Action, Outcome, Result
 from clusterman.errors import ActionError, ClustermanError
-from clusterman.ports import Clock, Cloud, Scheduler
 
 _ATTEMPTS = 3
 _RETRY_SECONDS = 1.0
-_RECENT_SECONDS = 1.0
 
 
 class Lane(Enum):
@@ -25,47 +20,16 @@ class Lane(Enum):
     DRAIN = auto()
 
 
-class ActionContext:
-    """The ports, guards and group locks that a pool's actions share."""
-
-    def __init__(self, cloud: Cloud, scheduler: Scheduler, clock: Clock) -> None:
-        self.cloud, self.scheduler, self.clock = cloud, scheduler, clock
-        # Called just before each write. A guard stops the action by returning a reason.
-        self.guards: list[Callable[[], str | None]] = []
-        self.removing: Callable[[str], bool] = lambda instance_id: False
-        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._locks_lock = threading.Lock()
-        self._observed: dict[str, Group] = {}
-        self._observed_at = 0.0
-        self._written: set[str] = set()
-
-    @contextlib.contextmanager
-    def writing_to(self, group: str) -> Iterator[None]:
-        """Hold this from reading a group until writing it. Otherwise a resize could overwrite a decrement."""
-        with self._locks_lock:
-            lock = self._locks[group]
-        with lock:
-            try:
-                yield
-            finally:
-                self._written.add(group)
-
-    def observe_groups(self) -> tuple[Group, ...]:
-        self._observed, self._written = {}, set()
-        groups = self.cloud.groups()
-        self._observed_at, self._observed = self.clock.now(), {group.id: group for group in groups}
-        return groups
-
-    def recent(self, group: str) -> Group:
-        """Returns the group as just observed, which saves growth a call. Reads it again if it may have changed."""
-        observed = self._observed.get(group)
-        if observed and group not in self._written and self.clock.now() - self._observed_at < _RECENT_SECONDS:
-            return observed
-        return self.cloud.group(group)
-
-
 class StoppedError(Exception):
     """The action was cancelled, or a guard stopped it, between two of its calls."""
+
+
+class KeepNodeError(Exception):
+    """A check found that a removal must not go on. The message says why."""
+
+    def __init__(self, result: Result, cause: str, *, untaint: bool = True) -> None:
+        super().__init__(cause)
+        self.result, self.untaint = result, untaint
 
 
 class Task(ABC):
@@ -74,10 +38,10 @@ class Task(ABC):
 
     def __init__(self, context: ActionContext, subject: str, group: str) -> None:
         self.context, self.subject, self.group = context, subject, group
-        self.created = self.due = context.clock.now()
+        self.created = self.due = context.elapsed()
         self.cancelled = False
         self.tried = False
-        self._failures = 0
+        self._failures: Counter[type[ClustermanError]] = Counter()
 
     def run(self) -> Outcome | float | None:
         """Takes one step. Returns the outcome, or the seconds until the next step, or None if cancelled."""
@@ -86,15 +50,19 @@ class Task(ABC):
         except StoppedError as stop:
             return None if self.cancelled else self._outcome(Result.CALLED_OFF, str(stop))
         except ClustermanError as error:
-            self._failures += 1
-            return _RETRY_SECONDS if self._failures < _ATTEMPTS else self._give_up(error)
+            self._failures[type(error)] += 1
+            return self._retry_delay(error, self._failures[type(error)]) or self._give_up(error)
         finally:
             self.tried = True
-        self._failures = 0
+        self._failures.clear()
         return progress
 
     @abstractmethod
     def _step(self) -> Outcome | float: ...
+
+    def _retry_delay(self, error: ClustermanError, failures: int) -> float | None:
+        """Returns the seconds until the next attempt, or None to give up."""
+        return _RETRY_SECONDS if failures < _ATTEMPTS else None
 
     def _give_up(self, error: ClustermanError) -> Outcome:
         return self._outcome(Result.FAILED, str(error))

@@ -104,6 +104,13 @@ class Group(Struct, frozen=True, dict=True):
     def alive(self) -> tuple[Instance, ...]:
         return tuple([instance for instance in self.instances if instance.lifecycle in _ALIVE])
 
+    @property
+    def would_rebalance(self) -> bool:
+        """Whether the cloud would terminate an instance without scale-in protection, to balance the zones."""
+        if not self.rebalances:
+            return False
+        return not self.zone_rule.is_balanced({zone: sum(i.zone == zone for i in self.alive) for zone in self.zones})
+
     @cached_property
     def fulfilled(self) -> int:
         return sum(instance.weight for instance in self.alive)

@@ -1,10 +1,11 @@
 """What one cycle leaves for the next. This is a stored format: add fields with defaults, and change none."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Final
 
 from msgspec import Struct, structs
 
+from clusterman.core.clock_step import ClockStep
 from clusterman.core.nodes import NumaZone
 from clusterman.core.plan import Action, Outcome, Result
 from clusterman.core.pods import Port, Rejection
@@ -14,6 +15,9 @@ from clusterman.core.selectors import Labels, Taint
 
 # How long the cloud may go on describing an instance as running after we asked it to terminate it.
 TERMINATION_ECHO_SECONDS: Final = 120
+LONGEST_DRAIN_BACKOFF_SECONDS: Final = 7 * 86_400
+_REFUSAL_RETRY_SECONDS: Final = 600
+_MAX_REFUSAL_RETRY_SECONDS: Final = 1800
 
 
 class DaemonPod(Struct, frozen=True):
@@ -64,6 +68,21 @@ class GroupMemory(Struct, frozen=True, omit_defaults=True):
     shielded: tuple[str, ...] = ()
     shielded_at: float = 0.0
     target: int | None = None
+
+
+class DrainHistory(Struct, frozen=True):
+    """The drains that were begun on a node with pods. The node is still there, so they gained nothing."""
+
+    attempts: int
+    last_at: float
+
+
+class Evicted(Struct, frozen=True, omit_defaults=True):
+    """A workload whose pods we have evicted."""
+
+    last_at: float
+    refusals: int = 0  # drains after which the scheduler did not place its pod where we expected
+    refused_at: float = 0.0
 
 
 class Trial(Struct, frozen=True, omit_defaults=True):
@@ -120,27 +139,121 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     rejections: tuple[Rejection, ...] = ()
     recycling: Recycling = Recycling()
     afforded: int | None = None  # the target, minus what it has gained while above max_hourly_cost
+    drains: Mapping[str, DrainHistory] = {}  # by instance id
+    evicted: Mapping[str, Evicted] = {}  # by `namespace/owner`
+    refusals: Mapping[str, Backoff] = {}  # groups whose latest request to terminate was refused
+    stuck_taints: frozenset[str] = frozenset()  # instances whose drain taint we failed to remove
+    clock_step: ClockStep = ClockStep()
 
     def just_ended(self, instance_id: str, now: float) -> bool:
         return instance_id in self.ended and now - self.ended[instance_id] < TERMINATION_ECHO_SECONDS
 
+    def drain_backoff_seconds(self, instance_id: str, policy: Policy) -> float:
+        history = self.drains.get(instance_id)
+        return doubled_backoff(history.attempts if history else 1, policy)
+
     def after(self, outcomes: Iterable[Outcome], policy: Policy) -> "Memory":
         """This memory, updated with the outcomes of the actions."""
         ended, backoffs, groups = dict(self.ended), dict(self.drain_backoffs), dict(self.groups)
-        recycling = self.recycling
+        recycling, refusals, stuck_taints = self.recycling, dict(self.refusals), self.stuck_taints
         for outcome in outcomes:
             if outcome.action is Action.REMOVE:
                 if outcome.result in (Result.DONE, Result.UNCONFIRMED):
                     ended[outcome.subject] = outcome.time
                 elif outcome.result is not Result.CALLED_OFF:
-                    backoffs[outcome.subject] = outcome.time + policy.draining.backoff_seconds
+                    backoffs[outcome.subject] = outcome.time + self.drain_backoff_seconds(outcome.subject, policy)
                     recycling = recycling.after_failure(outcome) if outcome.failed else recycling
+                if outcome.accepted_by:
+                    refusals.pop(outcome.accepted_by, None)
+                elif outcome.refused_by:
+                    refusal = refusals[outcome.refused_by] = _after_refusal(refusals.get(outcome.refused_by), outcome)
+                    # The cause may be this one instance, so another empty node is tried first, if there is one.
+                    backoffs[outcome.subject] = refusal.until + _REFUSAL_RETRY_SECONDS
+            elif outcome.action is Action.WITHDRAW and outcome.failed:
+                stuck_taints |= {outcome.subject}
             elif outcome.action is Action.RESIZE and outcome.result is Result.FAILED:
                 group = groups.get(outcome.subject, GroupMemory())
                 if group.backoff is None or group.backoff.until <= outcome.time:
                     backoff = back_off(group.backoff, outcome.time, outcome.message, policy)
                     groups[outcome.subject] = structs.replace(group, backoff=backoff)
-        return structs.replace(self, ended=ended, drain_backoffs=backoffs, groups=groups, recycling=recycling)
+        return structs.replace(
+            self,
+            ended=ended,
+            drain_backoffs=backoffs,
+            groups=groups,
+            recycling=recycling,
+            refusals=refusals,
+            stuck_taints=stuck_taints,
+        )
+
+    def after_clock_step(self, seconds: float, now: float) -> "Memory":
+        """This memory on a wall clock that has jumped by `seconds`. Every wait keeps the time that it had left."""
+        shifted = self.with_times(past=lambda time: time + seconds, future=lambda time: time + seconds)
+        return structs.replace(shifted, clock_step=self.clock_step.plus(seconds, now))
+
+    def with_times(self, past: Callable[[float], float], future: Callable[[float], float]) -> "Memory":
+        """Converts each time that was read from our clock. `past` is for events, and `future` for ends of waits."""
+        replace = structs.replace
+
+        def optional(time: float | None) -> float | None:
+            return None if time is None else past(time)
+
+        def moved(backoff: Backoff) -> Backoff:
+            return replace(backoff, since=past(backoff.since), until=future(backoff.until))
+
+        def group_with_times(group: GroupMemory) -> GroupMemory:
+            return replace(
+                group,
+                grown_at=optional(group.grown_at),
+                unfilled_since=optional(group.unfilled_since),
+                backoff=group.backoff and moved(group.backoff),
+                shielded_at=group.shielded_at and past(group.shielded_at),
+            )
+
+        recycling = Recycling(
+            {key: replace(mark, since=past(mark.since)) for key, mark in self.recycling.marks.items()},
+            {
+                key: replace(
+                    campaign, since=past(campaign.since), failed_at=campaign.failed_at and past(campaign.failed_at)
+                )
+                for key, campaign in self.recycling.campaigns.items()
+            },
+            {key: (future(until), why) for key, (until, why) in self.recycling.passed_over.items()},
+        )
+        return replace(
+            self,
+            observed_at=optional(self.observed_at),
+            absences={key: replace(absence, since=past(absence.since)) for key, absence in self.absences.items()},
+            ended={key: past(time) for key, time in self.ended.items()},
+            drain_backoffs={key: future(until) for key, until in self.drain_backoffs.items()},
+            peaks=tuple((past(time), wanted) for time, wanted in self.peaks),
+            groups={key: group_with_times(group) for key, group in self.groups.items()},
+            trials={
+                key: replace(trial, fits_since=optional(trial.fits_since), futile_at=optional(trial.futile_at))
+                for key, trial in self.trials.items()
+            },
+            recycling=recycling,
+            drains={key: replace(history, last_at=past(history.last_at)) for key, history in self.drains.items()},
+            evicted={
+                key: replace(each, last_at=past(each.last_at), refused_at=each.refused_at and past(each.refused_at))
+                for key, each in self.evicted.items()
+            },
+            refusals={key: moved(refusal) for key, refusal in self.refusals.items()},
+        )
+
+
+def doubled_backoff(attempts: int, policy: Policy) -> float:
+    """The seconds to wait after this many drains that gained nothing."""
+    first = policy.draining.backoff_seconds
+    return max(min(first * 2.0 ** min(attempts - 1, 30), LONGEST_DRAIN_BACKOFF_SECONDS), first)
+
+
+def _after_refusal(last: Backoff | None, outcome: Outcome) -> Backoff:
+    if last and outcome.time < last.until:
+        return last  # another drain of the same plan
+    strikes = last.strikes + 1 if last else 1
+    wait = min(_REFUSAL_RETRY_SECONDS * strikes, _MAX_REFUSAL_RETRY_SECONDS)
+    return Backoff(outcome.time, outcome.time + wait, strikes, outcome.message)
 
 
 def back_off(last: Backoff | None, now: float, cause: str, policy: Policy, *, forbid: bool = False) -> Backoff:

@@ -18,6 +18,7 @@ ALERTS: Final = frozenset(
         ReasonCode.STORE_FAILED,
         ReasonCode.STUCK_POOL,
         ReasonCode.ORPHAN_BRAKE,
+        ReasonCode.CANNOT_TERMINATE,
         ReasonCode.MAX_CAPACITY,
         ReasonCode.MAX_HOURLY_COST,
         ReasonCode.RECYCLING_HALTED,
@@ -153,6 +154,9 @@ class Outcome(Struct, frozen=True):
     subject: str  # a group or instance id
     result: Result
     message: str
+    # The group, if a removal got as far as asking it to terminate the instance.
+    accepted_by: str | None = None
+    refused_by: str | None = None
 
     @property
     def failed(self) -> bool:

@@ -66,6 +66,8 @@ class ReasonCode(StrEnum):
     GROUP_BUSY = "group_busy"
     ENDING = "ending"
     DRAIN_BACKOFF = "drain_backoff"
+    DRAINED_BY_OTHER = "drained_by_other"
+    CANNOT_TERMINATE = "cannot_terminate"
     AWAITED = "awaited"
     HEADROOM = "headroom"
     TOO_YOUNG = "too_young"

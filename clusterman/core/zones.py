@@ -21,6 +21,9 @@ class ZoneRule(Struct, frozen=True):
         """How many other zones the cloud could choose before `wanted`."""
         return sum(count <= counts[wanted] for count in counts.values()) - 1
 
+    def is_balanced(self, counts: Mapping[str, int]) -> bool:
+        return max(counts.values(), default=0) - min(counts.values(), default=0) <= 1
+
     def stays_balanced_without(self, counts: Mapping[str, int], zone: str) -> bool:
         """Whether an instance in this zone can be removed without making the cloud rebalance."""
         return zone not in counts or counts[zone] == max(counts.values())

@@ -49,7 +49,8 @@ class Observer:
 
     def pool_state(self, keeper: MemoryKeeper) -> PoolState:
         groups, cluster = self._manager.observe()
-        journal, now = self._journal, self._manager.clock.now()
+        journal = self._journal
+        keeper.current, now = self._manager.align(keeper.current)
         memory, pause = keeper.as_of(now, journal.store, self.policy), journal.pause(now)
         if pause and self._ignores_pause(pause):
             pause = None

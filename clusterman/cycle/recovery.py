@@ -36,6 +36,9 @@ def merged(one: Memory, other: Memory) -> Memory:
         leaving=older.leaving | newer.leaving,
         ended=_latest(older.ended, newer.ended),
         drain_backoffs=_latest(older.drain_backoffs, newer.drain_backoffs),
+        drains={**older.drains, **newer.drains},
+        evicted={**older.evicted, **newer.evicted},
+        refusals={**older.refusals, **newer.refusals},
         peaks=falling((*older.peaks, *newer.peaks)),
         added=newer.added,
         groups=groups,
@@ -76,29 +79,15 @@ def rewound(memory: Memory, now: float) -> Memory:
     def deadline(until: float) -> float:
         return min(until, now + max(until - written, 0))
 
-    def past(value: _S, *fields: str) -> _S:
-        return structs.replace(value, **{name: now for name in fields if (getattr(value, name) or 0) > now})
+    def past(value: _S, field: str) -> _S:
+        return structs.replace(value, **{field: now}) if (getattr(value, field) or 0) > now else value
 
-    def group(old: GroupMemory) -> GroupMemory:
-        backoff = old.backoff and structs.replace(past(old.backoff, "since"), until=deadline(old.backoff.until))
-        return structs.replace(past(old, "grown_at", "unfilled_since", "shielded_at"), backoff=backoff)
-
-    recycling = memory.recycling
+    memory = memory.with_times(past=lambda time: min(time, now), future=deadline)
     return structs.replace(
         memory,
-        observed_at=now,
-        absences={instance: past(absence, "since") for instance, absence in memory.absences.items()},
-        ended={instance: min(time, now) for instance, time in memory.ended.items()},
-        drain_backoffs={instance: deadline(until) for instance, until in memory.drain_backoffs.items()},
-        peaks=falling((min(time, now), wanted) for time, wanted in memory.peaks),
-        groups={name: group(old) for name, old in memory.groups.items()},
-        trials={pod: past(trial, "fits_since", "refused_through", "futile_at") for pod, trial in memory.trials.items()},
+        peaks=falling(memory.peaks),
+        trials={pod: past(trial, "refused_through") for pod, trial in memory.trials.items()},
         rejections=tuple(past(rejection, "time") for rejection in memory.rejections),
-        recycling=Recycling(
-            marks={instance: past(mark, "since") for instance, mark in recycling.marks.items()},
-            campaigns={name: past(campaign, "since", "failed_at") for name, campaign in recycling.campaigns.items()},
-            passed_over={instance: (deadline(until), why) for instance, (until, why) in recycling.passed_over.items()},
-        ),
     )
 
 

@@ -66,7 +66,7 @@ class Cycle:
         else:
             manager.wait(_RESIZE_WAIT_SECONDS, for_removals=False)
         if finished := manager.take_outcomes():
-            journal.save_memory(decision.memory.after(finished, observer.policy))
+            journal.save_memory(manager.align(decision.memory)[0].after(finished, observer.policy))
             self._unrecorded += finished
         return self._record(decision.plan)
 
@@ -98,7 +98,7 @@ class Cycle:
     def _learn(self, outcomes: tuple[Outcome, ...]) -> None:
         if outcomes:
             keeper = self._journal.memory
-            keeper.hold(keeper.current.after(outcomes, self._observer.policy))
+            keeper.hold(self._manager.align(keeper.current)[0].after(outcomes, self._observer.policy))
 
     def _record(self, plan: Plan) -> Record:
         outcomes, self._unrecorded = self._unrecorded, ()

@@ -7,7 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Final
 
+from msgspec import structs
+
+from clusterman.actions.drain import Drain
+from clusterman.actions.first_drain import hold_all_but_the_first
 from clusterman.actions.runners import Runner
+from clusterman.clock import StepDetector, elapsed_time
 from clusterman.core.matching import NodeFinder
 from clusterman.core.notices import Message, Notice
 from clusterman.core.plan import Outcome
@@ -19,7 +24,7 @@ from clusterman.ports import Clock, Inbox, Scheduler
 
 logger = logging.getLogger(__name__)
 
-_MAX_LOGGED: Final = 10_000
+_MAX_REMEMBERED: Final = 10_000
 _Views = dict[Scheduler, tuple[NodeFinder, tuple[str, ...]]]
 
 
@@ -31,8 +36,10 @@ class Consumer:
     ) -> None:
         self.index, self._clock, self._runner, self._on_task = InstanceIndex(pools), clock, runner, on_task
         self._tasks: dict[tuple[object, ...], NoticeTask] = {}
+        self._elapsed, self._steps = elapsed_time(clock), StepDetector(clock)
         self._running: set[NoticeTask] = set()
         self._lock = threading.Lock()
+        self._received: dict[str, float] = {}  # by message id
         self._logged: set[tuple[str, str]] = set()
         self.counts: Counter[tuple[str, str]] = Counter()  # by kind and result
 
@@ -40,7 +47,7 @@ class Consumer:
         """Receives one batch, and returns its size. Raises ObservationError if the queue cannot be read."""
         messages = inbox.receive(HOLD_SECONDS)
         views: _Views = {}
-        for message in messages:
+        for message in map(self._on_our_clock, messages):
             try:
                 if not (wanted() and self._accept(inbox, message, views)):
                     put_back(inbox, message, self._clock.now())
@@ -54,7 +61,9 @@ class Consumer:
             for task, progress in self._runner.collect(len(self._running)):
                 assert isinstance(task, NoticeTask)
                 self._handle_result(task, progress)
-            now = self._clock.now()
+            self._steps.check()
+            hold_all_but_the_first(task.work for task in self._tasks.values() if isinstance(task.work, Drain))
+            now = self._elapsed()
             for task in self._tasks.values():
                 if task not in self._running and task.due <= now:
                     self._running.add(task)
@@ -76,7 +85,7 @@ class Consumer:
             if (task := self._tasks.get(_key(notice))) and task.add_message(inbox, message):
                 return True
         try:
-            location = self.index.locate(notice, message.sent)
+            location = self.index.locate(notice, self._first_received(message))
             if location is None:
                 return self._leave_on_queue(message, "foreign", logging.INFO, "its instance is in none of our pools")
             if notice.hook and location.pool.hooks and notice.hook.name not in location.pool.hooks:
@@ -104,9 +113,27 @@ class Consumer:
         self._on_task()
         return True
 
+    def _first_received(self, message: Message) -> float:
+        if len(self._received) >= _MAX_REMEMBERED:
+            self._received.clear()
+        return self._received.setdefault(message.id, self._elapsed())
+
+    def _on_our_clock(self, message: Message) -> Message:
+        """A step of our clock must neither expire a notice nor bring its deadline forward."""
+        with self._lock:
+            self._steps.check()
+            shift = self._steps.step.adjust(message.sent) - message.sent
+        if not shift:
+            return message
+        if notice := message.notice:
+            notice = structs.replace(
+                notice, time=notice.time + shift, deadline=notice.deadline and notice.deadline + shift
+            )
+        return structs.replace(message, sent=message.sent + shift, notice=notice)
+
     def _leave_on_queue(self, message: Message, result: str, level: int, cause: str) -> bool:
         if (message.id, result) not in self._logged:
-            if len(self._logged) >= _MAX_LOGGED:
+            if len(self._logged) >= _MAX_REMEMBERED:
                 self._logged.clear()
             self._logged.add((message.id, result))
             self._count(message.notice, result)
@@ -117,7 +144,7 @@ class Consumer:
     def _handle_result(self, task: NoticeTask, progress: Outcome | float | None) -> None:
         self._running.remove(task)
         if isinstance(progress, float | int):
-            task.due = self._clock.now() + progress
+            task.due = self._elapsed() + progress
             return
         if self._tasks.get(_key(task.notice)) is task:
             del self._tasks[_key(task.notice)]

@@ -6,7 +6,8 @@ from typing import Final
 
 from clusterman.actions.drain import Drain
 from clusterman.actions.evacuation import FORCE_DELETE_SECONDS, Evacuation
-from clusterman.actions.task import ActionContext, Task
+from clusterman.actions.task import Task
+from clusterman.core.drain_lease import lease_of
 from clusterman.core.groups import Instance
 from clusterman.core.matching import NodeFinder
 from clusterman.core.nodes import Node
@@ -24,6 +25,8 @@ _DAY: Final = 86400
 _DEFAULT_WARNING_SECONDS: Final = 120
 # If an instance is still in service this long after its notice, the cloud did not terminate it.
 _EXPIRY_SECONDS: Final = 900
+# After a group refuses to terminate, requests for its nodes that have pods wait this long.
+_REFUSAL_SECONDS: Final = 7200
 
 
 def action_for(notice: Notice, location: Location, nodes: NodeFinder, doubts: tuple[str, ...]) -> Task | str:
@@ -46,21 +49,27 @@ def action_for(notice: Notice, location: Location, nodes: NodeFinder, doubts: tu
         if protection:
             return f"it is protected: {protection}"
     if notice.kind is Kind.DRAIN:
+        if cause := _drain_must_wait(notice, location, node):
+            raise ObservationError(cause)
         return _drain(location, instance, node)
     if node is None:
         if instance.alive and notice.kind is not Kind.HOOK and age < _EXPIRY_SECONDS:
             raise ObservationError("the instance has no node yet")
         return "the instance has no node"
-    return Evacuation(pool.context, instance.id, location.group, node.name, pool.draining.mode, _deadline(notice, pool))
+    return Evacuation(
+        pool.context, instance.id, location.group, node.name, pool.draining.mode, _seconds_left(notice, pool)
+    )
 
 
-def _deadline(notice: Notice, pool: ServedPool) -> float | None:
-    if notice.deadline is not None:
-        return notice.deadline
-    if notice.kind is Kind.HOOK:
-        # A hook waits for us, so the pods get the full time even if the message was delayed.
-        return pool.context.clock.now() + pool.draining.timeout_seconds + FORCE_DELETE_SECONDS
-    return notice.time + _DEFAULT_WARNING_SECONDS if notice.kind is Kind.SPOT else None
+def _seconds_left(notice: Notice, pool: ServedPool) -> float | None:
+    deadline = notice.deadline
+    if deadline is None and notice.kind is Kind.SPOT:
+        deadline = notice.time + _DEFAULT_WARNING_SECONDS
+    if deadline is not None:
+        # If our clock is behind, the notice still gives no more time than it did when it was sent.
+        return deadline - max(pool.context.clock.now(), notice.time)
+    # A hook waits for us, so the pods get the full time even if the message was delayed.
+    return pool.draining.timeout_seconds + FORCE_DELETE_SECONDS if notice.kind is Kind.HOOK else None
 
 
 def _lifetime(notice: Notice, pool: ServedPool) -> float:
@@ -72,17 +81,14 @@ def _lifetime(notice: Notice, pool: ServedPool) -> float:
 
 def _drain(location: Location, instance: Instance, node: Node | None) -> Drain:
     pool = location.pool
-    if cause := _paused(pool):
-        raise ObservationError(cause)
     group = pool.context.cloud.group(location.group)
-    if node and group.fulfilled - instance.weight < group.desired:
-        # The sender wants a replacement. Without the mark, a daemon would cancel the drain.
+    running = any(other.id == instance.id for other in group.alive)
+    if node and running and group.fulfilled - instance.weight < group.desired:
+        # The sender wants a replacement. Without the mark, a daemon would count the drain as a scale-down.
         try:
             pool.context.cloud.mark_stale([instance.id], stale=True)
         except ActionError as error:
             logger.warning("%s", error)
-    context = ActionContext(pool.context.cloud, pool.context.scheduler, pool.context.clock)
-    context.guards = [lambda: _paused(pool), *pool.context.guards]
     removal = Removal(
         instance.id,
         node.name if node else None,
@@ -92,7 +98,35 @@ def _drain(location: Location, instance: Instance, node: Node | None) -> Drain:
         Reason(ReasonCode.QUEUED, "a drain request on a queue asks for it"),
         tuple(pod.uid for pod in node.load.tasks) if node else (),
     )
-    return Drain(context, removal, pool.draining.turned_on())
+    return Drain(pool.context.with_guard(lambda: _paused(pool)), removal, pool.draining.turned_on(), leased=True)
+
+
+def _drain_must_wait(notice: Notice, location: Location, node: Node | None) -> str | None:
+    pool, group = location.pool, location.group
+    context, now = pool.context, pool.context.clock.now()
+    if cause := _paused(pool):
+        return cause
+    if node is None:
+        return None
+    if (lease := lease_of(node)) and lease.owner != context.lease_owner and lease.is_active(now):
+        return "another process is draining its node"
+    if node.draining_since is not None and lease is None:
+        # The autoscaler's drains have no lease. If it has died, take the drain over before the request expires.
+        recent = 0 <= now - node.draining_since < pool.draining.timeout_seconds
+        if recent and now - notice.time < _lifetime(notice, pool) / 2:
+            return "the autoscaler is draining its node"
+    if node.load.tasks and (refusal := _refusal(pool, group)):
+        return f"{group} cannot terminate instances: {refusal}"
+    return None
+
+
+def _refusal(pool: ServedPool, group: str) -> str | None:
+    """Returns the error of a recent attempt to terminate, by this process or by the autoscaler."""
+    context = pool.context
+    if refusal := context.terminations.refusal_after(group, context.elapsed() - _REFUSAL_SECONDS):
+        return refusal
+    stored = pool.store.memory().refusals.get(group)
+    return stored.cause if stored and abs(context.clock.now() - stored.since) < _REFUSAL_SECONDS else None
 
 
 def _paused(pool: ServedPool) -> str | None:

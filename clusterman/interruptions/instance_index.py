@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from clusterman.actions.task import ActionContext
+from clusterman.actions.context import ActionContext
 from clusterman.core.groups import Instance
 from clusterman.core.notices import Notice
 from clusterman.core.policy import DrainPolicy
@@ -39,17 +39,18 @@ class Location:
 
 class _Listing:
     def __init__(self, pool: ServedPool) -> None:
-        self.pool, self.time = pool, -math.inf
+        self.pool, self.time = pool, -math.inf  # elapsed time
         self.error: ClustermanError | None = None
         self._locations: dict[str, tuple[Location, float]] = {}
         self._groups: set[str] = set()
 
     def refresh(self) -> None:
-        now = self.pool.context.clock.now()
+        context = self.pool.context
+        now = context.elapsed()
         try:
-            groups = self.pool.context.cloud.groups()
+            groups = context.observe_groups()
         except ClustermanError as error:
-            self.time, self.error = self.pool.context.clock.now(), error
+            self.time, self.error = context.elapsed(), error
             return
         # A duplicate message may arrive after its instance is terminated, and we must still delete it.
         self._locations = {
@@ -64,15 +65,15 @@ class _Listing:
             return known[0]
         return Location(self.pool, notice.group, None) if notice.group in self._groups else None
 
-    def doubt(self, sent: float) -> str | None:
+    def doubt(self, received: float) -> str | None:
         """Returns why this listing may lack an instance that exists, or None."""
         if self.error:
             return str(self.error)
-        return "the message is newer than the list of instances" if self.time < sent else None
+        return "the message is newer than the list of instances" if self.time < received else None
 
-    def needs_refresh(self, notice: Notice, sent: float) -> bool:
-        location, age = self.find(notice), self.pool.context.clock.now() - self.time
-        unsure = not (location and location.instance) and self.doubt(sent)
+    def needs_refresh(self, notice: Notice, received: float) -> bool:
+        location, age = self.find(notice), self.pool.context.elapsed() - self.time
+        unsure = not (location and location.instance) and self.doubt(received)
         return age >= (_RELIST_SECONDS if unsure else _OUTDATED_SECONDS)
 
 
@@ -88,15 +89,18 @@ class InstanceIndex:
                 listing.refresh()
         return [listing.error for listing in self._listings if listing.error]
 
-    def locate(self, notice: Notice, sent: float) -> Location | None:
-        """Returns None if the instance is in none of our pools. Raises ObservationError if that is not known yet."""
+    def locate(self, notice: Notice, received: float) -> Location | None:
+        """Returns None if the instance is in none of our pools. Raises ObservationError if that is not known yet.
+
+        `received` is when the message first arrived, in elapsed time. Its own time comes from another clock.
+        """
         with self._lock:
             listings = [listing for listing in self._listings if listing.find(notice)] or self._listings
             for listing in listings:
-                if listing.needs_refresh(notice, sent):
+                if listing.needs_refresh(notice, received):
                     listing.refresh()
-                if (location := listing.find(notice)) and (location.instance or not listing.doubt(sent)):
+                if (location := listing.find(notice)) and (location.instance or not listing.doubt(received)):
                     return location
-            if doubt := next(filter(None, (listing.doubt(sent) for listing in listings)), None):
+            if doubt := next(filter(None, (listing.doubt(received) for listing in listings)), None):
                 raise ObservationError(doubt)
             return None

@@ -37,7 +37,7 @@ class NoticeTask(Task):
 
     def __init__(self, notice: Notice, action: Task, backoff_seconds: float) -> None:
         super().__init__(action.context, action.subject, action.group)
-        self.notice, self._action, self._backoff_seconds = notice, action, backoff_seconds
+        self.notice, self.work, self._backoff_seconds = notice, action, backoff_seconds
         self._messages: dict[str, tuple[Inbox, Message]] | None = {}
         self._lock = threading.Lock()
         self._renewed_at = self.created
@@ -50,21 +50,21 @@ class NoticeTask(Task):
             return self._messages is not None
 
     def _step(self) -> Outcome | float:
-        now = self.context.clock.now()
+        now = self.context.elapsed()
         if now - self._renewed_at >= _RENEW_SECONDS:
             self._renewed_at = now
             self._renew()
-        progress = self._action.run() if now >= self._action.due else self._action.due - now
+        progress = self.work.run() if now >= self.work.due else self.work.due - now
         if progress is None:
             raise StoppedError
         if isinstance(progress, Outcome):
             self._finish(progress)
             return progress
-        self._action.due = self.context.clock.now() + progress
+        self.work.due = self.context.elapsed() + progress
         return min(progress, _RENEW_SECONDS)
 
     def stop(self) -> None:
-        self.cancelled = self._action.cancelled = True
+        self.cancelled = self.work.cancelled = True
 
     def _renew(self) -> None:
         with self._lock:

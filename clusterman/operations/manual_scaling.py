@@ -51,6 +51,7 @@ class ManualScaler:
         journal = Journal(pool, store)
         self._observer = Observer(policy, manager, journal, _FixedTarget(target), ignores_pause=self._is_ours)
         self._cycle = Cycle(self._observer, journal, manager)
+        manager.lease_drains()
         manager.add_veto(self._stop_if_pause_changed)
 
     def preview(self) -> Record:

@@ -8,6 +8,8 @@ from clusterman.core.memory import GroupMemory, Memory, Recycling, back_off
 from clusterman.core.plan import GroupChange, Plan
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
+from clusterman.planner.scale_down.backoffs import next_drain_backoffs, next_drain_histories, next_evicted
+from clusterman.planner.scale_down.refusals import remembered_refusals
 from clusterman.planner.scale_up.growth import Growth
 from clusterman.planner.sizing import Goal
 
@@ -17,13 +19,9 @@ def next_memory(
 ) -> Memory:
     """`lost_orphans` is what `remove_orphans` returned."""
     now, memory = pool.now, pool.memory
-    backoffs = {instance: until for instance, until in memory.drain_backoffs.items() if until > now}
-    # Perhaps its own evicted pods found no other place. Draining it again at once would only evict them again.
-    awaited = (verdict.instance_id for verdict in plan.withdrawals if verdict.instance_id in pool.demand.reserved)
-    backoffs |= dict.fromkeys(awaited, now + pool.policy.draining.backoff_seconds)
-
     leaving = {removal.instance_id for removal in plan.removals}
-    leaving |= {member.instance.id for member in pool.in_state(State.DRAINING)}
+    draining = {member.instance.id for member in pool.in_state(State.DRAINING)}
+    leaving |= draining
     if plan.growth_only:
         # Losses are counted from one periodic cycle to the next.
         leaving |= memory.leaving | memory.ended.keys()
@@ -35,7 +33,12 @@ def next_memory(
         starting=frozenset(member.instance.id for member in pool.in_state(State.STARTING, State.STALLED)),
         leaving=frozenset(leaving),
         ended={instance: time for instance, time in memory.ended.items() if memory.just_ended(instance, now)},
-        drain_backoffs=backoffs,
+        drain_backoffs=next_drain_backoffs(pool, plan),
+        drains=next_drain_histories(pool, plan),
+        evicted=next_evicted(pool, plan),
+        stuck_taints=memory.stuck_taints & draining,
+        refusals=remembered_refusals(pool),
+        clock_step=memory.clock_step.unless_expired(now),
         peaks=goal.peaks,
         added=growth.added,
         groups={change.id: _group_memory(pool, change, lost_orphans) for change in plan.groups},

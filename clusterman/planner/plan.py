@@ -13,6 +13,8 @@ from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.resizes import group_change
 from clusterman.planner.scale_down.recycling.review import RecyclingReview
+from clusterman.planner.scale_down.refusals import refusal_alerts
+from clusterman.planner.scale_down.zones import protection_notes
 
 _POD_PROBLEMS: Final = (
     ReasonCode.POD_UNFIT,
@@ -22,7 +24,7 @@ _POD_PROBLEMS: Final = (
 )
 _MOST_POD_REASONS: Final = 20
 # The plan gives these once, for the whole pool.
-_REPORTED_ELSEWHERE: Final = (ReasonCode.DOUBT, ReasonCode.ORPHAN_BRAKE)
+_REPORTED_ELSEWHERE: Final = (ReasonCode.DOUBT, ReasonCode.ORPHAN_BRAKE, ReasonCode.CANNOT_TERMINATE)
 
 
 def write_plan(
@@ -62,6 +64,8 @@ def write_plan(
             *warnings,
             *recycling.reasons,
             *_group_notes(pool),
+            *refusal_alerts(pool),
+            *protection_notes(pool),
             *_pod_notes(pool),
             *_interruption_notes(pool),
         ),

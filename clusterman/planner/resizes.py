@@ -6,6 +6,7 @@ from clusterman.core.memory import GroupMemory
 from clusterman.core.plan import GroupChange
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.group_state import GroupState
+from clusterman.planner.scale_down.zones import needs_protection
 
 # A launch that was under way when we lowered the desired capacity is visible after this long.
 _PROTECTION_SECONDS: Final = 300
@@ -18,13 +19,13 @@ def group_change(ledger: Ledger, group: GroupState) -> GroupChange:
     unprotect: tuple[str, ...] = ()
     may_unprotect = pool.now - memory.shielded_at >= _PROTECTION_SECONDS and not (group.excess or pool.snapshot.pause)
     heaviest = max((kind.weight for kind in cloud.types), default=0)
-    if desired < cloud.desired:
-        # An instance may launch at any moment, and the cloud would then pick one to terminate.
+    if desired < cloud.desired or needs_protection(ledger, group):
+        # Otherwise the cloud could pick one to terminate: if an instance launches just now, or to balance the zones.
         protect = tuple(sorted(instance.id for instance in cloud.alive if not instance.shielded))
     elif desired > cloud.fulfilled and any(instance.weight < heaviest for instance in cloud.alive):
         # A heavy launch may overshoot by a light instance or more, which the cloud would then terminate.
         exposed = (i.id for i in cloud.alive if i.weight < heaviest and not i.shielded)
         protect = tuple(sorted(exposed)) if desired > cloud.desired else ()
-    elif memory.shielded and may_unprotect:
+    elif memory.shielded and may_unprotect and not cloud.would_rebalance:
         unprotect = tuple(sorted({i.id for i in cloud.alive if i.shielded} & set(memory.shielded)))
     return GroupChange(group.id, group.target, ledger.targets[group.id], cloud.desired, desired, protect, unprotect)

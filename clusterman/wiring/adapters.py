@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
-from clusterman.actions.task import ActionContext
+from clusterman.actions.context import ActionContext
 from clusterman.autoscaler import Autoscaler
 from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 
 import pytest
+from msgspec import structs
 
 from clusterman import Autoscaler, PoolManager
 from clusterman.actions import drain
@@ -90,3 +91,28 @@ def test_the_loop_takes_a_bounded_number_of_results_each_pass():
     world.faults.calls.clear()
     autoscaler.manager.advance()
     assert list(world.faults.calls) == ["terminate"] * 100
+
+
+def test_a_hung_last_read_of_a_node_does_not_block_growth_and_the_group_is_read_again():
+    world, signal, reading, release = pool(4), Asks(cpus=8.4), threading.Event(), threading.Event()
+    calls = []
+
+    def node(name):
+        if calls == ["group"] and not reading.is_set():
+            reading.set()
+            release.wait(60)
+
+    autoscaler = threaded(world, signal, node=node, group=lambda _: calls.append("group"))
+    plan = autoscaler.run()
+    while not reading.is_set():
+        autoscaler.manager.wait(0.05)
+    growth = structs.replace(plan.groups[0], current_desired=4, desired=6)
+    autoscaler.manager.apply(structs.replace(plan, groups=(growth,)), generous().draining)
+    autoscaler.manager.wait(30, for_removals=False)
+    assert desired(world) == [6]
+    reads = len(calls)
+    release.set()
+    autoscaler.manager.wait(30)
+    autoscaler.close()
+    assert len(calls) > reads
+    assert desired(world) == [5]

@@ -161,12 +161,13 @@ def test_a_standby_stores_nothing_and_merges_what_it_knew_when_it_leads_again():
     scene = Scene()
     scene.cycle(THIRTY, failing=WRITES)
     scene.autoscaler.stand_by()
-    theirs = structs.replace(scene.store.memory(), observed_at=scene.world.now(), drain_backoffs={"i-theirs": 2e9})
+    until = scene.world.now() + 3600
+    theirs = structs.replace(scene.store.memory(), observed_at=scene.world.now(), drain_backoffs={"i-theirs": until})
     scene.store.save_memory(theirs)
     scene.autoscaler.close()
     assert scene.store.memory() is theirs
     scene.cycle(TWO)
-    assert scene.store.memory().drain_backoffs == {"i-theirs": 2e9}
+    assert scene.store.memory().drain_backoffs == {"i-theirs": until}
     assert scene.store.memory().peaks[0][1] == pytest.approx(30)
 
 

@@ -3,101 +3,21 @@
 import pytest
 from msgspec import structs
 
+from clusterman.actions.context import ActionContext
 from clusterman.actions.runners import InlineRunner
-from clusterman.actions.task import ActionContext
 from clusterman.core.groups import Lifecycle
-from clusterman.core.notices import Hook, Kind, Message, Notice
+from clusterman.core.notices import Hook, Kind
 from clusterman.core.policy import DrainMode, DrainPolicy
-from clusterman.core.selectors import selector_of
 from clusterman.core.snapshot import Pause
 from clusterman.interruptions.consumer import Consumer
 from clusterman.interruptions.instance_index import ServedPool
 from clusterman.mesos.master import Masters
 from clusterman.mesos.nodes import Conventions
 from clusterman.mesos.scheduler import MesosScheduler
-from clusterman.simulator.cluster import Budget
 from clusterman.simulator.faults import Fault
 from tests.support.builders import *
 from tests.support.lab.mesos import Master
-
-
-class Queue:
-    name = "queue"
-
-    def __init__(self, world):
-        self._world, self.messages, self.visible_at = world, {}, {}
-        self.completed, self.heartbeats, self.deliveries = [], [], 0
-
-    def put(self, kind=None, instance="", age=0, **fields):
-        sent, number = self._world.now() - age, str(len(self.visible_at))
-        notice = kind and Notice(kind, instance, sent, **fields)
-        self.messages[number] = Message(id=number, receipt="", sent=sent, notice=notice, fault="garbled")
-        self.visible_at[number] = 0
-
-    def receive(self, hold_seconds):
-        batch = [m for m in self.messages.values() if self.visible_at[m.id] <= self._world.now()][:10]
-        for message in batch:
-            self.hide(message, hold_seconds)
-        self.deliveries += len(batch)
-        return batch
-
-    def hide(self, message, seconds):
-        self.visible_at[message.id] = self._world.now() + seconds
-
-    def delete(self, message):
-        self.messages.pop(message.id, None)
-
-    def prolong_hook(self, notice):
-        self.heartbeats.append(self._world.now())
-
-    def complete_hook(self, notice):
-        self.completed.append((notice.instance_id, sum(len(n.load.tasks) for n in self._on(notice.instance_id))))
-
-    def _on(self, instance):
-        return [node for node in self._world.cluster.nodes.values() if node.instance_id == instance]
-
-
-class Scene:
-    def __init__(self, count=4, grace_seconds=10, **served):
-        self.world = pool(count, price=1)
-        deploy(self.world, "web", 1.4, 2 * count, grace_seconds)
-        self.queue, self._served = Queue(self.world), {"draining": DrainPolicy(), **served}
-        self.node = nodes(self.world)[0]
-        self.instance = instance_of(self.world, self.node)
-        self.restart()
-
-    def restart(self):
-        world = self.world
-        served = ServedPool(world.pool, ActionContext(world.cloud, world.cluster, world), world.store, **self._served)
-        self.consumer = Consumer([served], world, InlineRunner(world))
-
-    def run(self, seconds):
-        for _ in range(seconds):
-            while self.consumer.poll(self.queue):
-                pass
-            self.consumer.advance()
-            self.consumer.advance()
-            self.world.sleep(1)
-
-    def run_beside_a_daemon(self, seconds, **settings):
-        """The daemon's period is longer than the test, so only growth cycles follow the first cycle."""
-        autoscaler = self.world.autoscaler(generous(**settings))
-        autoscaler.run()
-        for second in range(seconds):
-            self.run(1)
-            if second % 5 == 0:
-                autoscaler.run(growth_only=True)
-            autoscaler.manager.advance()
-            autoscaler.manager.advance()
-
-    def tasks(self):
-        return len(self.world.cluster.nodes[self.node].load.tasks)
-
-    def interrupted(self):
-        return [name for name, node in self.world.cluster.nodes.items() if node.interrupted]
-
-    def block_evictions(self):
-        self.world.cluster.budgets.append(Budget("web", selector_of({"app": "web"}), 0))
+from tests.support.notices import Scene
 
 
 def test_a_spot_warning_taints_at_once_and_the_planner_asks_for_the_replacement():
@@ -351,10 +271,10 @@ def test_a_daemon_does_not_undo_a_queued_replacement():
     assert desired(scene.world) == [4]
 
 
-def test_a_queued_drain_that_fails_backs_off_and_expires():
+def test_a_queued_drain_that_is_refused_evicts_no_more_and_expires():
     scene = Scene()
     scene.world.faults.inject("terminate", Fault.REFUSED, 1000)
     scene.queue.put(Kind.DRAIN, scene.instance, group="a")
     scene.run(2000)
-    assert list(scene.world.faults.calls).count("taint") == 3
+    assert list(scene.world.faults.calls).count("evict") == 2
     assert scene.queue.messages == {}

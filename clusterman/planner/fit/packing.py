@@ -59,6 +59,7 @@ class PackingState:
         obstacle = None
         for equals in (equals for part in (suspects, others) if part for equals in self.classes(part)):
             packing = Packing(self, equals)
+            packing.rules.leaving = bin.labels
             packing.fill(bin_list)
             if packing.left:
                 if not equals[0].needs.affinity:  # that one may be waiting for the others

@@ -40,6 +40,9 @@ class Rules:
         self._volumes = volumes_of(pod, cluster)
         self._affinity = [topology.tally(term.topology_key, needs.affinity) for term in needs.affinity]
         self._may_be_first = all(topology.describes(term, pod) for term in needs.affinity)
+        # The labels of the node that the pod is evicted from. The scheduler still counts the terminating pod there,
+        # so the replacement is not the first of its kind, and must go to the same topology domain.
+        self.leaving: Labels | None = None
         self._anti_affinity = [topology.tally(term.topology_key, (term,)) for term in needs.anti_affinity]
         self._anti_affinity += topology.repelling(pod)
         # Each with the most by which a domain may already exceed the emptiest.
@@ -130,6 +133,8 @@ class Rules:
                 return Refusal.ANTI_AFFINITY
         for tally in self._affinity:
             if tally.key not in labels or (labels[tally.key] not in tally.pods and not self._is_first()):
+                return Refusal.AFFINITY
+            if self.leaving and self._is_first() and self.leaving.get(tally.key) not in (None, labels[tally.key]):
                 return Refusal.AFFINITY
         for tally, _, _ in self._spread:
             if tally.key not in labels:

@@ -139,12 +139,15 @@ class _Assessment:
             bin.taints = tuple(taint for taint in lasting if taint in usual or not group_state.seen_templates)
             promised = promised_devices(group_state.cloud, instance.type, group_state.remembered)
             bin.free |= {name: amount for name, amount in promised.items() if not node.allocatable.get(name)}
-        elif state is State.SERVING or (state is State.DRAINING and node.ready and not member.stale):
+        elif state is State.SERVING or (state is State.DRAINING and node.ready and self._can_be_untainted(member)):
             bin = Bin.of_node(node, group_state.id)
         else:
             return None
         self._members[bin.name] = member
         return bin
+
+    def _can_be_untainted(self, member: Member) -> bool:
+        return not (member.stale or member.drained_by_other or member.instance.id in self._memory.stuck_taints)
 
     def _distinction(self, pod: Pod) -> tuple[Reason | None, bool, float | None]:
         """What sets a pod apart from its equals: an exclusion, its pool label, or nodes that it has been refused."""

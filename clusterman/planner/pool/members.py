@@ -6,6 +6,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from clusterman.core.drain_lease import lease_of
 from clusterman.core.groups import Group, Instance
 from clusterman.core.matching import CLOCK_SLACK_SECONDS, NodeFinder
 from clusterman.core.memory import Absence, GroupMemory, Memory
@@ -60,6 +61,7 @@ class Member(Struct, frozen=True, gc=False):
     state: State
     replace_cause: ReplaceCause | None = None
     absence: Absence | None = None
+    drained_by_other: bool = False  # another process has an active lease on its drain
 
     @property
     def stale(self) -> bool:
@@ -117,9 +119,10 @@ def members_of(
     """`awaited` names the extended resources that pending pods ask for."""
     members = []
     young_since, marks = now - policy.boot_deadline, memory.recycling.marks
+    adjust = memory.clock_step.adjust
     for instance in group.alive:
         node = finder.find(instance)
-        young = instance.launched is None or instance.launched > young_since
+        young = instance.launched is None or adjust(instance.launched) > young_since
         absence = None
         if node is None:
             absence = memory.absences.get(instance.id) or _first_absence(instance, now, policy, memory)
@@ -145,7 +148,9 @@ def members_of(
             cause = ReplaceCause.RECYCLED
         elif instance.stale or group.stale:
             cause = ReplaceCause.MARKED_STALE
-        members.append(Member(instance, group.id, node, state, cause, absence))
+        lease = lease_of(node) if node and state is State.DRAINING else None
+        leased = lease is not None and lease.is_active(now + lease.renewed - adjust(lease.renewed))
+        members.append(Member(instance, group.id, node, state, cause, absence, leased))
     return members
 
 

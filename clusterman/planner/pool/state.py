@@ -84,6 +84,11 @@ class PoolState:
         for group in self.groups.values():
             yield from group.members
 
+    def age(self, member: Member) -> float:
+        """As `Member.age`, but a step of our clock does not add to it. Use this one for waits."""
+        launched = member.instance.launched
+        return 0.0 if launched is None else self.now - self.memory.clock_step.adjust(launched)
+
     def in_state(self, *states: State) -> list[Member]:
         """Members in any state but serving."""
         return [member for member in self.not_serving if member.state in states]

@@ -66,7 +66,7 @@ class Candidates:
         if node is None:
             return (0, 0, 0), (-launched,)
         load = node.load
-        young = member.age(now) < min(policy.min_node_scalein_uptime_seconds, _UPTIME_CAP_SECONDS)
+        young = self._pool.age(member) < min(policy.min_node_scalein_uptime_seconds, _UPTIME_CAP_SECONDS)
         largest = 0.0
         if policy.killable_nodes_prioritizing_v2:
             sizes = (Resources.of(dict(pod.needs.requests)) for pod in load.tasks)

@@ -1,5 +1,6 @@
 """Nodes that are already on their way out: drains under way, and interrupted nodes."""
 
+from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.nodes import Node
 from clusterman.core.plan import Reason
 from clusterman.core.reasons import ReasonCode
@@ -8,7 +9,7 @@ from clusterman.planner.blockers import Blocker, Scope
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.scale_down.removal import try_remove
-from clusterman.planner.scale_down.safety import unremovable, unremovable_now
+from clusterman.planner.scale_down.safety import pods_to_move, unremovable, unremovable_now
 
 
 def cancel_needed_drains(ledger: Ledger) -> bool:
@@ -16,7 +17,8 @@ def cancel_needed_drains(ledger: Ledger) -> bool:
     pool, targets, goal = ledger.pool, ledger.targets, ledger.goal
     cancelled = False
     for member, node in reversed(_draining(ledger)):
-        if pool.memory.just_ended(member.instance.id, pool.now) or not targets.regained_by(member):
+        ours = not (member.drained_by_other or pool.memory.just_ended(member.instance.id, pool.now))
+        if not ours or not targets.regained_by(member):
             continue
         short = any(node.size[name] > 0 for name in targets.resources.short_of(goal.need))
         has_room = targets.total + targets.regained_by(member) <= pool.policy.ceiling
@@ -34,17 +36,25 @@ def continue_drains(ledger: Ledger) -> None:
     for member, node in _draining(ledger):
         if member.instance.id in cancelled:
             continue
-        waited = pool.now - (node.draining_since or 0)
+        waited = pool.now - pool.memory.clock_step.adjust(node.draining_since or 0)
         blocker = unremovable(pool, member)
-        if blocker and blocker.code is ReasonCode.ENDING:
+        if blocker and blocker.code is ReasonCode.GROUP_BUSY and pool.groups[member.group].cloud.doubt:
+            blocker = None  # it may only mean that a read failed, so the drain waits as for any doubt
+        if blocker and blocker.code is ReasonCode.DRAINED_BY_OTHER:
+            # Its pods need room, which this plan must not remove.
+            ledger.placements.reschedule(node, pods_to_move(pool.policy, member))
+            ledger.keep(member, blocker)
+        elif blocker and blocker.code is ReasonCode.ENDING:
             ledger.keep(member, blocker)
         elif blocker:
             ledger.cancel_drain(member, blocker.reason)
-        elif doubt and waited < pool.policy.draining.timeout_seconds:
+        elif doubt and -CLOCK_SLACK_SECONDS <= waited < pool.policy.draining.timeout_seconds:
             ledger.keep(member, Blocker(ReasonCode.DOUBT, f"its drain waits: {doubt.message}", Scope.POOL))
         elif doubt:
             ledger.cancel_drain(member, doubt)
-        elif blocker := try_remove(ledger, member, Reason(ReasonCode.DRAINING, f"draining for {duration(waited)}")):
+        elif blocker := try_remove(
+            ledger, member, Reason(ReasonCode.DRAINING, f"draining for {duration(max(waited, 0))}")
+        ):
             ledger.cancel_drain(member, blocker.reason)
 
 

@@ -1,5 +1,7 @@
 """Instances without a usable node: which are due to be terminated, and their removal."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
 from clusterman.core.plan import Reason
@@ -11,6 +13,7 @@ from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.removal import try_remove
 from clusterman.planner.scale_down.safety import unremovable_now
+from clusterman.planner.scale_down.zones import unbalances, zone_counts
 
 _FEW_ORPHANS = 3
 
@@ -57,7 +60,7 @@ def find_orphans(pool: PoolState) -> Orphans:
     for member in members:
         if member.state is State.BOOTING:
             continue
-        age = member.age(pool.now)
+        age = pool.age(member)
         absent = min(age, pool.now - member.absence.since) if member.absence else age
         if brake and not member.late:
             spared.append((member, Blocker(ReasonCode.ORPHAN_BRAKE, "it has no node, but most others have none too")))
@@ -79,10 +82,12 @@ def remove_orphans(ledger: Ledger, orphans: Orphans) -> dict[str, bool]:
     for member, blocker in orphans.spared:
         ledger.keep(member, blocker)
     given_up: dict[str, bool] = {}
-    for orphan in orphans.due:
+    for orphan in _fullest_zones_first(ledger, orphans.due):
         member, hopeless = orphan.member, _is_hopeless(ledger.pool, orphan)
         above_minimum = ledger.surplus.weight - member.instance.weight >= ledger.pool.policy.min_capacity
-        shrink = ledger.surplus.includes(member) or (hopeless and above_minimum)
+        surplus = ledger.surplus.includes(member)
+        # A replacement keeps the zones balanced. If it would fail too, the other instances are protected instead.
+        shrink = (surplus or above_minimum) if hopeless else surplus and not unbalances(ledger, member)
         if problem := unremovable_now(ledger, member) or try_remove(
             ledger, member, orphan.reason, broken=True, replace=not shrink
         ):
@@ -90,6 +95,19 @@ def remove_orphans(ledger: Ledger, orphans: Orphans) -> dict[str, bool]:
         else:
             given_up[member.group] = hopeless or given_up.get(member.group, False)
     return given_up
+
+
+def _fullest_zones_first(ledger: Ledger, due: tuple[DueOrphan, ...]) -> Iterator[DueOrphan]:
+    """Each choice takes account of the removals that the caller has recorded in the ledger by then."""
+    by_group: dict[str, dict[str, list[DueOrphan]]] = {}
+    for orphan in due:
+        if ledger.pool.groups[orphan.member.group].cloud.rebalances:
+            by_group.setdefault(orphan.member.group, {}).setdefault(orphan.member.instance.zone, []).append(orphan)
+        else:
+            yield orphan
+    for group, by_zone in by_group.items():
+        while zones := [zone for zone, orphans in by_zone.items() if orphans]:
+            yield by_zone[max(zones, key=zone_counts(ledger, ledger.pool.groups[group]).__getitem__)].pop(0)
 
 
 def _is_hopeless(pool: PoolState, orphan: DueOrphan) -> bool:

@@ -5,6 +5,7 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.planner.blockers import Blocker
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member
+from clusterman.planner.scale_down.refusals import refusal_blocker
 from clusterman.planner.scale_down.safety import reserve
 
 
@@ -16,6 +17,8 @@ def try_remove(
     A `broken` or stale instance goes even at its group's MinSize, and the group then launches another.
     With `replace`, the group launches another in any case.
     """
+    if blocker := refusal_blocker(ledger, member):
+        return blocker
     cloud = ledger.pool.groups[member.group].cloud
     lowering = Lowering.REPLACE if replace and not member.stale else Lowering.DECREMENT
     overshoots = lowering is Lowering.DECREMENT and ledger.surplus.overshoot(member)

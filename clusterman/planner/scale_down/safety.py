@@ -14,6 +14,7 @@ from clusterman.planner.blockers import Blocker, Scope
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member
 from clusterman.planner.pool.state import PoolState
+from clusterman.planner.scale_down.backoffs import workload_blocker
 
 _DRAIN_TAINTS = (Taint(DRAIN_TAINT),)
 
@@ -21,6 +22,9 @@ _DRAIN_TAINTS = (Taint(DRAIN_TAINT),)
 def unremovable(pool: PoolState, member: Member) -> Blocker | None:
     """What keeps this instance, whatever else is removed."""
     policy, instance, node = pool.policy, member.instance, member.node
+    if member.drained_by_other:
+        message = "a drain request or `clusterman manage` is draining it"
+        return Blocker(ReasonCode.DRAINED_BY_OTHER, message, Scope.MOMENT)
     if instance.protection:
         return Blocker(ReasonCode.PROTECTED, instance.protection)
     if cause := pool.groups[member.group].cloud.cannot_shrink:
@@ -38,10 +42,10 @@ def unremovable(pool: PoolState, member: Member) -> Blocker | None:
         return None
     if cause := _node_protection(pool, member, node):
         return Blocker(ReasonCode.PROTECTED, cause)
-    if policy.min_node_age_seconds and member.age(pool.now) < policy.min_node_age_seconds:
+    if policy.min_node_age_seconds and pool.age(member) < policy.min_node_age_seconds:
         message = f"it is younger than min_node_age_seconds ({policy.min_node_age_seconds:g})"
         return Blocker(ReasonCode.TOO_YOUNG, message)
-    return None
+    return workload_blocker(pool, member)
 
 
 def unremovable_now(ledger: Ledger, member: Member) -> Blocker | None:

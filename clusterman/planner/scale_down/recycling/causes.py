@@ -31,7 +31,7 @@ def find_causes(pool: PoolState, migrations: Iterable[Migration], members: Seque
     """The migrations, oldest first, and then max_uptime."""
     causes = [_migration(pool, each, members) for each in sorted(migrations, key=lambda m: (m.created, m.name))]
     limit = pool.policy.recycling.max_uptime_seconds
-    if limit and (due := [member for member in members if member.age(pool.now) > limit]):
+    if limit and (due := [member for member in members if pool.age(member) > limit]):
         campaign = pool.memory.recycling.campaigns.get(MAX_UPTIME)
         failure = _too_many_failures(pool, campaign) if campaign else None
         causes.append(Cause(MAX_UPTIME, f"max_uptime is {duration(limit)}", due, failure))
