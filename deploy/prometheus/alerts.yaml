@@ -31,6 +31,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Most instances of {{ $labels.pool }} in {{ $labels.cluster }} match no node.
+      - alert: ClustermanCannotTerminate
+        expr: clusterman_alert{alert="cannot_terminate", dry_run="False"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A group of {{ $labels.pool }} in {{ $labels.cluster }} refuses to terminate instances, so it cannot shrink.
       - alert: ClustermanSignalFailed
         expr: clusterman_alert{alert="signal_failed", dry_run="False"} == 1
         for: 10m
