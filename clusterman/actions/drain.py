@@ -190,8 +190,7 @@ class Drain(Task):
         # If this fails, the next cycle sees a tainted node that is backed off, and tries again.
         if untaint and self._taint.is_set:
             with contextlib.suppress(ClustermanError, StoppedError):
-                self._check_allowed()
-                self._taint.remove()
+                self._taint.remove(self._check_allowed)
         self.context.drain_timers.pop(self.subject, None)
         return self._outcome(result, f"{self._name} stays: {cause}")
 
@@ -223,7 +222,6 @@ class CancelDrain(Task):
 
     def _step(self) -> Outcome:
         name = self._verdict.node or self.subject
-        self._check_allowed()
-        self.context.scheduler.untaint(name)
-        self.context.drain_timers.pop(self.subject, None)
+        if not DrainTaint(self.context, self.subject, name, exists=True, leased=False).remove(self._check_allowed):
+            return self._outcome(Result.CALLED_OFF, f"another process has taken over the drain of {name}")
         return self._outcome(Result.DONE, f"cancelled the drain of {name}: {self._verdict.reason.message}")

@@ -1,5 +1,7 @@
 """The drain taint on one node: setting it, timing it, and checking that the drain is still ours."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Final
 
 from clusterman.actions.context import ActionContext, DrainTimer
@@ -7,6 +9,7 @@ from clusterman.actions.task import KeepNodeError
 from clusterman.core.drain_lease import DrainLease, lease_of
 from clusterman.core.nodes import Node
 from clusterman.core.plan import Result
+from clusterman.errors import ObservationError
 
 _RENEW_SECONDS: Final = 20
 
@@ -33,8 +36,20 @@ class DrainTaint:
         if self._lease and abs(self._context.clock.now() - self._lease.renewed) >= _RENEW_SECONDS:
             self._write_lease(since=None)
 
-    def remove(self) -> None:
-        self._context.scheduler.untaint(self._name)
+    def remove(self, check_allowed: Callable[[], None]) -> bool:
+        """Returns False, and leaves the taint, if another process has taken the drain over."""
+        scheduler = self._context.scheduler
+        # If the read fails, remove the taint anyway: pods may be waiting for the node.
+        with contextlib.suppress(ObservationError):
+            node = scheduler.node(self._name)
+            lease = lease_of(node) if node else None
+            ours = lease is not None and self._lease is not None and lease.owner == self._lease.owner
+            if lease and not ours and lease.is_active(self._context.clock.now()):
+                return False
+        check_allowed()
+        scheduler.untaint(self._name)
+        self._context.drain_timers.pop(self._instance_id, None)
+        return True
 
     @property
     def lease_expired(self) -> bool:

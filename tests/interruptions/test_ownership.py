@@ -2,6 +2,7 @@
 
 import pytest
 
+from clusterman.core.drain_lease import DrainLease
 from clusterman.core.notices import Kind
 from clusterman.operations.manual_scaling import ManualScaler
 from clusterman.pool_manager import PoolManager
@@ -84,6 +85,18 @@ def test_a_request_takes_over_a_taint_that_no_daemon_attends_to():
     scene.queue.put(Kind.DRAIN, scene.instance, group="a")
     scene.run(1100)
     assert scene.node not in nodes(scene.world)
+
+
+def test_a_drain_that_is_taken_over_after_the_plan_was_made_is_not_cancelled():
+    world = pool(2)
+    world.cluster.taint("node-001", world.now())
+    autoscaler = world.autoscaler(generous(), Asks(cpus=5.6))
+    record = autoscaler.dry_run()
+    assert len(record.withdrawals) == 1
+    world.cluster.lease_drain("node-001", DrainLease(7, int(world.now())), world.now())
+    autoscaler.manager.apply(record, generous().draining)
+    autoscaler.manager.wait()
+    assert tainted(world) == ["node-001"]
 
 
 def test_a_person_who_removes_the_taint_cancels_the_request():
