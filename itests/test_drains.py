@@ -81,13 +81,16 @@ def test_a_node_that_gets_a_protected_pod_during_any_slow_call_stays(call):
         assert [world.cluster.evictions] == before
 
 
-def test_an_orphan_that_joins_during_a_slow_read_stays():
+@pytest.mark.parametrize("call", ["group", "pause"])
+def test_an_orphan_that_joins_during_a_slow_call_stays(call):
     world = pool(3)
     node = world.cluster.nodes["node-001"]
     world.cluster.remove_node(node.name)
     minutes(world, 30, Asks(cpus=8.4))
     autoscaler = world.autoscaler(generous(), Asks(cpus=8.4))
-    slow_down(world, "group", lambda: True, lambda: world.cluster.add_node(node))
+    removing = []
+    world.faults.before("group", lambda: removing.append(True))
+    slow_down(world, call, lambda: removing, lambda: world.cluster.add_node(node))
     assert results([autoscaler.run(finish_removals=True)]) == [Result.CALLED_OFF]
     assert world.cloud.by_id["a"].instances[node.instance_id].alive
 

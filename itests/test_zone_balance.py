@@ -75,7 +75,7 @@ def test_a_stale_instance_above_the_desired_capacity_goes_after_the_others_are_p
     group.desired = 4
     minutes(world, 20, Asks(cpus=4.2))
     assert nodes(world) == ["node-001", "node-003"]
-    assert world.harm == []
+    assert all(instance.shielded for instance in group.alive)
 
 
 def test_a_termination_that_may_not_have_happened_is_not_counted_on():
