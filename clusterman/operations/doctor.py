@@ -92,6 +92,7 @@ def examine(pool: Adapters, directory: Path | None) -> Iterator[Finding]:
     if not pool.settings.mesos:
         yield from run("rbac", lambda: _rbac(pool))
     yield from run("groups", lambda: _groups(groups(), pool))
+    yield from run("IAM tag", lambda: _write_tag(groups(), pool), "groups")
     yield from run("signals", signals, "cluster", "groups")
     yield from run("nodes", lambda: _matching(seen[0].pool_state(), pool.settings), "signals")
     if any(selector.kind == "asg" for selector in pool.settings.aws.groups):
@@ -175,6 +176,31 @@ def _groups(groups: tuple[Group, ...], pool: Adapters) -> _Results:
             yield Level.WARN, f"{group.id}: {problem}", hint
         if group.launch_failure:
             yield Level.WARN, f"{group.id}: {group.launch_failure.message}", "fix its launch template or its quota"
+
+
+def _write_tag(groups: tuple[Group, ...], pool: Adapters) -> _Results:
+    """Only a warning, because the role may have another policy."""
+    from clusterman.aws import write_tag
+    from clusterman.aws.cloud import AwsCloud
+
+    if not isinstance(pool.cloud, AwsCloud):
+        return
+    key, value, session = write_tag.KEY, write_tag.VALUE, pool.session
+    fleets = [group for group in groups if is_fleet(group, pool.settings)]
+    names = [group.id for group in groups if group not in fleets]
+    problem = f"no tag {key}={value}, so deploy/iam-policy.json denies"
+    results: list[_Result] = []
+    for name in write_tag.untagged_auto_scaling_groups(session, names):
+        tag = f"ResourceId={name},ResourceType=auto-scaling-group,Key={key},Value={value},PropagateAtLaunch=false"
+        hint = f"aws autoscaling create-or-update-tags --tags {shlex.quote(tag)}"
+        results.append((Level.WARN, f"{name} has {problem} resizing it and terminating its instances", hint))
+    for name in write_tag.untagged_fleets(session, [fleet.id for fleet in fleets]):
+        hint = f"aws ec2 create-tags --resources {name} --tags Key={key},Value={value}"
+        results.append((Level.WARN, f"{name} has {problem} resizing it", hint))
+    if instances := write_tag.untagged_instances(session, [i.id for fleet in fleets for i in fleet.alive]):
+        hint = "tag them with `aws ec2 create-tags`, and add the tag to the fleet's launch settings"
+        results.append((Level.WARN, f"fleet instances {some(instances)} have {problem} terminating them", hint))
+    yield from results or [(Level.OK, f"every group has {key}={value}, which the IAM policy requires for writes")]
 
 
 def _matching(state: PoolState, settings: Settings) -> _Results:

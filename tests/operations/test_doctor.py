@@ -1,0 +1,56 @@
+"""The check for the IAM policy's tag, against moto. acceptance/test_operating.py covers the other checks."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from clusterman.aws import write_tag
+from clusterman.config.loading import load_settings
+from clusterman.operations.doctor import examine
+from clusterman.simulator.world import World
+from clusterman.wiring.adapters import Adapters
+from tests.support.lab.aws import REGION
+
+TAG = {"clusterman": "enabled"}
+
+
+@pytest.fixture
+def findings(moto, tmp_path):
+    def findings(*groups):
+        cluster = {"aws_region": REGION, "mesos_master_fqdn": "127.0.0.1"}
+        service = {"clusters": {"prod": cluster}, "aws": {"endpoint_url": moto.door.url}}
+        (tmp_path / "prod").mkdir(exist_ok=True)
+        (tmp_path / "prod/web.mesos").write_text(json.dumps({"resource_groups": groups}))
+        (tmp_path / "clusterman.yaml").write_text(json.dumps(service))
+        pool = Adapters(load_settings(tmp_path / "clusterman.yaml", "prod", "web"), scheduler=World().cluster)
+        return [finding for finding in examine(pool, None) if finding.check == "IAM tag"]
+
+    return findings
+
+
+def test_the_tag_is_the_one_that_the_policy_requires():
+    policy = json.loads((Path(__file__).parents[2] / "deploy/iam-policy.json").read_text())
+    (writes,) = [each for each in policy["Statement"] if "autoscaling:SetDesiredCapacity" in each["Action"]]
+    assert writes["Condition"] == {"StringEquals": {f"aws:ResourceTag/{write_tag.KEY}": write_tag.VALUE}}
+
+
+def test_each_group_without_the_tag_is_named(moto, findings):
+    groups = {"good": TAG, "capital-key": {"Clusterman": "enabled"}, "none": {}, "wrong": {"clusterman": "Enabled"}}
+    for name, tags in groups.items():
+        moto.add_group(name, tags=tags)
+    found = sorted(findings({"asg": {"names": list(groups)}}), key=lambda finding: finding.message)
+    assert [finding.message.split()[0] for finding in found] == ["none", "wrong"]
+    assert {finding.level for finding in found} == {"warn"}
+    assert "create-or-update-tags --tags ResourceId=none," in found[0].cure
+    assert [finding.level for finding in findings({"asg": {"name": "good"}})] == ["ok"]
+    assert moto.door.writes() == []
+
+
+def test_a_fleet_and_its_instances_each_need_it(moto, findings):
+    own = moto.add_spot_fleet(1, tags=TAG, tags_on="spot-fleet-request")
+    (finding,) = findings({"sfr": {"id": own}})
+    assert finding.message.startswith("fleet instances i-")
+    on_instances = moto.add_spot_fleet(1, tags=TAG)
+    (finding,) = findings({"sfr": {"id": on_instances}})
+    assert finding.message.startswith(f"{on_instances} has no tag clusterman=enabled")
