@@ -64,7 +64,7 @@ def test_a_newcomer_goes_from_saved_files_to_a_live_daemon(lab, tmp_path):
     assert written["resource_groups"] == [{"asg": {"name": "workers"}}]
     assert (written["scaling_limits"]["min_capacity"], written["scaling_limits"]["max_capacity"]) == (1, 20)
     concerns = {finding["check"] for finding in lines(call("doctor", "--json")) if finding["level"] != "ok"}
-    assert concerns == {"scale-in protection", "other autoscalers"}
+    assert concerns == {"IAM tag", "scale-in protection", "other autoscalers"}
 
     rehearsal = lab.daemon("autoscale", "--dry-run", env=env)
     rehearsal.wait_for(rehearsal.records, "a dry run")
@@ -142,7 +142,7 @@ def test_a_snapshot_holds_no_secret_and_replays_without_credentials(lab, tmp_pat
     assert len(lab.aws.door.calls) == calls
 
 
-def test_doctor_gives_a_cure_for_each_fault(lab):
+def test_doctor_gives_a_hint_for_each_problem(lab):
     lab.add_group(2, AvailabilityZones=["us-west-2a", "us-west-2b"], joins=False)
     named = lab.configure(autoscale_signal={"name": "Absent", "timeout_seconds": 0.2})
     (twin := lab.pool_file.with_stem("twin")).write_text("resource_groups: [{asg: {name: workers}}]")
@@ -155,7 +155,7 @@ def test_doctor_gives_a_cure_for_each_fault(lab):
         return {finding["check"]: finding["level"] for finding in findings if finding["level"] != "ok"}
 
     try:
-        warnings = dict.fromkeys(("nodes", "scale-in protection", "AZRebalance"), "warn")
+        warnings = dict.fromkeys(("IAM tag", "nodes", "scale-in protection", "AZRebalance"), "warn")
         assert concerns() == {"signals": "fail", "claims": "fail", **warnings}
     finally:
         twin.unlink()
@@ -165,15 +165,16 @@ def test_doctor_gives_a_cure_for_each_fault(lab):
     )
     lab.configure(lab.kubeconfig("nobody"))
     skipped = dict.fromkeys(("signals", "nodes", "other autoscalers"), "skip")
-    assert concerns() == {"cluster": "fail", "rbac": "fail", **skipped}
+    assert concerns() == {"cluster": "fail", "rbac": "fail", "IAM tag": "warn", **skipped}
 
 
 def test_a_wrong_name_time_or_file_gets_the_choices_and_changes_nothing(lab, tmp_path):
     lab.add_group(2)
     named, call, start = lab.configure(), caller(lab), len(lab.audited())
     for arguments, words in (
-        (("manage", *named, "--cluster", "lba", "--target-capacity", "9", "--yes"), "the clusters are lab"),
-        (("disable", *named, "--pool", "defualt"), "did you mean default?"),
+        (("manage", *named[:2], "--cluster", "lba", "--target-capacity", "9", "--yes"), "the clusters are lab"),
+        (("disable", *named[:4], "--pool", "defualt"), "did you mean default?"),
+        (("disable", *named, "--pool", "other"), "--pool takes one value"),
         (("disable", *named, "--until", "teatime"), "write one like 30m"),
         (("plan", "--from", lab.pool_file), "save `kubectl get nodes,pods"),
         (

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from clusterman import __version__
-from clusterman.cli import options
+from clusterman.cli import logs, options, parsing
 from clusterman.cli.commands import (
     autoscale,
     demo,
@@ -28,6 +28,7 @@ from clusterman.cli.commands import (
 from clusterman.errors import ClustermanError, ConfigError
 
 app = typer.Typer(
+    cls=parsing.Group,
     help="Scales pools of AWS instances under Kubernetes or Mesos. Try `clusterman demo`.",
     no_args_is_help=True,
     # Typer's tracebacks print local variables, which can hold credentials.
@@ -53,10 +54,15 @@ for _panel, _commands in _COMMANDS.items():
     for _command in _commands:
         # So that -5 is a number.
         _settings = {"ignore_unknown_options": _command is pause.offset}
-        app.command(rich_help_panel=_panel, context_settings=_settings)(_command)
-app.add_typer(metrics.app, name="metrics", rich_help_panel="Simulate")
-app.add_typer(storage.app, name="storage", rich_help_panel="Run")
-app.add_typer(signals.app, name="signal", rich_help_panel="Run")
+        app.command(cls=parsing.Command, rich_help_panel=_panel, context_settings=_settings)(_command)
+for _name, _group, _panel in (
+    ("metrics", metrics.app, "Simulate"),
+    ("storage", storage.app, "Run"),
+    ("signal", signals.app, "Run"),
+):
+    for _subcommand in _group.registered_commands:
+        _subcommand.cls = parsing.Command
+    app.add_typer(_group, name=_name, cls=parsing.Group, rich_help_panel=_panel)
 
 
 def _print_version(asked: bool) -> None:
@@ -74,13 +80,17 @@ def _common(
         bool, typer.Option("--version", "-v", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
+    if log_level:
+        logs.set_up_logging(log_level)
     context.obj = options.Common(service_file, log_level)
 
 
 def main() -> None:
     sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+    logs.escape_by_default()
     try:
         app(prog_name="clusterman")
     except ClustermanError as error:
-        print(f"clusterman: {error}", file=sys.stderr)
+        # A message lists several errors on indented lines. Any other newline comes from a name.
+        print("clusterman: " + "\n  ".join(map(logs.escaped, str(error).split("\n  "))), file=sys.stderr)
         sys.exit(2 if isinstance(error, ConfigError) else 1)

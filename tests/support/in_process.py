@@ -45,7 +45,7 @@ class Site:
         world, named = self.world, ("--cluster", "prod", "--pool", "web", "--env-config-path", self.service_file)
         with (
             mock.patch.multiple(Adapters, cloud=world.cloud, scheduler=world.cluster, store=world.store),
-            mock.patch("clusterman.cli.commands.manage.set_up_logging"),
+            mock.patch("clusterman.cli.commands.manage.log_by_default"),
             mock.patch("signal.signal"),
         ):
             return run(*arguments, *named, **keywords)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clusterman.cli import options
-from clusterman.cli.logs import LogLevel, set_up_logging
+from clusterman.cli.logs import LogLevel, log_by_default
 from clusterman.core.wording import count
 from clusterman.errors import ConfigError
 
@@ -58,7 +58,7 @@ def _set_target(pool: "Adapters", target: str, dialog: "Dialog") -> bool:
             return dialog.dry_run
         if not dialog.yes:
             change.check_unchanged()
-        set_up_logging(LogLevel.INFO)
+        log_by_default(LogLevel.INFO)
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that our pause is lifted
         record = change.apply()
     unfinished = sum(outcome.result != "done" for outcome in record.outcomes)

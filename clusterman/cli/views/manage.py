@@ -8,7 +8,7 @@ from msgspec import Struct
 from clusterman.cli.views.output import print_json, say, warn
 from clusterman.cli.views.record import print_record
 from clusterman.core.record import Record
-from clusterman.core.wording import count
+from clusterman.core.wording import count, printable
 
 
 class Dialog(Struct, frozen=True, kw_only=True):
@@ -22,13 +22,12 @@ class Dialog(Struct, frozen=True, kw_only=True):
         elif not (self.as_json and self.yes):
             shown = None if self.dry_run and note == "preview" else note
             print_record(record, shown, file=sys.stderr if self.as_json else None)
-        for warning in warnings:
-            warn(warning)
+        warn(*warnings)
 
     def confirm(self, question: str) -> bool:
         if self.yes:
             return True
-        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
         answer = sys.stdin.readline()
         if answer.strip().lower() in ("y", "yes"):
             return True

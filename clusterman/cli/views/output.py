@@ -57,8 +57,9 @@ def say(line: str, file: TextIO | None = None) -> None:
     print(printable(line), file=file, flush=True)
 
 
-def warn(message: str) -> None:
-    say(f"warning: {message}", sys.stderr)
+def warn(*messages: str) -> None:
+    for message in messages:
+        say(f"warning: {message}", sys.stderr)
 
 
 def _print_lines(console: Console, lines: Sequence[Line], indent: int, right: Sequence[int] = ()) -> None:

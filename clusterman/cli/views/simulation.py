@@ -14,7 +14,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from clusterman.core.wording import moment
+from clusterman.core.wording import moment, printable
 from clusterman.operations.simulation.running import SimulationResult, TuningResult
 from clusterman.simulator.report import summary_rows
 from clusterman.simulator.scoring import Summary
@@ -28,11 +28,11 @@ class StderrListener:
     """Shows notes and progress on standard error."""
 
     def note(self, text: str) -> None:
-        print(f"note: {text}", file=sys.stderr)
+        print(f"note: {printable(text)}", file=sys.stderr)
 
     @contextlib.contextmanager
     def progress(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
-        console = Console(stderr=True)
+        console, title = Console(stderr=True), printable(title)
         printed_at = time.monotonic()
         # Automatic refresh needs a thread, which is unsafe here because `tune` forks.
         with Progress(console=console, transient=True, auto_refresh=False, disable=not console.is_terminal) as bar:
@@ -80,7 +80,7 @@ def _print_summaries(summaries: Sequence[Summary]) -> None:
     header, *rows = summary_rows(summaries)
     table = Table(box=None, pad_edge=False)
     for position, title in enumerate(header):
-        table.add_column(Text(title), justify="right" if position else "left", overflow="fold")
+        table.add_column(Text(printable(title)), justify="right" if position else "left", overflow="fold")
     for row in rows:
         table.add_row(*row)
     Console(highlight=False).print(table)
