@@ -76,9 +76,14 @@ class PoolOptions:
     service_file: ServiceFile = None
 
     def load(self, overrides: Sequence[str] = ()) -> "Settings":
-        from clusterman.config.loading import load_settings
+        from msgspec import structs
 
-        return load_settings(self.service_file, self.cluster, self.pool, self.scheduler, self.directory, overrides)
+        from clusterman.config.loading import load_settings
+        from clusterman.operations.unused import ONLY_FOR_A_SIMULATION, unused_overrides
+
+        settings = load_settings(self.service_file, self.cluster, self.pool, self.scheduler, self.directory, overrides)
+        unused = unused_overrides(overrides, ONLY_FOR_A_SIMULATION, "outside a simulation")
+        return structs.replace(settings, warnings=(*settings.warnings, *unused))
 
     def adapters(self, overrides: Sequence[str] = ()) -> "Adapters":
         from clusterman.wiring.adapters import Adapters

@@ -148,6 +148,7 @@ def load_simulation(
             msgspec.structs.replace(group, spot_prices=group.spot_prices and str(beside(origin, group.spot_prices)))
             for group in merged.simulation.groups
         ),
+        on_demand_prices=merged.on_demand_prices,
         warnings=_warnings(merged, findings),
     )
 

@@ -81,6 +81,7 @@ class SimulationSettings(Struct, frozen=True, kw_only=True):
     safe_to_evict: tuple[str, ...]
     groups: tuple[SimulatedGroup, ...]
     warnings: tuple[str, ...]
+    on_demand_prices: Mapping[str, float] = {}
 
 
 class Settings(Struct, frozen=True, kw_only=True):

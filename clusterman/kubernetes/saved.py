@@ -1,21 +1,17 @@
 """Reads a cluster from the output of `kubectl get -o json` or `-o yaml`."""
 
+import unicodedata
 from collections import Counter
-from collections.abc import Iterator
-from typing import Final
+from collections.abc import Sequence
 
 import msgspec
-import yaml
 
 from clusterman.core.nodes import Cluster
 from clusterman.errors import ConfigError
 from clusterman.kubernetes.api import Api, ApiError
 from clusterman.kubernetes.cache import AnyMirror, ClusterCache
 from clusterman.kubernetes.credentials import Credentials
-
-EXPORT: Final = "kubectl get nodes,pods,pdb,pvc,pv,namespaces --all-namespaces -o json"
-_MAX_DEPTH: Final = 200
-_LOADER: Final = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+from clusterman.kubernetes.documents import EXPORT, SEPARATE_FILES
 
 
 class _Document(msgspec.Struct):
@@ -41,18 +37,15 @@ class SavedCluster:
         self.ignored: Counter[str] = Counter()
         self.latest = 0.0  # the latest creation time of any object
 
-    def add(self, text: str, origin: str) -> None:
+    def add(self, documents: Sequence[bytes], origin: str) -> None:
+        """Takes what `json_documents` returns."""
         try:
-            found = sum(self._take(document, "") for document in _documents(text))
+            found = sum(self._take(document, "") for document in documents)
         except (msgspec.DecodeError, ApiError, ValueError, TypeError) as error:
-            several = "; save each kubectl command to a file of its own" if "trailing characters" in str(error) else ""
+            several = f"; {SEPARATE_FILES}" if "trailing characters" in str(error) else ""
             raise ConfigError(f"{origin}: is not the output of `{EXPORT}`: {error}{several}") from None
-        except yaml.MarkedYAMLError as error:
-            # The parser's excerpt is left out, because it could contain a secret.
-            line = error.problem_mark.line + 1 if error.problem_mark else "?"
-            raise ConfigError(f"{origin}: line {line}: not valid YAML: {error.problem}; save `{EXPORT}`") from None
-        except (yaml.YAMLError, RecursionError):
-            raise ConfigError(f"{origin}: is neither JSON nor YAML that can be read; save `{EXPORT}`") from None
+        except RecursionError:
+            raise ConfigError(f"{origin}: is nested too deeply; save `{EXPORT}`") from None
         if not found:
             raise ConfigError(f"{origin}: holds no Kubernetes objects; save `{EXPORT}`")
 
@@ -79,22 +72,13 @@ class SavedCluster:
             self.kinds[kind] += 1
             created = raw.metadata.creation_timestamp
             self.latest = max(self.latest, created.timestamp() if created else 0)
+        elif meant := next((known for known in self._mirrors if known.lower() == _letters(kind)), None):
+            # Ignoring it would leave a node or a pod out of the plan.
+            raise ValueError(f"an object has the kind {kind!r:.40}; write {meant}")
         else:
             self.ignored[kind or "no kind"] += 1
         return bool(kind)
 
 
-def _documents(text: str) -> Iterator[bytes]:
-    if text.lstrip().startswith("{"):
-        yield text.encode()
-        return
-    depth = 0
-    for event in yaml.parse(text, _LOADER):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        if depth > _MAX_DEPTH:
-            raise ValueError(f"it is nested deeper than the limit of {_MAX_DEPTH}")
-        if isinstance(event, yaml.AliasEvent):
-            raise ValueError("it has a YAML alias, which kubectl never writes")
-    for document in yaml.load_all(text, _LOADER):
-        if isinstance(document, dict):
-            yield msgspec.json.encode(document)
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalpha, unicodedata.normalize("NFKC", text))).lower()

@@ -1,6 +1,5 @@
 """Decisions from files, for `clusterman plan`."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,6 +20,14 @@ from clusterman.core.resources import Request
 from clusterman.core.snapshot import Reading, Snapshot
 from clusterman.core.wording import count, moment, some
 from clusterman.errors import ConfigError
+from clusterman.kubernetes.documents import EXPORT, json_documents
+from clusterman.operations.plan_prices import with_prices
+from clusterman.operations.unused import (
+    ONLY_FOR_A_LIVE_POOL,
+    ONLY_FOR_A_SIMULATION,
+    unused_overrides,
+    unused_without_cluster,
+)
 from clusterman.planner.inputs import KIND, Inputs
 from clusterman.planner.pool import inference
 from clusterman.planner.pool.state import PoolState
@@ -31,7 +38,9 @@ from clusterman.traces.files import read_bytes
 from clusterman.wiring.signals import build_signals
 
 _Assumed = tuple[Inputs, list[str]]
-_SNAPSHOT = re.compile(rf'"kind":\s*"{KIND}"')
+_SNAPSHOT = re.compile(rf'"kind":\s*"{KIND}"'.encode())
+_UNUSED_KEYS = (*ONLY_FOR_A_LIVE_POOL, *ONLY_FOR_A_SIMULATION, "autoscale_signal.period_minutes")
+_ON_DEMAND = "on_demand_prices applies to every node that is not labelled as spot"
 _STARTER = Policy(max_tasks_to_kill=inference.STARTER_TASKS_TO_KILL)
 
 
@@ -48,37 +57,50 @@ class Config(Struct, frozen=True):
     def has_files(self) -> bool:
         return bool(self.cluster or self.pool_file)
 
+    def overrides_of(self, section: str) -> list[str]:
+        return [text for text in self.overrides if text.strip().startswith(section)]
+
     def load(self, pool: PoolId, base: Policy) -> SimulationSettings:
-        service_file, pool_file = self.service_file, self.pool_file
-        if self.cluster:
-            files = load_settings(service_file, self.cluster, pool.pool, self.scheduler, self.directory).files
-            service_file, pool_file = files[0], pool_file or files[1]
-        elif service_file and not pool_file:
-            raise ConfigError("--env-config-path needs --cluster, or --pool-config")
-        return load_simulation(pool, pool_file, service_file, self.overrides, base)
+        if not self.cluster:
+            if self.service_file and not self.pool_file:
+                raise ConfigError("--env-config-path needs --cluster, or --pool-config")
+            return load_simulation(pool, self.pool_file, self.service_file, self.overrides, base)
+        live = load_settings(self.service_file, self.cluster, pool.pool, self.scheduler, self.directory)
+        settings = load_simulation(pool, self.pool_file or live.files[1], live.files[0], self.overrides, base)
+        # The cluster's entry in the service file can name another annotation that protects a pod.
+        annotations = dict.fromkeys((*settings.safe_to_evict, *live.kubernetes.safe_to_evict))
+        return structs.replace(settings, safe_to_evict=tuple(annotations))
 
 
-def plans_from(paths: Sequence[Path], config: Config) -> list[tuple[Record, list[str]]]:
-    """Returns a decision for each pool in the files, with the assumptions behind it."""
-    texts = {str(path): _read(path) for path in paths}
-    snapshots = [name for name, text in texts.items() if _SNAPSHOT.search(text)]
-    if snapshots and len(texts) > 1:
+class Plans(Struct, frozen=True):
+    each: list[tuple[Record, list[str]]]  # a decision for each pool, with the assumptions behind it
+    warnings: list[str]
+
+
+def plans_from(paths: Sequence[Path], config: Config) -> Plans:
+    files = {str(path): json_documents(_read(path), str(path)) for path in paths}
+    snapshots = [name for name, documents in files.items() if documents and _SNAPSHOT.search(documents[0])]
+    if snapshots and len(files) > 1:
         raise ConfigError(f"{snapshots[0]} is a snapshot, which is complete; give no other file with it")
-    plans = [_replay(snapshots[0], texts[snapshots[0]], config)] if snapshots else list(_infer(texts, config))
-    return [(inputs.decision(), assumptions) for inputs, assumptions in plans]
+    warnings: list[str] = []
+    if snapshots:
+        plans = [_replay(snapshots[0], files[snapshots[0]][0], config, warnings)]
+        warnings += unused_overrides(config.overrides, ["safe_to_evict_key"], "on a snapshot, which has no annotations")
+    else:
+        plans = list(_infer(files, config, warnings))
+    warnings += unused_overrides(config.overrides, _UNUSED_KEYS, "on a plan from files")
+    if not config.cluster:
+        warnings += unused_without_cluster(config.scheduler, config.directory)
+    return Plans([(inputs.decision(), assumptions) for inputs, assumptions in plans], warnings)
 
 
-def _read(path: Path) -> str:
-    data = read_bytes(Path("/dev/stdin") if str(path) == "-" else path)
+def _read(path: Path) -> bytes:
+    return read_bytes(Path("/dev/stdin") if str(path) == "-" else path)
+
+
+def _replay(origin: str, data: bytes, config: Config, warnings: list[str]) -> _Assumed:
     try:
-        return data.decode(json.detect_encoding(data))  # PowerShell's > writes UTF-16
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path}: is not text; save kubectl's output as it is") from None
-
-
-def _replay(origin: str, text: str, config: Config) -> _Assumed:
-    try:
-        inputs = Inputs.decode(text.encode())
+        inputs = Inputs.decode(data)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{origin}: is not a snapshot that can be used: {error}") from None
     if not config.cluster and config.pool not in (None, inputs.pool.pool):
@@ -88,17 +110,30 @@ def _replay(origin: str, text: str, config: Config) -> _Assumed:
     if not (config.has_files or config.overrides or config.service_file):
         return inputs, []
     settings = config.load(structs.replace(inputs.pool, pool=config.pool or inputs.pool.pool), inputs.policy)
+    warnings += settings.warnings
     policy = structs.replace(settings.policy, pool=inputs.pool.pool)
-    if not config.has_files and not any(text.strip().startswith("autoscale_signal") for text in config.overrides):
+    snapshot, price_notes = _repriced(inputs, settings, config)
+    if not config.has_files and not config.overrides_of("autoscale_signal"):
         policy = structs.replace(policy, spare_pods=inputs.policy.spare_pods)
-        return structs.replace(inputs, policy=policy), ["the signals' request is the one in the snapshot"]
+        replanned = structs.replace(inputs, policy=policy, snapshot=snapshot)
+        return replanned, ["the signals' request is the one in the snapshot", *price_notes]
     saved = {share.signal: share.request for share in inputs.reading.shares}
-    replanned, assumptions = _with_signals(inputs.pool, policy, inputs.snapshot, inputs.memory, settings, saved)
+    replanned, assumptions = _with_signals(inputs.pool, policy, snapshot, inputs.memory, settings, saved)
     lasting = tuple(
         doubt for doubt in inputs.reading.doubts if doubt.code in (ReasonCode.STORE_FAILED, ReasonCode.MISSING_METRICS)
     )
     reading = structs.replace(replanned.reading, doubts=replanned.reading.doubts + lasting)
-    return structs.replace(replanned, reading=reading), assumptions
+    return structs.replace(replanned, reading=reading), assumptions + price_notes
+
+
+def _repriced(inputs: Inputs, settings: SimulationSettings, config: Config) -> tuple[Snapshot, list[str]]:
+    """A snapshot does not say which of its prices are spot prices, so only an explicit --set replaces one."""
+    if not settings.on_demand_prices:
+        return inputs.snapshot, []
+    typed = load_simulation(inputs.pool, None, None, config.overrides_of("on_demand_prices")).on_demand_prices
+    snapshot = with_prices(with_prices(inputs.snapshot, settings.on_demand_prices, replace=False), typed, replace=True)
+    kept = "the snapshot's prices are kept, unless --set on_demand_prices replaces them"
+    return snapshot, [kept, *[_ON_DEMAND] * (snapshot != inputs.snapshot)]
 
 
 def _with_signals(
@@ -127,14 +162,15 @@ def _never_asked(signal: SignalSettings) -> SignalSource:
     raise ConfigError(f"signal {signal.label} cannot be asked from files")
 
 
-def _infer(texts: dict[str, str], config: Config) -> Iterator[_Assumed]:
-    from clusterman.kubernetes.saved import EXPORT, SavedCluster
+def _infer(files: dict[str, list[bytes]], config: Config, warnings: list[str]) -> Iterator[_Assumed]:
+    from clusterman.kubernetes.saved import SavedCluster
 
     named = PoolId(config.cluster or "saved", config.pool or inference.DEFAULT_POOL)
     settings = config.load(named, _STARTER)
     saved = SavedCluster(settings.safe_to_evict)
-    for origin, text in texts.items():
-        saved.add(text, origin)
+    warnings += settings.warnings
+    for origin, documents in files.items():
+        saved.add(documents, origin)
     if not saved.kinds["Node"]:
         held = some([count(n, kind) for kind, n in (saved.kinds + saved.ignored).items()], 10) or "an empty list"
         raise ConfigError(f"the files hold {held}, but no Node; save `{EXPORT}`")
@@ -154,6 +190,8 @@ def _infer(texts: dict[str, str], config: Config) -> Iterator[_Assumed]:
         "each node is an instance of weight 1, in a group that can grow without limit and has nothing booting",
         *_gaps(cluster, saved.kinds["PodDisruptionBudget"], saved.pods_on_missing_nodes(), len(nodes) - len(workers)),
     ]
+    if settings.on_demand_prices:
+        assumptions.append(_ON_DEMAND)
     if saved.ignored:
         kinds = some([f"{kind} ({number:,})" for kind, number in sorted(saved.ignored.items())], 10)
         assumptions.append(f"objects of these kinds can be ignored: {kinds}")
@@ -166,7 +204,7 @@ def _infer(texts: dict[str, str], config: Config) -> Iterator[_Assumed]:
         )
     for name, groups, note in _chosen(pools, config, settings.policy):
         policy = structs.replace(settings.policy, pool=name)
-        snapshot = Snapshot(saved.latest, groups, cluster)
+        snapshot = with_prices(Snapshot(saved.latest, groups, cluster), settings.on_demand_prices, replace=True)
         inputs, notes = _with_signals(structs.replace(named, pool=name), policy, snapshot, Memory(), settings, {})
         yield inputs, [*assumptions, note, *notes]
 

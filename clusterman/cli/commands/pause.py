@@ -66,8 +66,7 @@ def offset(
     else:
         state = f"an offset of {weight:+g} until {ends or 'it is set to 0'}" if weight else "no offset"
         say(f"{named.cluster}/{named.pool} has {state}")
-    for warning in warnings:
-        warn(warning)
+    warn(*warnings)
 
 
 def _end(until: str, now: float) -> float | None:
@@ -89,5 +88,4 @@ def _set_pause(named: options.PoolOptions, pause: Pause | None, as_json: bool) -
         print_json({"cluster": named.cluster, "pool": named.pool, "disabled": pause is not None, "until": until})
     else:
         say(f"{named.cluster}/{named.pool} is " + (f"paused until {until or 'it is enabled'}" if pause else "enabled"))
-    for warning in warnings:
-        warn(warning)
+    warn(*warnings)

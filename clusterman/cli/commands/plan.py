@@ -31,10 +31,13 @@ def plan(
     Example: kubectl get nodes,pods,pdb -A -o json | clusterman plan --from -
     """
     from clusterman.cli.views.decisions import print_plans
+    from clusterman.cli.views.output import warn
     from clusterman.operations.plan_files import Config, plans_from
 
     config = Config(files.service_file, files.directory, cluster, pool, scheduler, pool_config, overrides or [])
-    print_plans(plans_from([*sources, *(more or ())], config), as_json=as_json)
+    plans = plans_from([*sources, *(more or ())], config)
+    warn(*plans.warnings)
+    print_plans(plans.each, as_json=as_json)
 
 
 @options.with_options(options.PoolOptions)
@@ -49,11 +52,13 @@ def snapshot(
 
     Example: clusterman snapshot --cluster prod --pool web -o incident.json.gz
     """
-    from clusterman.cli.views.output import say
+    from clusterman.cli.views.output import say, warn
     from clusterman.operations.inspection import inspecting
     from clusterman.traces.files import write_file
 
-    with inspecting(named.adapters(overrides or ())) as inspector:
+    pool = named.adapters(overrides or ())
+    warn(*pool.settings.warnings)
+    with inspecting(pool) as inspector:
         inputs = inspector.inputs()
     if str(output) == "-":
         print(inputs.encode().decode())

@@ -48,13 +48,19 @@ def collect(
     Example: clusterman collect --cluster prod --start-time -30d
     """
     options.start_service(log_level or options.LogLevel.INFO, log_format, stoppable=not once)
+    import logging
     import time
 
     from clusterman.daemon.collector import Collector
     from clusterman.daemon.process import serve
+    from clusterman.operations.unused import unused_flags
     from clusterman.times import parse_past
     from clusterman.wiring.cluster import cluster_pools
 
+    if not spot_prices:
+        flags = {"--instance-type": instance_types, "--start-time": start_time != "now"}
+        for warning in unused_flags(flags, "with --no-spot-prices"):
+            logging.getLogger(__name__).warning("%s", warning)
     since = parse_past(start_time, time.time(), "--start-time")
     served, all_loaded = cluster_pools(service.installation(), cluster, pools, watch=not once)
     collector = Collector(served, since if spot_prices else None, instance_types or [])

@@ -22,10 +22,13 @@ def signal_test(named: options.PoolOptions, overrides: options.Overrides = None,
 
     Example: clusterman signal test --cluster prod --pool web
     """
+    from clusterman.cli.views.output import warn
     from clusterman.cli.views.signals import print_answers
     from clusterman.operations.try_signals import try_signals
 
-    record, answers = try_signals(named.adapters(overrides or ()))
+    pool = named.adapters(overrides or ())
+    warn(*pool.settings.warnings)
+    record, answers = try_signals(pool)
     print_answers(record, answers, as_json=as_json)
     if any(answer.error for answer in answers):
         raise typer.Exit(1)
@@ -43,13 +46,17 @@ def serve(
 
     Example: clusterman signal serve my_signals:Backlog --app web
     """
-    from clusterman.cli.logs import set_up_logging
-    from clusterman.cli.views.output import say
+    from clusterman.cli.logs import log_by_default
+    from clusterman.cli.views.output import say, warn
+    from clusterman.operations.unused import unused_flags
     from clusterman.signals import ExternalSignal
     from clusterman.signals.plugins import load_class
     from clusterman.signals.serving import SignalServer
 
-    set_up_logging(options.LogLevel.INFO)
+    log_by_default(options.LogLevel.INFO)
+    if address:
+        parts = {"--app": application != "default", "--namespace": namespace, "--name": name}
+        warn(*unused_flags(parts, "with --socket"))
     address = address or ExternalSignal.address_of(
         namespace or application, name or target.rpartition(":")[2], application
     )

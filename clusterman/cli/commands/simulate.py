@@ -69,13 +69,15 @@ class Inputs:
     ] = None
 
     def request(self) -> "SimulationRequest":
+        from clusterman.cli.views.output import warn
         from clusterman.operations.simulation.request import SimulationRequest
+        from clusterman.operations.unused import unused_in_simulation
         from clusterman.traces.table import Conventions
 
         if self.more_files and not self.metrics_files:
             raise ConfigError(f"{self.more_files[0]} needs a flag before it, such as --demand")
         has_source = self.cluster or self.demand or self.pods or self.prometheus or self.metrics_files
-        return SimulationRequest(
+        request = SimulationRequest(
             demand=self.demand,
             pods=self.pods,
             prometheus=self.prometheus,
@@ -96,6 +98,8 @@ class Inputs:
             seed=self.seed,
             report=self.report,
         )
+        warn(*unused_in_simulation(request))
+        return request
 
 
 @options.with_options(Inputs)

@@ -23,10 +23,11 @@ def status(
     import contextlib
 
     from clusterman.cli.views.daemon_notice import warn_if_no_daemon
-    from clusterman.cli.views.output import print_json
+    from clusterman.cli.views.output import print_json, warn
     from clusterman.cli.views.status import print_status
     from clusterman.errors import StorageError
     from clusterman.operations.inspection import inspecting
+    from clusterman.operations.unused import unused_flags
     from clusterman.planner.reports.status import status_of
 
     pool = named.adapters()
@@ -34,6 +35,8 @@ def status(
         state = inspector.pool_state()
         found = status_of(state, pool.settings.pool, inspector.store_errors, migrations=show_migrations)
     if as_json:
+        filters = {"--only-idle": only_idle, "--only-orphans": only_orphans}
+        warn(*unused_flags(filters, "with --json, which lists every instance"))
         print_json(found)
         return
     print_status(found, verbose=verbose, only_idle=only_idle, only_orphans=only_orphans)

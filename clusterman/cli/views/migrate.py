@@ -19,5 +19,4 @@ def print_started(started: Started, *, as_json: bool) -> None:
         elif due:
             verb = f"migration {name} replaces" if name else "a migration would replace"
             say(f"{verb} them {at_once} at a time; follow it with `clusterman status --show-migrations`")
-    for warning in started.warnings:
-        warn(warning)
+    warn(*started.warnings)

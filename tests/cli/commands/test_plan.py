@@ -88,8 +88,8 @@ def test_pools_and_groups_come_from_labels_and_taints(plan_from):
 
 
 def test_what_the_files_lack_is_stated(plan_from):
-    (record,) = records(plan_from(listed(*FULL, pod("lost", "1", "gone"), pod("x", "1") | {"kind": "POD"})))
-    for words in ("outside namespace shop", "no disruption budgets", "1 pod on nodes that", "ignored: POD (1)"):
+    (record,) = records(plan_from(listed(*FULL, pod("lost", "1", "gone"), pod("x", "1") | {"kind": "Job"})))
+    for words in ("outside namespace shop", "no disruption budgets", "1 pod on nodes that", "ignored: Job (1)"):
         assert words in assumed(record)
     (record,) = records(plan_from(listed(node("a"), node("b"))))
     assert record["removals"] == []
@@ -110,6 +110,8 @@ def test_a_saved_budget_keeps_a_node(plan_from):
         ("NAME STATUS ROLES\na Ready <none>\n", "holds no Kubernetes objects"),
         (listed(), "hold an empty list, but no Node"),
         (listed(pod("one", "1"), {"kind": "Secret"}), "hold 1 Pod, 1 Secret, but no Node"),
+        (listed(*FULL, pod("x", "1") | {"kind": "POD"}), "the kind 'POD'; write Pod"),
+        (listed(*FULL, node("x") | {"kind": " Node."}), "write Node"),
         (listed(*FULL)[:-40], "truncated"),
         (listed(*FULL) * 2, "a file of its own"),
         (listed(node("a", cpu="many")), "many"),
@@ -153,3 +155,50 @@ def test_files_from_real_clusters():
     assert kurl["request"]["cpus"] == 0.2
     assert [removal["node"] for removal in kurl["removals"]] == ["troubleshoot-demo-002"]
     assert "no pods outside namespace kube-system" in assumed(kurl)
+
+
+def test_yaml_with_a_bare_equals_sign_is_read(plan_from):
+    manifest = pod("four", "0.1", "a")
+    manifest["spec"]["containers"][0]["args"] = ["BARE"]
+    text = yaml.safe_dump(json.loads(listed(*FULL, manifest))).replace("BARE", "=")
+    assert records(plan_from(text))[0]["request"]["cpus"] == pytest.approx(12.1)
+
+
+def typed(name, **labels):
+    return node(name, labels={GROUP: "workers", "node.kubernetes.io/instance-type": "m5.xlarge", **labels})
+
+
+def test_prices_give_a_cost_and_make_the_cost_limit_work(plan_from):
+    content, prices = listed(typed("a"), typed("b"), *FULL[2:]), ("--set", "on_demand_prices={m5.xlarge: 0.25}")
+    (record,) = records(plan_from(content, *prices))
+    assert record["hourly_cost"] == 0.5
+    assert record["applied_target"] == 5
+    assert records(plan_from(content, *prices, "--set", "scaling_limits.max_hourly_cost=0.8"))[0]["applied_target"] == 3
+
+
+def test_a_spot_node_gets_no_on_demand_price(plan_from):
+    content = listed(typed("a"), typed("b", **{"eks.amazonaws.com/capacityType": "SPOT"}), *FULL[2:])
+    (record,) = records(plan_from(content, "--set", "on_demand_prices={m5.xlarge: 0.25}"))
+    assert record["hourly_cost"] == 0.25
+    assert record["unpriced_instances"] == 1
+
+
+def test_only_set_replaces_the_prices_in_a_snapshot(tmp_path):
+    site, path = Site(tmp_path, 2), tmp_path / "s.json"
+    site("snapshot", "-o", path)
+    saved = json.loads(path.read_text())
+    for instance, price in zip(saved["snapshot"]["groups"][0]["instances"], (0.125, None), strict=True):
+        instance["price"] = price
+    path.write_text(json.dumps(saved), "utf-16")
+    site.configure(on_demand_prices={"m5.xlarge": 1})
+    replay = ("plan", "--from", path, "--json")
+    assert records(site(*replay))[0]["hourly_cost"] == 1.125
+    assert records(run(*replay, "--set", "on_demand_prices={m5.xlarge: 2}"))[0]["hourly_cost"] == 4
+
+
+def test_the_clusters_own_safe_to_evict_annotation_is_used(tmp_path):
+    site, marked = Site(tmp_path, 0), {"annotations": {"example.com/evictable": "false"}}
+    (tmp_path / "saved").write_text(listed(*FULL[:2], pod("one", "1", "a", **marked), pod("two", "1", "b", **marked)))
+    assert len(records(site("plan", "--from", tmp_path / "saved", "--json"))[0]["removals"]) == 1
+    site.service_file.write_text("clusters: {prod: {pod_safe_to_evict_annotation: example.com/evictable}}")
+    assert records(site("plan", "--from", tmp_path / "saved", "--json"))[0]["removals"] == []
