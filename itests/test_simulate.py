@@ -79,7 +79,8 @@ def test_tune_prints_settings_that_meet_the_goal_where_it_searched():
     settings = (f"{section}.{key}={value}" for section, values in chosen.items() for key, value in values.items())
     overrides = [word for setting in settings for word in ("--set", setting)]
     assert chosen["autoscaling"]["setpoint"] > 0.6
-    assert simulate(*arguments, *overrides, "--end-time", "2026-03-03T00:00:00Z")["unmet_share"] <= 0.005
+    searched = ["2026-03-03T00:00:00Z" if word == "2026-03-03T12:00:00Z" else word for word in arguments]
+    assert simulate(*searched, *overrides)["unmet_share"] <= 0.005
     unreachable_goal = clusterman("tune", *arguments, "--set", "scaling_limits.max_capacity=3", status=1).stdout
     assert "Nothing tried" in unreachable_goal
     assert "autoscaling:" not in unreachable_goal
