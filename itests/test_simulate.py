@@ -97,6 +97,9 @@ def test_tune_prints_settings_that_meet_the_goal_where_it_searched():
         ((*DEMAND, "--node", "cpus=8", "--timeline", "/no/such/t.csv"), "folder that exists"),
         ((*DEMAND, "--node", "cpus=8", "--set", "autoscale_signal.period_minutes=0.0001"), "over the limit"),
         ((*DEMAND, "--node", "cpus=8", "--report", DEMAND[1]), "also an input"),
+        ((*DEMAND, "--node", "cpus=8,direct_group=a,weight=2"), "remove its weight"),
+        ((*DEMAND, "--node", "cpus=8,direct_group=a", "--node", "cpus=4,name=a"), "name of another group"),
+        ((*DEMAND, "--node", "cpus=8,direct_group=a", "--node", "cpus=4,direct_group=a,priority=1"), "same priority"),
         ((*POOL, "--node", "cpus=8"), "has no cpus_allocated"),
     ],
 )

@@ -212,6 +212,7 @@ class SimulatedGroup(Section):
     join_stdev_seconds: Seconds = 0
     interruptions_per_day: Annotated[float, Meta(ge=0, le=100, description="a number from 0 to 100")] = 0
     launch_failure_share: Share = 0
+    direct_group: Text | None = None
 
 
 class Simulation(Section):

@@ -1,6 +1,7 @@
 """A simulated cluster that follows Kubernetes closely in the order and the timing of pods. It costs more to run."""
 
 import heapq
+import itertools
 import math
 import random
 from collections import Counter
@@ -43,9 +44,11 @@ class KubernetesCluster(SimulatedCluster):
         self.on_unschedulable: Callable[[Pod], None] = lambda pod: None
         # If nodes join without the not-ready taint, waiting pods get there first, and DaemonSet pods preempt them.
         self.late_daemons = False
+        self.delays_pods = True  # if not, a new pod reaches the scheduler at the next tick
         self.preemptions = 0
         self._arriving: dict[str, Pod] = {}
-        self._arrivals: list[tuple[float, str]] = []
+        self._arrivals: list[tuple[float, int, str]] = []
+        self._order = itertools.count()
         self._last_created = self._woken_at = -math.inf
         self._ready_at: dict[str, float] = {}
 
@@ -110,7 +113,7 @@ class KubernetesCluster(SimulatedCluster):
         super().tick()
         arrived = []
         while self._arrivals and self._arrivals[0][0] <= self._now():
-            if pod := self._arriving.pop(heapq.heappop(self._arrivals)[1], None):
+            if pod := self._arriving.pop(heapq.heappop(self._arrivals)[-1], None):
                 arrived.append(pod)
         for pod in self._place(arrived):
             self.pending[pod.uid] = pod
@@ -135,9 +138,12 @@ class KubernetesCluster(SimulatedCluster):
             pod = self._replica(workload.model)
             workload.pods.append(pod.uid)
             self._arriving[pod.uid] = pod
+            if not self.delays_pods:
+                heapq.heappush(self._arrivals, (self._now(), next(self._order), pod.uid))
+                continue
             self._last_created = max(self._last_created, self._now()) + _CREATE_SECONDS
             arrival = self._last_created + self._random.uniform(0, _JITTER_SECONDS)
-            heapq.heappush(self._arrivals, (arrival, pod.uid))
+            heapq.heappush(self._arrivals, (arrival, next(self._order), pod.uid))
             if arrival > self._woken_at:
                 self._woken_at = arrival + _BATCH_SECONDS
                 self._wake_at(self._woken_at)

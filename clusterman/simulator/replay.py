@@ -8,42 +8,28 @@ from typing import Final
 from msgspec import Struct, structs
 
 from clusterman.autoscaler import Autoscaler
-from clusterman.core.groups import Instance
 from clusterman.core.metrics import Sample
 from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.policy import Policy
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, PoolId, Record
-from clusterman.core.resources import PODS, Resources, as_requests
+from clusterman.core.replacements import Replacement, Stage
+from clusterman.core.resources import Resources, as_requests
 from clusterman.errors import ConfigError
 from clusterman.readings import Signals, as_set
 from clusterman.signals import PendingPodsSignal
-from clusterman.simulator.cloud import SimulatedGroup
 from clusterman.simulator.cluster import make_pod
+from clusterman.simulator.control_plane import KubernetesCluster
+from clusterman.simulator.node_groups import NodeGroup as NodeGroup
+from clusterman.simulator.node_groups import SimulatedPool
 from clusterman.simulator.store import MemoryStore
 from clusterman.simulator.world import Life, World
 from clusterman.traces.demand import Job, Trace
-from clusterman.traces.prices import Prices
 
 MAX_CYCLES: Final = 5_000_000
 _PROGRESS_CYCLES: Final = 500
-
-
-class NodeGroup(Struct, frozen=True, kw_only=True):
-    """One group of a simulated pool."""
-
-    name: str
-    size: Resources
-    prices: Prices
-    pods: int = 110
-    weight: int = 1
-    priority: int = 0
-    max_size: int = 100_000
-    hourly_billing: bool = False
-    join_seconds: float = 300
-    join_stdev_seconds: float = 0
-    interruptions_per_day: float = 0  # for each instance
-    launch_failure_share: float = 0  # the share of hours in which launches fail
+# Scoring every node for every pod is too slow for a trace with more pods than this.
+MAX_SCORED_PODS: Final = 20_000
 
 
 class Scenario(Struct, frozen=True, kw_only=True):
@@ -83,6 +69,8 @@ class Run(Struct, frozen=True, kw_only=True):
     # For a pod trace: what was requested and what was running after each change, and how long each pod waited.
     occupancy: list[tuple[float, Resources, Resources]] | None = None
     waits: list[float] | None = None
+    evictions: list[float] | None = None  # when each pod was evicted
+    replacements: tuple[tuple[float, Replacement], ...] = ()  # the finished ones, each with its time
     problems: tuple[str, ...] = ()
 
 
@@ -90,10 +78,11 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
     if scenario.cycles > MAX_CYCLES:
         raise ConfigError(f"that is {scenario.cycles:,} cycles, over the limit of {MAX_CYCLES:,}; move --start-time")
     trace = scenario.trace
-    world = _world(scenario, _initial_sizes(scenario))
-    _add_failures(world, scenario)
+    world = _world(scenario)
+    pool = SimulatedPool(world, scenario.groups, _initial_sizes(scenario))
+    pool.start_changes()
     jobs = _PodReplay(world, trace.jobs) if trace.jobs is not None else None
-    steps, problems = [], dict[str, str]()
+    steps, problems, evictions, replacements = [], dict[str, str](), list[float](), []
     with contextlib.closing(_autoscaler(world, scenario, scenario.policy)) as autoscaler:
         world.tick()
         for cycle in range(scenario.cycles):
@@ -102,6 +91,9 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
             due = trace.times[0] + (cycle + 1) * scenario.period_seconds
             record = world.cycle(autoscaler, max(due - world.now(), 0))
             steps.append(Step.of(record))
+            evictions += [record.timestamp] * (world.cluster.evictions - len(evictions))
+            if record.replacement and record.replacement.stage is Stage.DONE:
+                replacements.append((record.timestamp, record.replacement))
             for reason in record.reasons:
                 if reason.code in FAILURES or reason.code == ReasonCode.MISSING_METRICS:
                     problems.setdefault(reason.code, f"first at {record.time}: {reason.message}")
@@ -110,15 +102,21 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
     return Run(
         scenario=scenario,
         steps=steps,
-        lives=list(world.lives.values()),
+        lives=pool.lives(),
         occupancy=jobs.occupancy if jobs else None,
         waits=jobs.waits() if jobs else None,
+        evictions=evictions if jobs else None,
+        replacements=tuple(replacements),
         problems=tuple(problems.values()),
     )
 
 
-def _world(scenario: Scenario, sizes: dict[str, int], *, instant: bool = False) -> World:
-    world = World(scenario.trace.times[0], scenario.seed, scenario.pool, tick_seconds=math.inf)
+def _world(scenario: Scenario) -> World:
+    trace = scenario.trace
+    scored = trace.jobs is not None and len(trace.jobs) <= MAX_SCORED_PODS
+    world = World(trace.times[0], scenario.seed, scenario.pool, tick_seconds=math.inf, kube_scheduler=scored)
+    if isinstance(world.cluster, KubernetesCluster):
+        world.cluster.delays_pods = False  # a trace already says when each pod reached the scheduler
     sources = [
         source for given in (scenario.signal, scenario.default_signal) if given for source in as_set(given).sources
     ]
@@ -126,21 +124,6 @@ def _world(scenario: Scenario, sizes: dict[str, int], *, instant: bool = False) 
         1, keeps_metrics=any(source.required_metrics or source.signal.own_metrics() for source in sources)
     )
     world.store.add_samples(scenario.samples)
-    for group in scenario.groups:
-        allocatable = {**group.size.amounts(), PODS: group.pods}
-        world.add_group(
-            group.name,
-            sizes.get(group.name, 0),
-            allocatable=allocatable,
-            catalogue=allocatable,
-            weight=group.weight,
-            price=group.prices.at(scenario.trace.times[0]),
-            priority=group.priority,
-            max_size=group.max_size,
-            join_seconds=0 if instant else group.join_seconds,
-            join_stdev=0 if instant else group.join_stdev_seconds,
-            terminate_seconds=0,
-        )
     return world
 
 
@@ -150,7 +133,8 @@ def _autoscaler(world: World, scenario: Scenario, policy: Policy) -> Autoscaler:
 
 def _initial_sizes(scenario: Scenario) -> dict[str, int]:
     """Returns the group sizes that the autoscaler chooses for a pool that already serves the first sample."""
-    world = _world(scenario, {}, instant=True)
+    world = _world(scenario)
+    pool = SimulatedPool(world, scenario.groups, {}, instant=True)
     world.cluster.bulk = scenario.trace.values[0]
     no_limits = {"target_capacity_margin": 0, "max_weight_to_add": None, "max_weight_to_remove": 10**9}
     policy = structs.replace(scenario.policy, scale_down_delay_seconds=0, min_node_age_seconds=0, **no_limits)
@@ -159,33 +143,7 @@ def _initial_sizes(scenario: Scenario) -> dict[str, int]:
         for _ in range(2):
             autoscaler.run(finish_removals=True)
             world.tick()
-    return {name: len(group.alive) for name, group in world.cloud.by_id.items()}
-
-
-def _add_failures(world: World, scenario: Scenario) -> None:
-    rates = {group.name: group.interruptions_per_day / 86400 for group in scenario.groups}
-    boot = world.cloud.on_launch
-
-    def schedule_interruption(group: SimulatedGroup, instance: Instance) -> None:
-        if rates[group.id]:
-            time = world.now() + world.random.expovariate(rates[group.id])
-            world.at(time, lambda: world.cloud.interrupt(instance.id) if instance.id in group.instances else None)
-
-    def launch(group: SimulatedGroup, instance: Instance) -> None:
-        boot(group, instance)
-        schedule_interruption(group, instance)
-
-    def draw_launch_failure(group: SimulatedGroup, share: float) -> None:
-        group.launch_error = "InsufficientInstanceCapacity" if world.random.random() < share else None
-        world.at(world.now() + 3600, lambda: draw_launch_failure(group, share))
-
-    world.cloud.on_launch = launch
-    for settings in scenario.groups:
-        group = world.cloud.by_id[settings.name]
-        for instance in group.alive:
-            schedule_interruption(group, instance)
-        if settings.launch_failure_share:
-            draw_launch_failure(group, settings.launch_failure_share)
+    return pool.sizes()
 
 
 class _PodReplay:

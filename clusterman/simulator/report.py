@@ -72,6 +72,10 @@ def summary_rows(summaries: Sequence[Summary]) -> list[tuple[str, ...]]:
     ]
     if any(summary.interruptions for summary in summaries):
         rows.append(row("Interruptions", "interruptions", ","))
+    if first.evictions is not None:
+        rows.append(row("Evictions", "evictions", ","))
+    if any(summary.replacements for summary in summaries):
+        rows.append(row("Replacements", "replacements", ","))
     if first.median_wait_seconds is not None:
         rows += [
             row("Median wait, s", "median_wait_seconds", ",.0f"),

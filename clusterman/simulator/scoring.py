@@ -42,6 +42,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     resource: str | None  # the one with the smallest idle share
     median_wait_seconds: float | None = None
     p99_wait_seconds: float | None = None
+    evictions: int | None = None
+    replacements: int | None = None
     lower_bound_cost: float
     lower_bound_node_hours: float
 
@@ -119,6 +121,8 @@ def summarise(run: Run, since: float | None = None) -> Summary:
         resource=tightest,
         median_wait_seconds=round(waits[math.ceil(0.5 * len(waits)) - 1], 3) if waits else None,
         p99_wait_seconds=round(waits[math.ceil(0.99 * len(waits)) - 1], 3) if waits else None,
+        evictions=None if run.evictions is None else sum(time >= start for time in run.evictions),
+        replacements=None if run.evictions is None else sum(time >= start for time, _ in run.replacements),
         lower_bound_cost=round(least_cost, 6),
         lower_bound_node_hours=round(least_hours, 6),
     )

@@ -1,6 +1,7 @@
 """The node groups of a simulated pool, with their prices."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -53,7 +54,23 @@ def build_group(
         join_stdev_seconds=stdev,
         interruptions_per_day=group.interruptions_per_day,
         launch_failure_share=group.launch_failure_share,
+        direct_group=group.direct_group,
     )
+
+
+def check_direct_groups(groups: Sequence[NodeGroup]) -> None:
+    first_types: dict[str, NodeGroup] = {}
+    for group in groups:
+        if (name := group.direct_group) is None:
+            continue
+        if any(other.name == name and other.direct_group is None for other in groups):
+            raise ConfigError(f"direct_group {name} has the name of another group; rename one of them")
+        if group.weight != 1:
+            raise ConfigError(f"{group.name} is in a direct group, where each instance weighs 1; remove its weight")
+        first = first_types.setdefault(name, group)
+        for key in ("priority", "max_size", "join_seconds", "join_stdev_seconds"):
+            if getattr(group, key) != getattr(first, key):
+                raise ConfigError(f"{first.name} and {group.name} are in direct_group {name}; give them the same {key}")
 
 
 def _prices(group: schema.SimulatedGroup, history: History, notes: list[str]) -> Prices:
