@@ -98,9 +98,21 @@ class Packing:
             self._cursors.append(bins.cursors(self.rules))
             self._resume()
 
+    def put(self, pod: Pod, bin: Bin) -> None:
+        """Place one of the waiting pods in this bin, if it fits there."""
+        if self.rules.refusal(bin) is None and (self._newer_than is None or bin.created > self._newer_than):
+            self.left.remove(pod)
+            self._state.place(pod, self.rules.needs, bin)
+            self.placed.append((pod, bin))
+
     def reconsider(self) -> None:
         """Go through the lists again, now that new bins may have raised the emptiest domain of a spread."""
-        if self.left and self.rules.needs.spread:
+        if self.rules.needs.spread:
+            self.refill()
+
+    def refill(self) -> None:
+        """Go through the lists again, with the bins that have been added to them."""
+        if self.left:
             self._cursors = [bins.cursors(self.rules) for bins in self._lists]
             self._resume()
 

@@ -56,6 +56,9 @@ class Rules:
         ]
         self.involves_neighbours = bool(self._affinity or self._anti_affinity or self._spread)
         tallies = (*self._affinity, *self._anti_affinity, *(tally for tally, _, _ in self._spread))
+        self.keeps_replicas_apart = bool(needs.ports) or any(
+            term.topology_key == HOSTNAME and topology.describes(term, pod) for term in needs.anti_affinity
+        )
         # The labels whose domains hold many nodes, such as the zone.
         self.wide_keys = tuple(sorted({tally.key for tally in tallies} - {HOSTNAME})) if tallies else ()
         # Classes of one kind share what they learn about nodes.

@@ -75,6 +75,11 @@ class Topology:
     def unplace(self, site: Site) -> None:
         self._count_pod(self._placed[site.name].pop(), self._sites[site.name], -1)
 
+    def count_as_gone(self, pod: Pod, site: Site | None, *, gone: bool) -> None:
+        """Leave a running pod out of the tallies that exist, or put it back."""
+        if site is not None:
+            self._count_pod(pod, site, -1 if gone else 1)
+
     def describes(self, term: PodTerm, pod: Pod) -> bool:
         if pod.namespace not in term.namespaces:
             if term.namespace_selector is None:
