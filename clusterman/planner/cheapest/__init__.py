@@ -1,0 +1,1 @@
+"""Finding the cheapest nodes for a set of pods. Growth and consolidation both use it."""

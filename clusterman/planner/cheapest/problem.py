@@ -1,0 +1,118 @@
+"""Which nodes to launch, and which to remove, so that every pod has a place. A move is one answer."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from clusterman.core.resources import CPU, MEMORY, PODS, TOLERANCE
+from clusterman.planner.cheapest.kinds import NodeKind, Vector, node_kinds
+from clusterman.planner.cheapest.offers import Offer
+from clusterman.planner.fit.bins import Bin
+from clusterman.planner.fit.prediction import ZONE, Forecast, Mover, PodClass, Prediction
+
+
+class Candidate(Struct, eq=False):
+    """A node that a move may remove."""
+
+    bin: Bin
+    worth: float  # its price, minus what its evictions count for
+    movers: list[Mover]
+
+
+class Limit(Struct):
+    """What the removed nodes and the new ones use of something must add up to no more than `most`."""
+
+    most: float
+    removed: Callable[[Candidate], float] = lambda candidate: 0
+    added: Callable[[Offer], float] = lambda offer: 0
+
+
+class Move(Struct, frozen=True, cache_hash=True):
+    """Both fields are sorted positions: in the problem's candidates, and in its kinds."""
+
+    remove: tuple[int, ...] = ()
+    add: tuple[int, ...] = ()
+
+    def changed(
+        self, remove: Sequence[int] | None = None, without: Sequence[int] = (), add: Sequence[int] = ()
+    ) -> "Move":
+        kinds = [*self.add, *add]
+        for kind in without:
+            kinds.remove(kind)
+        return Move(self.remove if remove is None else tuple(sorted(remove)), tuple(sorted(kinds)))
+
+
+class Trial(Struct):
+    """What the scheduler would make of a move."""
+
+    move: Move
+    offers: list[Offer]
+    bins: list[Bin]  # one for each of the move's new nodes
+    forecast: Forecast
+
+
+class Problem:
+    def __init__(
+        self,
+        prediction: Prediction,
+        offers: Sequence[Offer],
+        *,
+        pending: Sequence[Mover] = (),
+        candidates: Sequence[Candidate] = (),
+        staying: Sequence[Bin] = (),
+        limits: Sequence[Limit] = (),
+        zone_counts: Counter[str] | None = None,
+        overlap: float = 0.0,
+        allows: Callable[[list[Candidate], list[tuple[Offer, str]]], bool] = lambda removed, added: True,
+    ) -> None:
+        """`staying` are the other nodes that can take pods. `zone_counts` has the pool's nodes, to break ties.
+
+        A new node counts for `overlap` more than its price, as a share, for the time in which it runs beside the old.
+        """
+        self.prediction, self.pending, self.candidates, self.staying = prediction, pending, candidates, staying
+        self.limits, self.overlap = limits, overlap
+        self._zone_counts, self._allows = zone_counts or Counter(), allows
+        movers = [*pending, *(mover for candidate in candidates for mover in candidate.movers)]
+        self.classes = list(dict.fromkeys(mover.kind for mover in movers))
+        others = sorted({name for kind in self.classes for name in kind.requests} - {CPU, MEMORY, PODS})
+        self.names = (CPU, MEMORY, PODS, *others)
+        self.sizes: dict[PodClass, Vector] = {
+            kind: tuple(kind.requests.get(name, 0) for name in self.names) for kind in self.classes
+        }
+        self.kinds: list[NodeKind] = node_kinds(offers, self.classes, self.names)
+
+    def value(self, move: Move) -> float:
+        """What the move gains, for an hour, if every pod finds a place."""
+        new = sum(self.kinds[kind].price for kind in move.add) * (1 + self.overlap)
+        return sum(self.candidates[position].worth for position in move.remove) - new
+
+    def try_out(self, move: Move, variant: int = 0) -> Trial | None:
+        """None if the move exceeds a limit."""
+        removed, added = [self.candidates[position] for position in move.remove], self.resolve(move)
+        if added is None or not self._allows(removed, added):
+            return None
+        offers = [offer for offer, _ in added]
+        for limit in self.limits:
+            used = sum(map(limit.removed, removed)) + sum(map(limit.added, offers))
+            if used > limit.most + abs(limit.most) * TOLERANCE + TOLERANCE:
+                return None
+        movers = sorted([*self.pending, *(m for each in removed for m in each.movers)], key=lambda mover: mover.turn)
+        kept = [each.bin for position, each in enumerate(self.candidates) if position not in move.remove]
+        bins = [offer.bin(f"planned-{number}", zone, 0) for number, (offer, zone) in enumerate(added)]
+        return Trial(move, offers, bins, self.prediction.run(movers, [*self.staying, *kept], bins, variant))
+
+    def resolve(self, move: Move) -> list[tuple[Offer, str]] | None:
+        """An offer and a zone for each new node. Among equal offers, it takes the zone that has the fewest nodes."""
+        zones, used, added = self._zone_counts.copy(), Counter[Offer](), []
+        for position in move.remove:
+            zones[self.candidates[position].bin.labels.get(ZONE, "")] -= 1
+        for kind in reversed(move.add):
+            offers = [offer for offer in self.kinds[kind].offers if used[offer] < offer.most]
+            if not offers:
+                return None
+            offer = min(offers, key=lambda offer: (zones[offer.zone_of_launch(used[offer])], used[offer]))
+            added.append((offer, offer.zone_of_launch(used[offer])))
+            zones[added[-1][1]] += 1
+            used[offer] += 1
+        return added[::-1]
