@@ -1,0 +1,53 @@
+"""The pool's nodes as the scheduler would see them while some are drained."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Final
+
+from clusterman.core.resources import CPU, MEMORY
+from clusterman.planner.fit.bins import Bin
+from clusterman.planner.fit.packing import PackingState
+from clusterman.planner.fit.prediction import ZONE, Mover, Prediction
+from clusterman.planner.pool.members import Member
+from clusterman.planner.pool.state import PoolState
+from clusterman.planner.scale_down.safety import pods_to_move
+
+# The scheduler prefers the emptiest nodes, so in a large pool the others hardly matter.
+_MOST_DESTINATIONS: Final = 36
+
+
+class Layout:
+    def __init__(self, pool: PoolState) -> None:
+        self._pool, self._state = pool, PackingState(pool.snapshot.cluster)
+        self.bins: dict[str, Bin] = {}  # by instance id
+        for group in pool.groups.values():
+            for member in group.serving:
+                if not member.stale:
+                    self.add(member)
+        zones = {zone: {ZONE: zone} for group in pool.groups.values() for zone in group.cloud.zones}
+        self.prediction = Prediction(self._state, zones)
+
+    def add(self, member: Member) -> None:
+        """As a node that takes pods, with the pending pods that are expected on it."""
+        if member.node and member.instance.id not in self.bins:
+            bin = self.bins[member.instance.id] = Bin.of_node(member.node, member.group)
+            for pod in self._pool.demand.reserved.get(member.instance.id, ()):
+                self._state.place(pod, pod.needs_with_companion, bin)
+
+    def movers(self, members: Sequence[Member]) -> list[Mover]:
+        moving = [(pod, m.node) for m in members if m.node for pod in pods_to_move(self._pool.policy, m)]
+        return self.prediction.movers([pod for pod, _ in moving], {pod.uid: node for pod, node in moving})
+
+    def destinations(self, without: Collection[str]) -> list[Bin]:
+        """The emptiest nodes, taken in turn from each group and zone, since some pods can use only one."""
+        queues: dict[tuple[str, str], list[Bin]] = {}
+        for bin in sorted((bin for instance, bin in self.bins.items() if instance not in without), key=_fullness):
+            queues.setdefault((bin.group, bin.labels.get(ZONE, "")), []).append(bin)
+        in_turn = (bin for row in itertools.zip_longest(*queues.values()) for bin in row if bin)
+        varied = list(itertools.islice(in_turn, _MOST_DESTINATIONS // 2))
+        emptiest = sorted((bin for queue in queues.values() for bin in queue), key=_fullness)
+        return list(dict.fromkeys([*varied, *emptiest]))[:_MOST_DESTINATIONS]
+
+
+def _fullness(bin: Bin) -> tuple[float, str]:
+    return -min(bin.free.get(name, 0) / (bin.allocatable.get(name) or 1) for name in (CPU, MEMORY)), bin.name
