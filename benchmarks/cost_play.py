@@ -88,7 +88,7 @@ def _deploy(world, app):
 class Game:
     """It is also the Work that the daemon's loop runs."""
 
-    period_seconds, leading = 10, True
+    period_seconds, leading, periodic_running = 10, True, False
 
     def __init__(self, player, policy, types, apps, seed):
         self.world = world = World(seed=seed, kube_scheduler=True)

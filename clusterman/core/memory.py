@@ -10,6 +10,7 @@ from clusterman.core.nodes import NumaZone
 from clusterman.core.plan import Action, Outcome, Result
 from clusterman.core.pods import Port, Rejection
 from clusterman.core.policy import Policy
+from clusterman.core.replacements import Consolidation
 from clusterman.core.resources import Amounts
 from clusterman.core.selectors import Labels, Taint
 
@@ -68,6 +69,7 @@ class GroupMemory(Struct, frozen=True, omit_defaults=True):
     shielded: tuple[str, ...] = ()
     shielded_at: float = 0.0
     target: int | None = None
+    unavailable: Mapping[str, Backoff] = {}  # offerings that failed to launch, by key
 
 
 class DrainHistory(Struct, frozen=True):
@@ -144,6 +146,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     refusals: Mapping[str, Backoff] = {}  # groups whose latest request to terminate was refused
     stuck_taints: frozenset[str] = frozenset()  # instances whose drain taint we failed to remove
     clock_step: ClockStep = ClockStep()
+    consolidation: Consolidation = Consolidation()
 
     def just_ended(self, instance_id: str, now: float) -> bool:
         return instance_id in self.ended and now - self.ended[instance_id] < TERMINATION_ECHO_SECONDS
@@ -233,6 +236,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
                 for key, trial in self.trials.items()
             },
             recycling=recycling,
+            consolidation=self.consolidation.with_times(past, future),
             drains={key: replace(history, last_at=past(history.last_at)) for key, history in self.drains.items()},
             evicted={
                 key: replace(each, last_at=past(each.last_at), refused_at=each.refused_at and past(each.refused_at))

@@ -84,6 +84,15 @@ class ReasonCode(StrEnum):
     ORPHAN_GRACE = "orphan_grace"
     ORPHAN_BRAKE = "orphan_brake"
 
+    # Consolidation
+    REPLACING = "replacing"
+    REPLACEMENT_DONE = "replacement_done"
+    REPLACEMENT_ABANDONED = "replacement_abandoned"
+    CONSOLIDATED = "consolidated"
+    CONSOLIDATION_WAITS = "consolidation_waits"
+    SAVING_TOO_SMALL = "saving_too_small"
+    NO_CHEAPER_NODES = "no_cheaper_nodes"
+
     # Notes on the cycle
     OBSERVATION_FAILED = "observation_failed"
     DECISION_OVERTAKEN = "decision_overtaken"

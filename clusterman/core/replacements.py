@@ -1,8 +1,9 @@
 """Replacing a set of nodes by a cheaper set. This is a stored format: add fields with defaults, and change none."""
 
+from collections.abc import Callable
 from enum import StrEnum
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.offerings import Market, Offering
 from clusterman.core.resources import Resources
@@ -76,6 +77,37 @@ class Consolidation(Struct, frozen=True, omit_defaults=True):
     outline: int = 0
     details: int = 0
     offset: int = 0
-    finished_at: float = 0.0
     failures: int = 0  # replacements in a row that saved nothing
     retry_at: float = 0.0
+
+    @property
+    def draining(self) -> frozenset[str]:
+        """The instances that the replacement is draining."""
+        replacement = self.replacement
+        if replacement is None or replacement.stage is not Stage.DRAINING:
+            return frozenset()
+        return frozenset(old.instance_id for old in replacement.old) - set(replacement.staying)
+
+    def with_times(self, past: Callable[[float], float], future: Callable[[float], float]) -> "Consolidation":
+        """Converts each time. `past` is for events, and `future` for ends of waits."""
+        if self == Consolidation():
+            return self
+        replacement, demand = self.replacement, self.demand
+        if replacement:
+            began = replacement.draining_since
+            replacement = structs.replace(
+                replacement, since=past(replacement.since), draining_since=began and past(began)
+            )
+        demand = structs.replace(
+            demand,
+            steady_since=demand.steady_since and past(demand.steady_since),
+            waiting_since=demand.waiting_since and past(demand.waiting_since),
+            peaks=tuple((past(time), need) for time, need in demand.peaks),
+        )
+        return structs.replace(
+            self,
+            replacement=replacement,
+            demand=demand,
+            searched_at=self.searched_at and past(self.searched_at),
+            retry_at=self.retry_at and future(self.retry_at),
+        )

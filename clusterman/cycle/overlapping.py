@@ -6,7 +6,7 @@ A decision is applied only if nothing was applied, and no action finished, since
 
 import functools
 from collections.abc import Callable, Generator
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -21,9 +21,6 @@ from clusterman.planner.decide import Decision, decide
 from clusterman.planner.pool.state import PoolState
 from clusterman.pool_manager import PoolManager
 from clusterman.readings import SignalReader
-
-# Checking this many removals again costs about as much as a growth-only cycle.
-_MAX_SHORTLIST: Final = 20
 
 
 class Job(NamedTuple):
@@ -90,17 +87,16 @@ class OverlappingCycles:
         return state, structs.replace(fresh, doubts=tuple(dict.fromkeys((*reading.doubts, *fresh.doubts))))
 
     def _decide(
-        self, state: PoolState, reading: Reading, shortlist: frozenset[str] | None = None
+        self, state: PoolState, reading: Reading, searched: Decision | None = None
     ) -> Generator[Job, Any, Decision]:
-        call = functools.partial(decide, state, self._observer.with_store_doubts(reading), shortlist=shortlist)
+        call = functools.partial(decide, state, self._observer.with_store_doubts(reading), searched=searched)
         with self._observer.state_not_shared():
             decision: Decision = yield _job(state, call)
         return decision
 
     def _decide_again(self, state: PoolState, reading: Reading, stale: Decision) -> Generator[Job, Any, Decision]:
         """The search is not repeated. Its result is checked on the current state, which is quick."""
-        found = [removal.instance_id for removal in stale.plan.removals if removal.draining_since is None]
-        decision = yield from self._decide(state, reading, frozenset(found[:_MAX_SHORTLIST]))
+        decision = yield from self._decide(state, reading, stale)
         return _noting(
             decision, "the pool changed during the search for removals, so only those found were checked again"
         )

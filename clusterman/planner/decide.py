@@ -5,6 +5,7 @@ from msgspec import Struct
 from clusterman.core.memory import Memory
 from clusterman.core.plan import Plan
 from clusterman.core.snapshot import Reading
+from clusterman.planner.consolidation.step import Progress, consolidate, consolidates, verified_drains
 from clusterman.planner.doubts import pool_doubts
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.next_memory import next_memory
@@ -19,6 +20,9 @@ from clusterman.planner.scale_down.surplus import remove_stale_and_surplus
 from clusterman.planner.scale_up.growth import Growth, grow
 from clusterman.planner.sizing import set_goal
 
+# Checking this many removals again costs about as much as a growth-only cycle.
+_MAX_SHORTLIST = 20
+
 
 class Decision(Struct, frozen=True):
     plan: Plan
@@ -26,15 +30,15 @@ class Decision(Struct, frozen=True):
 
 
 def decide(
-    pool: PoolState, reading: Reading, *, growth_only: bool = False, shortlist: frozenset[str] | None = None
+    pool: PoolState, reading: Reading, *, growth_only: bool = False, searched: Decision | None = None
 ) -> Decision:
     """The plan for a pool, and what the next cycle must remember.
 
     A `growth_only` cycle runs between two periodic ones. It shares its period's step limit, and removes only
     empty nodes that the cloud is taking anyway.
 
-    A `shortlist` has the instances that a search on an older state chose. Every step that searches for something to
-    remove must then consider only those, so that the decision is about as quick as a `growth_only` one.
+    `searched` is a decision on an older state. No step then searches again: each checks only what that decision
+    found, so this one is about as quick as a `growth_only` one.
     """
     paused, observed_doubts = pool.snapshot.pause is not None, pool_doubts(pool)
     routine = not (growth_only or paused or reading.target is not None or reading.doubts or observed_doubts)
@@ -46,21 +50,39 @@ def decide(
 
     ledger = Ledger(pool, goal, doubts[0] if doubts else None)
     growth = Growth(added=pool.memory.added if growth_only else 0, afforded=pool.memory.afforded)
+    consolidation = Progress(pool.memory.consolidation, pool.memory.consolidation.replacement)
     lost_orphans: dict[str, bool] = {}
     if not paused:
         demand_returned = cancel_needed_drains(ledger)
-        continue_drains(ledger)
+        turns = verified_drains(ledger)
+        continue_drains(ledger, turns)
         growth = grow(ledger, reading, growth_only=growth_only)
         remove_interrupted(ledger)
         if not growth_only:
             lost_orphans = remove_orphans(ledger, orphans)
-            cancel_launches(ledger, growth.awaited)
-            # A pool that launches and removes at once pays twice. What is still surplus next cycle goes then.
-            only_stale = growth.launches or demand_returned
-            remove_stale_and_surplus(
-                ledger, only_stale=only_stale, running_need=growth.running_need, shortlist=shortlist
-            )
+            _shrink(ledger, reading, growth, demand_returned, searched)
+        found = searched.memory.consolidation if searched else None
+        consolidation = consolidate(ledger, reading, turns, routine and not doubts, growth.added, found)
 
     recycling = review_recycling(marking, ledger.kept)
-    plan = write_plan(ledger, reading, (*doubts, *orphans.alerts), recycling, growth_only=growth_only)
-    return Decision(plan, next_memory(pool, plan, goal, growth, lost_orphans, recycling.memory))
+    plan = write_plan(ledger, reading, (*doubts, *orphans.alerts), recycling, consolidation, growth_only=growth_only)
+    return Decision(plan, next_memory(pool, plan, goal, growth, lost_orphans, recycling.memory, consolidation.memory))
+
+
+def _shrink(ledger: Ledger, reading: Reading, growth: Growth, demand_returned: bool, searched: Decision | None) -> None:
+    pool, manual = ledger.pool, reading.target is not None
+    # While a replacement runs, its new nodes look like surplus.
+    replacing = pool.memory.consolidation.replacement is not None and not manual
+    if not replacing:
+        cancel_launches(ledger, growth.awaited)
+    forced = manual or growth.running_need is not None or ledger.targets.total > pool.policy.ceiling
+    found = [r.instance_id for r in searched.plan.removals if r.draining_since is None] if searched else []
+    remove_stale_and_surplus(
+        ledger,
+        # A pool that launches and removes at once pays twice. What is still surplus next cycle goes then.
+        only_stale=growth.launches or demand_returned or replacing,
+        # Consolidation weighs the evictions from a busy node against what they save.
+        only_idle=consolidates(pool) and not forced,
+        running_need=growth.running_need,
+        shortlist=frozenset(found[:_MAX_SHORTLIST]) if searched else None,
+    )

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from clusterman.core.memory import GroupMemory, Memory, Recycling, back_off
 from clusterman.core.plan import GroupChange, Plan
+from clusterman.core.replacements import Consolidation
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.backoffs import next_drain_backoffs, next_drain_histories, next_evicted
@@ -15,7 +16,13 @@ from clusterman.planner.sizing import Goal
 
 
 def next_memory(
-    pool: PoolState, plan: Plan, goal: Goal, growth: Growth, lost_orphans: Mapping[str, bool], recycling: Recycling
+    pool: PoolState,
+    plan: Plan,
+    goal: Goal,
+    growth: Growth,
+    lost_orphans: Mapping[str, bool],
+    recycling: Recycling,
+    consolidation: Consolidation,
 ) -> Memory:
     """`lost_orphans` is what `remove_orphans` returned."""
     now, memory = pool.now, pool.memory
@@ -45,6 +52,7 @@ def next_memory(
         trials=pool.demand.trials,
         rejections=pool.rejections,
         recycling=recycling,
+        consolidation=consolidation,
         afforded=growth.afforded,
     )
 
@@ -66,4 +74,5 @@ def _group_memory(pool: PoolState, change: GroupChange, lost_orphans: Mapping[st
         shielded=tuple(sorted({*protected, *change.shield})),
         shielded_at=now if change.shield or change.desired < change.current_desired else before.shielded_at,
         target=change.target,
+        unavailable={key: backoff for key, backoff in before.unavailable.items() if now < backoff.until},
     )

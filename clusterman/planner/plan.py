@@ -8,6 +8,8 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import count, duration, some
 from clusterman.planner.blockers import Blocker
+from clusterman.planner.consolidation.step import Progress
+from clusterman.planner.launches import launch_requests
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
@@ -28,7 +30,13 @@ _REPORTED_ELSEWHERE: Final = (ReasonCode.DOUBT, ReasonCode.ORPHAN_BRAKE, ReasonC
 
 
 def write_plan(
-    ledger: Ledger, reading: Reading, warnings: Sequence[Reason], recycling: RecyclingReview, *, growth_only: bool
+    ledger: Ledger,
+    reading: Reading,
+    warnings: Sequence[Reason],
+    recycling: RecyclingReview,
+    consolidation: Progress,
+    *,
+    growth_only: bool,
 ) -> Plan:
     pool, goal, pause = ledger.pool, ledger.goal, ledger.pool.snapshot.pause
     cost, unpriced = pool.running_cost
@@ -55,6 +63,10 @@ def write_plan(
         hourly_cost=cost,
         unpriced_instances=unpriced,
         migrations=recycling.migrations,
+        launches=launch_requests(ledger),
+        replacement=consolidation.replacement,
+        expensive=tuple(node for node in consolidation.memory.expensive if node.instance_id in pool.joined),
+        estimated_prices=any(group.estimated_prices for group in pool.snapshot.groups),
         reasons=(
             *([Reason(ReasonCode.PAUSED, f"the pool is {pause}")] if pause else []),
             *goal.reasons,
@@ -63,6 +75,7 @@ def write_plan(
             *_removal_notes(ledger),
             *warnings,
             *recycling.reasons,
+            *consolidation.reasons,
             *_group_notes(pool),
             *refusal_alerts(pool),
             *protection_notes(pool),

@@ -1,7 +1,7 @@
 """How weight is split between groups."""
 
 import heapq
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 
 def split_evenly(sizes: Mapping[str, int], rooms: Mapping[str, int], weight: int) -> dict[str, int]:
@@ -26,18 +26,20 @@ def split_evenly(sizes: Mapping[str, int], rooms: Mapping[str, int], weight: int
 
 
 def split_owed_first(
-    sizes: Mapping[str, int], rooms: Mapping[str, int], owed: Mapping[str, int], weight: int
+    sizes: Mapping[str, int], tiers: Sequence[Mapping[str, int]], owed: Mapping[str, int], weight: int
 ) -> dict[str, int]:
-    """As `split_evenly`, once each group has had what it is owed."""
-    if not owed:
-        return split_evenly(sizes, rooms, weight)
-    first = split_evenly(sizes, {group: min(room, owed.get(group, 0)) for group, room in rooms.items()}, weight)
-    rest = split_evenly(
-        {group: sizes[group] + first[group] for group in rooms},
-        {group: room - first[group] for group, room in rooms.items()},
-        weight - sum(first.values()),
-    )
-    return {group: first[group] + rest[group] for group in rooms}
+    """Each group gets what it is owed. The rest fills each tier of rooms in turn, evenly."""
+    debts = {group: min(room, owed[group]) for rooms in tiers for group, room in rooms.items() if group in owed}
+    added = split_evenly(sizes, debts, weight)
+    for rooms in tiers:
+        first = {group: added.get(group, 0) for group in rooms}
+        rest = split_evenly(
+            {group: sizes[group] + first[group] for group in rooms},
+            {group: room - first[group] for group, room in rooms.items()},
+            weight - sum(added.values()),
+        )
+        added |= {group: first[group] + rest[group] for group in rooms}
+    return added
 
 
 def split_by_share(shares: Mapping[str, float], rooms: Mapping[str, int], weight: int) -> dict[str, int]:

@@ -125,7 +125,8 @@ def test_no_limit_or_budget_is_exceeded_and_protected_nodes_stay(seed):
     assert all(removal.node for removal in plan.removals), "no orphan goes on first sight"
     (budget,) = snapshot.cluster.budgets
     surplus = [by_name[removal.node] for removal in plan.removals if removal.reason.code == "surplus"]
-    assert sum(matches(budget.selector, pod.labels) for node in surplus for pod in node.load.tasks) <= budget.allowed
+    covered = [n for node in surplus if (n := sum(matches(budget.selector, pod.labels) for pod in node.load.tasks))]
+    assert not covered or sum(covered[:-1]) < budget.allowed, "a drain begins only while an eviction is allowed"
 
     for group, change in zip(snapshot.groups, plan.groups, strict=True):
         decrements = sum(r.weight for r in plan.removals if r.group == group.id and r.lowering is Lowering.DECREMENT)

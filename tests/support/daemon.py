@@ -20,7 +20,7 @@ def slow_signals(seconds):
 
 def slow_search(seconds):
     """Checking a shortlist is quick."""
-    return lambda call: seconds if call.func is decide and call.keywords["shortlist"] is None else 0
+    return lambda call: seconds if call.func is decide and call.keywords["searched"] is None else 0
 
 
 def slow_decisions(seconds):

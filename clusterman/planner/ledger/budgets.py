@@ -31,6 +31,10 @@ class Budgets:
     def weight_left(self) -> int:
         return self._weight_left
 
+    @property
+    def tasks_left(self) -> float:
+        return self._tasks_left
+
     def decrements(self, group: str) -> int:
         """The weight by which the chosen removals will lower the group's desired capacity."""
         return self._decrements[group]
@@ -56,7 +60,8 @@ class Budgets:
         message = f"it runs {count(len(evicted), 'task')}, and max_tasks_to_kill {allowance}"
         return Blocker(ReasonCode.TASK_BUDGET, message)
 
-    def over_disruptions(self, member: Member, evicted: Sequence[Pod]) -> Blocker | None:
+    def over_disruptions(self, member: Member, evicted: Sequence[Pod], *, in_turn: bool = False) -> Blocker | None:
+        """Pods that are evicted `in_turn` with those of other nodes do not compete with them for a budget."""
         needed: dict[str, int] = {}
         allowed = {}
         for pod in evicted:
@@ -68,13 +73,13 @@ class Budgets:
             for budget in covering:
                 key = budget.key
                 needed[key] = needed.get(key, 0) + 1
-                allowed[key] = max(budget.allowed - self._evictions.get(key, 0), 0)
-        evicting = member.is_evicted_under(self._policy)
+                allowed[key] = max(budget.allowed - (0 if in_turn else self._evictions.get(key, 0)), 0)
+        evicting = in_turn or member.is_evicted_under(self._policy)
         if evicting and member.state is State.DRAINING:
             return None  # its own evictions have used the budget, and the API server paces the rest
         for key, evictions in sorted(needed.items()):
-            # A stale node has to go some day, so its pods may leave one at a time.
-            if allowed[key] < (1 if evicting and member.stale else evictions):
+            # A drain evicts as the budget allows, so one at a time is enough.
+            if allowed[key] < (1 if evicting else evictions):
                 message = f"{key} allows {count(allowed[key], 'more eviction')}, not {evictions}"
                 return Blocker(ReasonCode.DISRUPTION_BUDGET, message)
         return None

@@ -1,9 +1,12 @@
 """The ledger, and the operations that change several of its parts together."""
 
 import copy
+from collections.abc import Mapping, Sequence
 
+from clusterman.core.offerings import Offering
 from clusterman.core.plan import Lowering, Reason, Removal, Verdict
 from clusterman.planner.blockers import Blocker
+from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.ledger.budgets import Budgets
 from clusterman.planner.ledger.placements import Placements
 from clusterman.planner.ledger.surplus import Surplus
@@ -27,6 +30,7 @@ class Ledger:
         self.withdrawals: list[Verdict] = []
         self.kept: list[tuple[Member, Blocker]] = []
         self.reasons: list[Reason] = []
+        self.launches: list[tuple[str, tuple[Offering, ...]]] = []  # in direct groups: the choices for each node
 
     @property
     def goal(self) -> Goal:
@@ -38,6 +42,7 @@ class Ledger:
         fork.surplus = self.surplus.copy(fork.targets)
         fork.removals, fork.withdrawals = self.removals.copy(), self.withdrawals.copy()
         fork.kept, fork.reasons = self.kept.copy(), self.reasons.copy()
+        fork.launches = self.launches.copy()
         return fork
 
     def commit(self, fork: "Ledger") -> None:
@@ -51,6 +56,12 @@ class Ledger:
     def keep(self, member: Member, blocker: Blocker) -> None:
         self.kept.append((member, blocker))
 
+    def launch(self, offer: Offer, choices: Sequence[Offering]) -> None:
+        """Add one node. `choices` is empty unless its group is direct."""
+        self.targets.add_node(offer)
+        if choices:
+            self.launches.append((offer.group, tuple(choices)))
+
     def cancel_drain(self, member: Member, reason: Reason) -> None:
         self.targets.cancel_drain(member)
         self.withdrawals.append(Verdict(member.instance.id, member.name, member.group, reason))
@@ -59,7 +70,9 @@ class Ledger:
         self.targets.lower(group, weight)
         self.budgets.spend_weight(weight)
 
-    def remove(self, member: Member, reason: Reason, lowering: Lowering) -> None:
+    def remove(
+        self, member: Member, reason: Reason, lowering: Lowering, turns: Mapping[str, int] | None = None
+    ) -> None:
         """Record a removal that has passed its safety checks."""
         instance, node, surplus = member.instance, member.node, self.surplus
         if lowering is Lowering.DECREMENT:
@@ -76,6 +89,7 @@ class Ledger:
             surplus.discount(member)
         if member.late:  # the orphan step may have listed it as waiting
             self.kept = [entry for entry in self.kept if entry[0] is not member]
+        pods = tuple(sorted(pod.uid for pod in node.load.tasks)) if node else ()
         removal = Removal(
             instance_id=instance.id,
             node=node.name if node else None,
@@ -83,9 +97,10 @@ class Ledger:
             weight=instance.weight,
             lowering=lowering,
             reason=reason,
-            pods=tuple(sorted(pod.uid for pod in node.load.tasks)) if node else (),
+            pods=pods,
             draining_since=node.draining_since if node else None,
             stale=member.stale,
-            always_drained=member.always_drained,
+            always_drained=member.always_drained or turns is not None,
+            turns=tuple(turns.get(pod, 0) for pod in pods) if turns else (),
         )
         self.removals.append((member, removal))

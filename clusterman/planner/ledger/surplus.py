@@ -6,7 +6,6 @@ from msgspec import structs
 
 from clusterman.core.resources import RESOURCES, TOLERANCE, Resources
 from clusterman.planner.ledger.targets import Targets
-from clusterman.planner.pool.group_state import node_size
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.sizing import Goal
@@ -90,7 +89,7 @@ class Surplus:
             name: min(self._targets[name], group.target - group.stuck) if group.stuck else self._targets[name]
             for name, group in self._pool.groups.items()
         }
-        self._weight, self._resources = sum(expected.values()), self._pool.resources_at(expected)
+        self._weight, self._resources = sum(expected.values()), self._targets.resources_at(expected)
 
     def lower_goal(self, need: Resources) -> None:
         self._goal = structs.replace(self._goal, need=need, at_least=self._pool.policy.min_capacity)
@@ -105,7 +104,7 @@ class Surplus:
 
     def discount(self, member: Member, *, serving: bool = True) -> None:
         """Count the member as gone: from the targets and, if `serving`, from the nodes that take pods."""
-        weight, size = member.instance.weight, self._size(member)
+        weight, size = member.instance.weight, self._pool.size_of(member)
         if self.is_excess(member):
             self.use_excess(member)
         elif not member.stale:
@@ -113,13 +112,8 @@ class Surplus:
         if serving and member.state is State.SERVING:
             self._serving_weight, self._serving = self._serving_weight - weight, self._serving - size
 
-    def _size(self, member: Member) -> Resources:
-        if member.node and member.state is State.SERVING:
-            return node_size(member.node, self._pool.policy)
-        return self._pool.sizes[member.group] * member.instance.weight
-
     def _can_lose(self, member: Member, weight: int, resources: Resources) -> bool:
         left = weight - member.instance.weight
         return left >= self._goal.at_least and (
-            left >= self._pool.policy.ceiling or self.covers(resources, resources - self._size(member))
+            left >= self._pool.policy.ceiling or self.covers(resources, resources - self._pool.size_of(member))
         )

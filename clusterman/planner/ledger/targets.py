@@ -4,6 +4,8 @@ import copy
 from collections.abc import Mapping
 
 from clusterman.core.resources import Resources
+from clusterman.planner.cheapest.offers import Offer
+from clusterman.planner.pool.group_state import net_size
 from clusterman.planner.pool.members import Member
 from clusterman.planner.pool.state import PoolState
 
@@ -17,11 +19,15 @@ class Targets:
         # What each target would be if only drains had moved it.
         self._unresized = dict(self._targets)
         self._total = pool.target
+        # In direct groups: how far the nodes added and removed differ from their group's mean size.
+        self._correction = Resources()
+        self._launched: dict[Offer, int] = {}
 
     def copy(self) -> "Targets":
         other = copy.copy(self)
         other._targets, other._draining = dict(self._targets), dict(self._draining)
         other._unresized = dict(self._unresized)
+        other._launched = dict(self._launched)
         return other
 
     def __getitem__(self, group: str) -> int:
@@ -37,7 +43,10 @@ class Targets:
 
     @property
     def resources(self) -> Resources:
-        return self._pool.resources_at(self._targets)
+        return self.resources_at(self._targets)
+
+    def resources_at(self, targets: Mapping[str, int]) -> Resources:
+        return self._pool.resources_at(targets) + self._correction
 
     def desired(self, group: str) -> int:
         """The desired capacity that gives the group its target."""
@@ -51,6 +60,22 @@ class Targets:
         limit = state.cloud.desired if state.cannot_grow else state.cloud.max_size
         return 0 if state.cloud.stale else max(limit - self._with_outgoing(group), 0)
 
+    def limits_left(self, group: str) -> dict[str, int]:
+        """The cpu, memory and GPUs that a direct group may still add."""
+        state, left = self._pool.groups[group], dict(self._pool.groups[group].limits_left)
+        for offer, count in self._launched.items() if left else ():
+            used = state.counted_in_limits(offer.template.instance_type) if offer.group == group else {}
+            left = {name: amount - count * used.get(name, 0) for name, amount in left.items()}
+        return {name: max(amount, 0) for name, amount in left.items()}
+
+    def has_room_for(self, offer: Offer) -> bool:
+        size = self._pool.groups[offer.group].counted_in_limits(offer.template.instance_type)
+        return (
+            self._launched.get(offer, 0) < offer.most
+            and self.room(offer.group) >= offer.template.weight
+            and all(size.get(name, 0) <= left for name, left in self.limits_left(offer.group).items())
+        )
+
     def short_of_desired(self, group: str, desired: int) -> int:
         return max(desired - self._with_outgoing(group), 0)
 
@@ -62,15 +87,26 @@ class Targets:
         self._targets[group] += weight
         self._total += weight
 
+    def add_node(self, offer: Offer) -> None:
+        self.add(offer.group, offer.template.weight)
+        self._launched[offer] = self._launched.get(offer, 0) + 1
+        self._correct(offer.group, net_size(offer.size, offer.template.overhead, self._pool.policy), 1)
+
     def lower(self, group: str, weight: int) -> None:
         self.add(group, -weight)
 
     def begin_drain(self, member: Member) -> None:
         """The target falls now. The desired capacity falls when the instance is terminated."""
         self._move_to_draining(member.group, member.instance.weight)
+        self._correct(member.group, self._pool.size_of(member), -1)
 
     def cancel_drain(self, member: Member) -> None:
+        self._correct(member.group, self._pool.size_of(member), self.regained_by(member))
         self._move_to_draining(member.group, -self.regained_by(member))
+
+    def _correct(self, group: str, size: Resources, nodes: int) -> None:
+        if self._pool.groups[group].cloud.direct:
+            self._correction += (size - self._pool.sizes[group]) * nodes
 
     def _move_to_draining(self, group: str, weight: int) -> None:
         self.lower(group, weight)

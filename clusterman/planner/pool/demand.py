@@ -1,7 +1,7 @@
 """Where the pool's pending pods would go: free room first, then upcoming nodes, then new ones."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Final
 
 from msgspec import Struct, structs
@@ -17,10 +17,13 @@ from clusterman.core.wording import duration, some
 from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import Packing, PackingState
+from clusterman.planner.fit.rules import Rules
 from clusterman.planner.pool.devices import promised_devices
 from clusterman.planner.pool.group_choice import GroupChooser, Obstacle, Purchase
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State, is_lasting
+from clusterman.planner.pool.offers import Offers
+from clusterman.planner.pool.purchase_plan import buy_cheapest, place_as_scheduled
 
 # The scheduler retries a pod within seconds of room appearing. After this long, it knows something that we do not.
 SCHEDULER_GRACE_SECONDS: Final = 180
@@ -42,16 +45,19 @@ class Demand(Struct, frozen=True):
     reports: tuple[PendingPods, ...] = ()
     reported: tuple[Sequence[Pod], ...] = ()  # every pod of each report
     trials: Mapping[str, Trial] = {}
+    filters: Mapping[str, Mapping[Hashable, Rules]] = {}  # for each new node: the rules of its pods, by node_kind
     over_limit: bool = False  # pods need more nodes than max_capacity allows, and those are not planned
 
 
-def assess_demand(groups: Mapping[str, GroupState], snapshot: Snapshot, policy: Policy, memory: Memory) -> Demand:
+def assess_demand(
+    groups: Mapping[str, GroupState], offers: Offers, snapshot: Snapshot, policy: Policy, memory: Memory
+) -> Demand:
     pods = [
         pod
         for pod in snapshot.cluster.pending
         if pod.role is not Role.DAEMON and (pod.nominated_node or may_be_ours(pod, policy))
     ]
-    return _Assessment(groups, snapshot, policy, memory).of(pods) if pods or policy.spare_pods else Demand()
+    return _Assessment(groups, offers, snapshot, policy, memory).of(pods) if pods or policy.spare_pods else Demand()
 
 
 def may_be_ours(pod: Pod, policy: Policy) -> bool:
@@ -60,7 +66,10 @@ def may_be_ours(pod: Pod, policy: Policy) -> bool:
 
 
 class _Assessment:
-    def __init__(self, groups: Mapping[str, GroupState], snapshot: Snapshot, policy: Policy, memory: Memory) -> None:
+    def __init__(
+        self, groups: Mapping[str, GroupState], offers: Offers, snapshot: Snapshot, policy: Policy, memory: Memory
+    ) -> None:
+        self._offers, self._replaced = offers, memory.consolidation.draining
         self._groups, self._now, self._policy, self._memory = groups, snapshot.now, policy, memory
         self._packing_state = PackingState(snapshot.cluster)
         self._members: dict[str, Member] = {}
@@ -79,9 +88,10 @@ class _Assessment:
 
         self._existing = bin_list(State.SERVING), bin_list(State.STARTING, State.BOOTING), bin_list(State.DRAINING)
         room = policy.ceiling - sum(group.target - group.stuck for group in groups.values())
-        self._chooser = GroupChooser(groups, self._packing_state, bins, snapshot.now, room)
+        self._chooser = GroupChooser(groups, offers, self._packing_state, bins, snapshot.now, room)
         self._growable = {name for name, group in groups.items() if not group.cloud.stale}
         self._pods = 0
+        self._filters: dict[str, dict[Hashable, Rules]] = {}
         self._pending: dict[str, int] = {}
         self._shares: defaultdict[str, float] = defaultdict(float)
         self._only_some_groups_suit = False
@@ -97,8 +107,13 @@ class _Assessment:
         for pod in sorted((pod for pod in pods if pod.nominated_node), key=lambda pod: pod.key):
             if (bin := self._bins.get(pod.nominated_node or "")) is not None:
                 self._packing_state.place(pod, pod.needs_with_companion, bin)
-        for equals in self._packing_state.classes([pod for pod in pods if not pod.nominated_node], self._distinction):
-            self._assess(equals)
+        classes = self._packing_state.classes([pod for pod in pods if not pod.nominated_node], self._distinction)
+        packings: Iterable[Packing] = filter(None, map(self._admit, classes))
+        if self._offers.differ:
+            packings = list(packings)
+            self._place_together(packings)
+        for packing in packings:
+            self._assess(packing)
         for number, spare in enumerate(self._policy.spare_pods):
             self._keep_room(number, *spare)
         for group, nodes in self._chooser.over_limit.items():
@@ -116,12 +131,16 @@ class _Assessment:
             reports=tuple(reports),
             reported=tuple(self._by_reason.values()),
             trials=self._trials,
+            filters=self._filters,
             over_limit=bool(self._chooser.over_limit),
         )
 
     def _bin(self, group_state: GroupState, member: Member) -> Bin | None:
         node, instance, state = member.node, member.instance, member.state
-        if self._memory.just_ended(instance.id, self._now):
+        # A small new node costs less than keeping one that a replacement has nearly emptied.
+        if self._memory.just_ended(instance.id, self._now) or (
+            state is State.DRAINING and instance.id in self._replaced
+        ):
             return None
         if node is None:
             if state is not State.BOOTING or member.stale:
@@ -129,8 +148,12 @@ class _Assessment:
             template = next(
                 (t for t in group_state.templates if t.instance_type == instance.type), group_state.templates[0]
             )
+            if group_state.cloud.direct:
+                template = group_state.template_of(instance.type)
             launched = self._now if instance.launched is None else instance.launched
             bin = Bin.of_template(template, instance.id, group_state.id, instance.zone, launched)
+            if instance.market and instance.market in group_state.cloud.market_labels:
+                bin.labels = {**bin.labels, **group_state.cloud.market_labels[instance.market]}
             self._packing_state.topology.add_site(bin)
         elif state is State.STARTING:
             bin = Bin.of_node(node, group_state.id)
@@ -167,20 +190,37 @@ class _Assessment:
             return Reason(ReasonCode.POD_IGNORED, f"older than pending_pods_max_scheduling_seconds ({limit})")
         return _FUTILE if trial.futile_at is not None else None
 
-    def _assess(self, pods: list[Pod]) -> None:
+    def _admit(self, pods: list[Pod]) -> Packing | None:
+        """None if the pods are not this pool's, or are no reason to grow."""
         exclusion, labelled, refused_through = self._distinction(pods[0])
         packing = Packing(self._packing_state, pods, refused_through)
         if not labelled and not self._chooser.admits(packing.rules):
-            return
+            return None
         self._pods += len(pods)
         if exclusion:
             for pod in pods:
                 self._remember(pod, self._earlier.get(pod.uid, _NO_TRIAL))
             self._report(exclusion, (), pods)
-            return
+            return None
+        return packing
 
-        for bin_list in (*self._existing, self._chooser.bin_list):
+    def _place_together(self, packings: Sequence[Packing]) -> None:
+        """Use the room that there is for every class, so that the new nodes can be chosen for all that are left."""
+        serving, upcoming, draining = self._existing
+        for packing in packings:
+            packing.fill(serving)
+        place_as_scheduled(self._packing_state, packings, upcoming)
+        for packing in packings:
+            packing.fill(draining)
+        if any(packing.left for packing in packings):
+            zones = Counter(member.instance.zone for group in self._groups.values() for member in group.members)
+            buy_cheapest(self._packing_state, packings, self._offers, self._chooser, zones)
+
+    def _assess(self, packing: Packing) -> None:
+        for bin_list in () if self._offers.differ else (*self._existing, self._chooser.bin_list):
             packing.fill(bin_list)
+        if self._offers.differ:
+            packing.refill()
         obstacles = self._chooser.buy_for(packing) if packing.left else {}
         counted = self._note_placements(packing)
         if packing.left:
@@ -211,6 +251,8 @@ class _Assessment:
             member = self._members.get(bin.name)
             state = member.state if member else None
             expected = []
+            if member is None:
+                self._filters.setdefault(bin.name, {})[packing.rules.node_kind] = packing.rules
             for pod in pods:
                 trial = self._earlier.get(pod.uid, _NO_TRIAL)
                 trial = self._on_ready_node(pod, bin, trial) if state is State.SERVING else _not_on_ready_node(trial)
@@ -227,7 +269,8 @@ class _Assessment:
 
     def _fits_only_by_catalogue(self, packing: Packing, bin: Bin, member: Member | None) -> bool:
         """Whether the pod fits only by the catalogue, which reserves nothing. It gets its node, but no headroom."""
-        if self._groups[bin.group].seen_templates or (member and member.state is State.SERVING):
+        group = self._groups[bin.group]
+        if group.seen_templates or group.cloud.direct or (member and member.state is State.SERVING):
             return False
         requests = dict(packing.rules.needs.requests)
         return any(requests.get(name, 0) > _SURELY_ALLOCATABLE * bin.allocatable.get(name, 0) for name in (CPU, MEMORY))

@@ -3,18 +3,20 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from msgspec import Struct
 
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.memory import Template
 from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU, Amounts, Requests, as_requests
+from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.fit.rules import Refusal, Rules
 from clusterman.planner.pool.group_state import GroupState
+from clusterman.planner.pool.offers import Offers, price_band
 
 _Shape = int  # groups whose empty nodes have the same room share one
 _Tier = tuple[bool, bool, int]
@@ -28,6 +30,8 @@ class Purchase(Struct, frozen=True):
     nodes: int
     worst_weight: int | None  # what reaching the pod's zone may take, if the cloud could choose others
     follows: bool  # of use only together with the purchase before it
+    offer: Offer | None = None  # in a direct group
+    bin: Bin | None = None
 
 
 class Obstacle(Struct, frozen=True):
@@ -44,6 +48,7 @@ class _Offer(Struct, frozen=True):
     zone: str
     bin: Bin
     certain: bool  # in whichever zone the cloud launches it
+    offer: Offer | None = None  # in a direct group
 
 
 class GroupChooser:
@@ -52,13 +57,17 @@ class GroupChooser:
     def __init__(
         self,
         groups: Mapping[str, GroupState],
+        offers: Offers,
         packing_state: PackingState,
         nodes: list[Bin],
         now: float,
         room: float = math.inf,
     ) -> None:
         """`nodes` are the nodes that exist or are booting, newest first. `room` is the weight that may be added."""
-        self._room = room
+        self.room, self._offers = room, offers
+        self._limits_left = {name: dict(group.limits_left) for name, group in groups.items()}
+        self._used: Counter[Offer] = Counter()
+        self._fitting: dict[Hashable, list[Offer]] = {}
         self.over_limit: dict[str, float] = {}  # at max_capacity: about how many more nodes each group needs
         self._admitting: dict[Hashable, list[str]] = {}
         self._holders: dict[Hashable, set[str]] = {}
@@ -76,6 +85,7 @@ class GroupChooser:
                 (template, zone, Bin.of_template(template, f"new-{group}", group, zone, now))
                 for template in group_state.templates
                 for zone in sorted(self._zones[group])
+                if not group_state.cloud.direct
             ]
             for group, group_state in groups.items()
         }
@@ -84,20 +94,30 @@ class GroupChooser:
             group: tuple(sorted({as_requests(bin.free) for _, _, bin in samples}))
             for group, samples in self._samples.items()
         }
-        self._rooms = sorted(set(rooms.values()))
-        self._shapes = {group: self._rooms.index(room) for group, room in rooms.items()}
+        shapes = {group: (room, self._price_of(group)) for group, room in rooms.items()}
+        self._rooms = list(dict.fromkeys(shapes.values()))
+        self._shapes = {group: self._rooms.index(shape) for group, shape in shapes.items()}
         self._ranks = {group: self._group_rank(group) for group in groups}
 
     def admits(self, rules: Rules) -> bool:
         """Whether the selectors and tolerations admit any group's nodes."""
         return bool(self._admitting_groups(rules))
 
+    def _empty_nodes(self, group: str) -> Iterator[Bin]:
+        if self._groups[group].cloud.direct:
+            return (offer.samples[0] for offer in self._offers.of(group))
+        return (bin for _, _, bin in self._samples[group])
+
+    def _price_of(self, group: str) -> float | None:
+        """Of its next node. None where price does not decide, and for a direct group."""
+        return self._offers.of(group)[0].price if self._offers.priced and not self._groups[group].cloud.direct else None
+
     def _admitting_groups(self, rules: Rules) -> list[str]:
         if (found := self._admitting.get(rules.node_kind)) is None:
             found = self._admitting[rules.node_kind] = [
                 group
-                for group, samples in self._samples.items()
-                if any(rules.barred(bin) in (None, Refusal.VOLUME) for _, _, bin in samples)
+                for group in self._groups
+                if any(rules.barred(bin) in (None, Refusal.VOLUME) for bin in self._empty_nodes(group))
             ]
         return found
 
@@ -110,7 +130,7 @@ class GroupChooser:
 
         if (found := self._holders.get(rules.kind)) is None:
             groups = self._admitting_groups(rules)
-            found = self._holders[rules.kind] = {g for g in groups if any(suits(bin) for _, _, bin in self._samples[g])}
+            found = self._holders[rules.kind] = {g for g in groups if any(map(suits, self._empty_nodes(g)))}
         return found
 
     def obstacles(self, rules: Rules) -> dict[str, Obstacle | None]:
@@ -126,7 +146,7 @@ class GroupChooser:
         def offer_of(group: str) -> _Offer | Obstacle:
             if group not in in_vain:
                 in_vain[group] = self._launched_in_vain(group, packing.rules, created)
-            return self._offer(self._groups[group], packing.rules, in_vain[group])
+            return self._offer(self._groups[group], packing.rules, in_vain[group], len(packing.left))
 
         while packing.left:
             best = self._best_offer(packing, offer_of)
@@ -135,28 +155,30 @@ class GroupChooser:
             group = best.group_state.id
             # What the group already desires, and has not launched, is within the pool's target.
             covered = max(best.group_state.cloud.desired - best.group_state.committed - self._bought[group], 0)
-            if self._room <= 0 and not covered:
+            if self.room <= 0 and not covered:
                 self.over_limit[group] = self.over_limit.get(group, 0) + _nodes_needed(best.bin, packing)
                 return {group: Obstacle("the pool is at max_capacity", could_hold=True)}
             waiting, weight = len(packing.left), best.template.weight
             rule, counts = best.group_state.cloud.zone_rule, self._zones[best.group_state.id]
-            zones = rule.launches_to_reach(counts, best.zone)
+            zones = [best.zone] if best.offer else rule.launches_to_reach(counts, best.zone)
             follows = packing.rules.involves_neighbours and len(self.purchases) > earlier
             worst = None if best.certain else weight * (len(zones) + rule.rivals(counts, best.zone))
-            self.purchases.append(Purchase(best.group_state.id, weight * len(zones), len(zones), worst, follows))
-            if worst is None or worst - covered <= self._room:  # otherwise growth refuses it, and the room stays
-                self._room -= max(weight * len(zones) - covered, 0)
+            if worst is None or worst - covered <= self.room:  # otherwise growth refuses it, and the room stays
+                self.room -= max(weight * len(zones) - covered, 0)
             for zone in zones:
-                bin = self._launch(best, zone)
+                bin = self._launch(group, best.template, zone, best.offer)
                 if not packing.rules.barred(bin):
                     packing.offer(bin)
+            self.purchases.append(Purchase(group, weight * len(zones), len(zones), worst, follows, best.offer, bin))
             packing.reconsider()
             if len(packing.left) == waiting:
                 # The nodes launched on the way there changed a spread's domains.
                 in_vain[group] = True
         return {}
 
-    def _offer(self, group_state: GroupState, rules: Rules, in_vain: bool) -> _Offer | Obstacle:
+    def _offer(self, group_state: GroupState, rules: Rules, in_vain: bool, waiting: int = 1) -> _Offer | Obstacle:
+        if group_state.cloud.direct:
+            return self._direct_offer(group_state, rules, in_vain, waiting)
         zones = self._zones[group_state.id]
         refusals = [
             (self._refusal(rules, bin), template, zone, bin) for template, zone, bin in self._samples[group_state.id]
@@ -191,10 +213,68 @@ class GroupChooser:
         self._packing_state.topology.drop_site(bin.name)
         return refusal
 
-    def _launch(self, offer: _Offer, zone: str) -> Bin:
-        group = offer.group_state.id
-        bin = Bin.of_template(offer.template, f"new-{group}-{len(self.bin_list.bins)}", group, zone, self._now)
-        self._bought[group] += offer.template.weight
+    def buy(self, offer: Offer) -> Bin | None:
+        """One node that was chosen for several classes together. None if a limit forbids it."""
+        state, weight = self._groups[offer.group], offer.template.weight
+        covered = max(state.cloud.desired - state.committed - self._bought[state.id], 0)
+        if (self.room <= 0 and not covered) or not self._within_limits(offer):
+            return None
+        self.room -= max(weight - covered, 0)
+        bin = self._launch(state.id, offer.template, offer.zone_of_launch(self._used[offer]), offer)
+        self.purchases.append(Purchase(state.id, weight, 1, None, False, offer if offer.offering else None, bin))
+        return bin
+
+    def has_launched_in_vain(self, packing: Packing) -> bool:
+        created, rules = packing.left[0].created, packing.rules
+        return any(self._launched_in_vain(group, rules, created) for group in self._admitting_groups(rules))
+
+    def _within_limits(self, offer: Offer) -> bool:
+        state = self._groups[offer.group]
+        size, left = state.counted_in_limits(offer.template.instance_type), self._limits_left[state.id]
+        return (
+            self._used[offer] < offer.most
+            and state.committed + self._bought[state.id] + offer.template.weight <= state.cloud.max_size
+            and all(size.get(name, 0) <= max(amount, 0) for name, amount in left.items())
+        )
+
+    def _direct_offer(self, state: GroupState, rules: Rules, in_vain: bool, waiting: int) -> _Offer | Obstacle:
+        """The offering with the lowest price for each pod that it would take, in the emptiest zone."""
+        requests, offers, zones = rules.needs.requests, self._offers.of(state.id), self._zones[state.id]
+        if (fitting := self._fitting.get((state.id, rules.kind))) is None:
+            fitting = [o for o in offers if not (o.samples[0].lacks(requests) or rules.barred(o.samples[0]))]
+            self._fitting[state.id, rules.kind] = fitting
+        pods, held = 1 if rules.keeps_replicas_apart else waiting, None
+
+        def rank(offer: Offer) -> tuple[float, int]:
+            return _waste(offer.samples[0].free, requests, pods, offer.price), zones[offer.zone or ""]
+
+        for offer in sorted(fitting, key=rank):
+            if self._refusal(rules, offer.samples[0]) is None:
+                held = held or offer
+                if self._within_limits(offer) and not (in_vain or state.cannot_grow):
+                    return _Offer(state, offer.template, offer.zone or "", offer.samples[0], True, offer)
+        if held is None:
+            bins = [offer.samples[0] for offer in fitting or offers]
+            misses = [(self._refusal(rules, bin) or Refusal.RESOURCE, bin) for bin in bins]
+            miss = max(
+                misses, key=lambda m: (m[0].value, m[1].free.get(CPU, 0), m[1].free.get(MEMORY, 0)), default=None
+            )
+            return Obstacle(f"it {rules.explain(*miss)}") if miss else Obstacle("the group has no offerings", True)
+        if in_vain:
+            return Obstacle("the nodes launched since it appeared cannot hold it", disproved=True)
+        cause = state.cannot_grow or state.unavailable.get(held.offering.key if held.offering else "")
+        return Obstacle(f"the group cannot grow: {cause}" if cause else "the group is at its limits", could_hold=True)
+
+    def _launch(self, group: str, template: Template, zone: str, offer: Offer | None) -> Bin:
+        name = f"new-{group}-{len(self.bin_list.bins)}"
+        bin = offer.bin(name, zone, self._now) if offer else Bin.of_template(template, name, group, zone, self._now)
+        if offer:
+            self._used[offer] += 1
+        for resource in self._limits_left[group]:
+            self._limits_left[group][resource] -= (
+                self._groups[group].counted_in_limits(template.instance_type).get(resource, 0)
+            )
+        self._bought[group] += template.weight
         self._zones[group][zone] += 1
         self._ranks[group] = self._group_rank(group)
         self._packing_state.topology.add_site(bin)
@@ -204,11 +284,14 @@ class GroupChooser:
     def _best_offer(self, packing: Packing, offer_of: Callable[[str], _Offer | Obstacle]) -> _Offer | None:
         """Asks the groups in the order of their best possible rank, and stops when no later one could win."""
         requests, pods = packing.rules.needs.requests, min(len(packing.left), _MANY_PODS)
+        if self._offers.priced and packing.rules.keeps_replicas_apart:
+            pods = 1
         wastes = self._wastes.setdefault((requests, pods), {})
         queue = []
         for group in self._admitting_groups(packing.rules):
             if (waste := wastes.get(shape := self._shapes[group])) is None:
-                waste = wastes[shape] = min(_waste(dict(room), requests, pods) for room in self._rooms[shape])
+                rooms, price = self._rooms[shape]
+                waste = wastes[shape] = min((_waste(dict(r), requests, pods, price) for r in rooms), default=-math.inf)
             tier, size = self._ranks[group]
             queue.append((tier, False, waste, size, group))
         heapq.heapify(queue)
@@ -216,7 +299,8 @@ class GroupChooser:
         while queue and (best is None or queue[0] < best[0]):
             tier, _, _, size, group = heapq.heappop(queue)
             if isinstance(offer := offer_of(group), _Offer):
-                rank = (tier, not offer.certain, _waste(offer.bin.free, requests, pods), size, group)
+                price = offer.offer.price if offer.offer else self._rooms[self._shapes[group]][1]
+                rank = (tier, not offer.certain, _waste(offer.bin.free, requests, pods, price), size, group)
                 best = (rank, offer) if best is None or rank < best[0] else best
         return best[1] if best else None
 
@@ -227,7 +311,10 @@ class GroupChooser:
 
     def _launched_in_vain(self, group: str, rules: Rules, pod_created: float) -> bool:
         """Whether the group has launched in each zone or type since the pod appeared, and no such node suits it."""
-        chances = max(len(self._zones[group]), len(self._groups[group].templates))
+        state = self._groups[group]
+        if state.cloud.direct:
+            return False  # each node is chosen for its pods, and a wrong prediction is corrected by measuring it
+        chances = max(len(self._zones[group]), len(state.templates))
         bins = self._nodes[group]
         if len(bins) < chances or bins[chances - 1].created <= pod_created:
             return False
@@ -243,10 +330,15 @@ class GroupChooser:
         return any_empty and self._groups[group].unfilled == 0
 
 
-def _waste(free: Amounts, requests: Requests, waiting: int) -> float:
-    """The mean share of the node that would stay unused, coarsely, so that like groups tie and stay balanced."""
+def _waste(free: Amounts, requests: Requests, waiting: int, price: float | None) -> float:
+    """The price for each pod placed or, with no price, the mean share of the node that would stay unused.
+
+    Both are coarse, so that like groups tie and stay balanced.
+    """
     asked = dict(requests)
     pods = min([waiting, *(free.get(name, 0) // amount for name, amount in requests)])
+    if price is not None:
+        return price_band(price / max(pods, 1))
     names = [name for name in (CPU, MEMORY, NVIDIA_GPU, AMD_GPU) if free.get(name, 0) > 0]
     shares = [1 - pods * asked.get(name, 0) / free[name] for name in names]
     return round(sum(shares) / len(shares) * 20) / 20 if shares else 1.0

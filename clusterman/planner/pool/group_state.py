@@ -7,14 +7,15 @@ from typing import Final
 
 from msgspec import structs
 
-from clusterman.core.groups import Group
+from clusterman.core.groups import Group, InstanceType
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.memory import Backoff, GroupMemory, Template, back_off
 from clusterman.core.nodes import Node
 from clusterman.core.policy import Policy
-from clusterman.core.resources import Resources
+from clusterman.core.resources import CPU, Amounts, Resources
 from clusterman.core.wording import count, duration
 from clusterman.planner.pool.members import Member, State
+from clusterman.planner.pool.predicted_templates import in_any_zone, measured_templates, predicted_template
 from clusterman.planner.pool.templates import (
     catalogue_templates,
     live_templates,
@@ -28,6 +29,13 @@ _STRIKES_EXPIRE_SECONDS: Final = 7200
 
 def node_size(node: Node, policy: Policy) -> Resources:
     return node.size - Resources.of(node.load.daemons) if policy.exclude_daemonset_pods else node.size
+
+
+def net_size(size: Resources, daemons: Amounts, policy: Policy, *, follows_pods: bool = False) -> Resources:
+    """What a node adds to the pool. If the request follows the pods, the node's DaemonSet pods also add to that."""
+    if policy.exclude_daemonset_pods:
+        return size - Resources.of(daemons)
+    return size - Resources.of(daemons) * (1 / policy.setpoint) if follows_pods else size
 
 
 class GroupState:
@@ -82,11 +90,64 @@ class GroupState:
 
     @cached_property
     def seen_templates(self) -> tuple[Template, ...]:
-        return live_templates(self.cloud, self.members, self.remembered, self._policy) or self.remembered
+        live = live_templates(self.cloud, self.members, self.remembered, self._policy)
+        return measured_templates(live, self.remembered) if self.cloud.direct else live or self.remembered
 
     @cached_property
     def templates(self) -> tuple[Template, ...]:
+        if self.cloud.direct and self.cloud.types and not self.seen_templates:
+            # One type of a middling size stands for the group where only a rough size is needed.
+            usual = min(self.cloud.types, key=lambda kind: (abs(kind.resources.get(CPU, 0) - 8000), kind.name))
+            return (self.template_of(usual.name),)
         return self.seen_templates or catalogue_templates(self.cloud, self._policy)
+
+    def template_of(self, instance_type: str) -> Template:
+        """As measured if the group has run the type, and otherwise as predicted."""
+        if instance_type not in self._by_type:
+            kind, model = self._types.get(instance_type) or InstanceType(instance_type), self._model
+            self._by_type[instance_type] = predicted_template(self.cloud, kind, model, self._policy)
+        return self._by_type[instance_type]
+
+    def counted_in_limits(self, instance_type: str) -> Amounts:
+        kind = self._types.get(instance_type)
+        return kind.resources if kind else self.template_of(instance_type).allocatable
+
+    @cached_property
+    def limits_left(self) -> dict[str, int]:
+        left = dict(self.cloud.limits)
+        for member in self.members if left else ():
+            used = self.counted_in_limits(member.instance.type)
+            left = {name: amount - used.get(name, 0) for name, amount in left.items()}
+        return left
+
+    @cached_property
+    def unavailable(self) -> dict[str, str]:
+        """Why each offering that failed to launch is avoided for now, by its key."""
+        return {key: each.cause for key, each in self._memory.unavailable.items() if self._now < each.until}
+
+    @property
+    def launch_shortfall(self) -> str:
+        return next(iter(self.unavailable.values()), "it launched fewer instances than were asked for")
+
+    def size_of(self, member: Member) -> Resources:
+        """For a direct group, whose instances differ in size though each weighs 1."""
+        if member.node and member.node.allocatable and member.state is not State.STARTING:
+            return node_size(member.node, self._policy)
+        template = self.template_of(member.instance.type)
+        return net_size(Resources.of(template.allocatable), template.overhead, self._policy)
+
+    @cached_property
+    def _types(self) -> dict[str, InstanceType]:
+        return {kind.name: kind for kind in self.cloud.types}
+
+    @cached_property
+    def _by_type(self) -> dict[str, Template]:
+        return {template.instance_type: in_any_zone(template) for template in self.seen_templates}
+
+    @cached_property
+    def _model(self) -> Template | None:
+        """The measured node that has the fewest taints, since some types get their own, as GPU types do."""
+        return min(self.seen_templates, key=lambda template: len(template.taints), default=None)
 
     @cached_property
     def zone_counts(self) -> Counter[str]:
@@ -96,10 +157,16 @@ class GroupState:
 
     def node_sizes(self, per_weight: Resources) -> list[Resources]:
         """The different amounts that removing one member could take away."""
+        if self.cloud.direct:
+            return [*self._serving_sizes, *map(self.size_of, self.not_serving)]
         return [*self._serving_sizes, *{per_weight * member.instance.weight for member in self.not_serving}]
 
     def measured_size(self) -> Resources | None:
         """Resources per weight, from the group's nodes."""
+        if self.cloud.direct:
+            # The mean of exactly the instances in the target, so that the target times the mean is their total.
+            staying = [m for m in self.members if not m.stale and m.state is not State.DRAINING]
+            return Resources.total(map(self.size_of, staying)) * (1 / len(staying)) if staying else None
         if self.serving and not self.stale:
             return self.serving_size * (1 / self.serving_weight)
         joined = [m for m in self.members if m.node and m.node.allocatable and m.state is not State.STARTING]

@@ -13,11 +13,22 @@ from clusterman.core.matching import NodeFinder
 from clusterman.core.memory import GroupMemory, Memory
 from clusterman.core.pods import Rejection
 from clusterman.core.policy import Policy
-from clusterman.core.resources import RESOURCES, Resources, add_to, is_extended
+from clusterman.core.resources import (
+    CPU,
+    MEMORY,
+    PODS,
+    RESOURCES,
+    Requests,
+    Resources,
+    add_to,
+    as_requests,
+    is_extended,
+)
 from clusterman.core.snapshot import Snapshot
 from clusterman.planner.pool.demand import Demand, assess_demand
-from clusterman.planner.pool.group_state import GroupState
+from clusterman.planner.pool.group_state import GroupState, node_size
 from clusterman.planner.pool.members import Member, State, members_of
+from clusterman.planner.pool.offers import Offers
 
 _REJECTIONS_REPORTED_SECONDS = 900
 _MOST_REJECTIONS = 200
@@ -55,8 +66,8 @@ class PoolState:
             and snapshot.history == before.history
             and not (memory.recycling.marks or any(group.stale for group in self.groups.values()))
             and not (snapshot.cluster.pending or before.cluster.pending or self.not_serving)
-            and not any(group.unfilled or group.backoff for group in self.groups.values())
-            and not any(group.backoff for group in memory.groups.values())
+            and not any(group.unfilled or group.backoff or group.unavailable for group in self.groups.values())
+            and not any(group.backoff or group.unavailable for group in memory.groups.values())
         )
         if not unchanged:
             return PoolState(snapshot, self.policy, memory)
@@ -98,8 +109,34 @@ class PoolState:
         return frozenset(member.instance.id for member in self.members() if member.node)
 
     @cached_property
+    def offers(self) -> Offers:
+        return Offers(self.groups)
+
+    @cached_property
+    def zone_counts(self) -> Counter[str]:
+        return Counter(member.instance.zone for member in self.members())
+
+    @cached_property
+    def usual_pod(self) -> Requests:
+        """The cpu and memory that nine in ten of the pool's tasks stay within."""
+        asked = [dict(pod.needs.requests) for member in self.members() if member.node for pod in member.node.load.tasks]
+        ranked = {name: sorted(requests.get(name, 0) for requests in asked) for name in (CPU, MEMORY)}
+        return as_requests(
+            {PODS: 1} | {name: amounts[len(amounts) * 9 // 10] for name, amounts in ranked.items() if amounts}
+        )
+
+    def size_of(self, member: Member) -> Resources:
+        """The resources that the pool loses with it."""
+        group = self.groups[member.group]
+        if group.cloud.direct:
+            return group.size_of(member)
+        if member.node and member.state is State.SERVING:
+            return node_size(member.node, self.policy)
+        return self.sizes[member.group] * member.instance.weight
+
+    @cached_property
     def demand(self) -> Demand:
-        return assess_demand(self.groups, self.snapshot, self.policy, self.memory)
+        return assess_demand(self.groups, self.offers, self.snapshot, self.policy, self.memory)
 
     @cached_property
     def allocated(self) -> Resources:
@@ -136,6 +173,10 @@ class PoolState:
         allocated = Resources.total(load.allocated for load in loads)
         if self.policy.exclude_daemonset_pods:
             allocated -= Resources.total(Resources.of(load.daemons) for load in loads)
+        elif replaced := self.memory.consolidation.draining:
+            # The new nodes were chosen without room for these, which go with their nodes.
+            going = (m.node for m in self.in_state(State.DRAINING) if m.node and m.instance.id in replaced)
+            allocated -= Resources.total(Resources.of(node.load.daemons) for node in going)
         # An evicted pod's replacement counts already; counting both would cancel the drain that evicted it.
         emptying = self.in_state(State.DRAINING, State.INTERRUPTED)
         return allocated - Resources.total(member.node.load.terminating for member in emptying if member.node)

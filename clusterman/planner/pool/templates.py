@@ -67,23 +67,22 @@ def live_templates(
 
 def catalogue_templates(group: Group, policy: Policy) -> tuple[Template, ...]:
     """Optimistic: nothing is reserved and unknown amounts are enough. So one node is launched, and then measured."""
-    templates = []
-    for kind in group.types or (InstanceType(""),):
-        allocatable = {PODS: _KUBELET_DEFAULT_PODS, **kind.resources, **group.resources}
-        labels = {"kubernetes.io/os": "linux", **kind.labels, policy.node_label_key: policy.pool}
-        if group.zones:
-            labels |= dict.fromkeys(ZONE_LABELS, group.zones[0])
-        templates.append(
-            Template(
-                instance_type=kind.name,
-                weight=kind.weight,
-                labels={**labels, **group.labels},
-                taints=group.taints,
-                allocatable=allocatable,
-                unknown=tuple(name for name in (CPU, MEMORY, DISK) if name not in allocatable),
-            )
-        )
-    return _smallest_first(templates)
+    return _smallest_first([catalogue_template(group, kind, policy) for kind in group.types or (InstanceType(""),)])
+
+
+def catalogue_template(group: Group, kind: InstanceType, policy: Policy) -> Template:
+    allocatable = {PODS: _KUBELET_DEFAULT_PODS, **kind.resources, **group.resources}
+    labels = {"kubernetes.io/os": "linux", **kind.labels, policy.node_label_key: policy.pool}
+    if group.zones:
+        labels |= dict.fromkeys(ZONE_LABELS, group.zones[0])
+    return Template(
+        instance_type=kind.name,
+        weight=kind.weight,
+        labels={**labels, **group.labels},
+        taints=group.taints,
+        allocatable=allocatable,
+        unknown=tuple(name for name in (CPU, MEMORY, DISK) if name not in allocatable),
+    )
 
 
 def _smallest_first(templates: list[Template]) -> tuple[Template, ...]:

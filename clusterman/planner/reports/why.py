@@ -246,7 +246,9 @@ def _pending(plan: Plan, key: str, report: PendingPods, groups: tuple[GroupFit, 
 
 def _fits(pool: PoolState, plan: Plan, pod: Pod, report: PendingPods | None) -> tuple[GroupFit, ...]:
     packing_state = PackingState(pool.snapshot.cluster)
-    obstacles = GroupChooser(pool.groups, packing_state, list[Bin](), pool.now).obstacles(packing_state.rules(pod))
+    obstacles = GroupChooser(pool.groups, pool.offers, packing_state, list[Bin](), pool.now).obstacles(
+        packing_state.rules(pod)
+    )
     fits = []
     for change in plan.groups:
         code = report.reason.code if report and change.id in report.groups else None

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from clusterman.core.resources import Resources
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member, State
+from clusterman.planner.pool.offers import decision_price, price_band
 
 _UPTIME_CAP_SECONDS = 900
 _Key = tuple[float, ...]
@@ -64,7 +65,7 @@ class Candidates:
         policy, node, now = self._pool.policy, member.node, self._pool.now
         launched = member.instance.launched or now
         if node is None:
-            return (0, 0, 0), (-launched,)
+            return (0, 0, 0), (-self._price_band(member), -launched)
         load = node.load
         young = self._pool.age(member) < min(policy.min_node_scalein_uptime_seconds, _UPTIME_CAP_SECONDS)
         largest = 0.0
@@ -72,7 +73,21 @@ class Candidates:
             sizes = (Resources.of(dict(pod.needs.requests)) for pod in load.tasks)
             largest = max((2 * size.cpus + size.mem / 1000 for size in sizes), default=0.0)
         above = (1 if member.stale else 2, young, bool(load.tasks))
-        return above, (member.state is State.SERVING, load.batch_tasks, largest, len(load.tasks), -launched)
+        return above, (
+            -self._price_band(member),
+            member.state is State.SERVING,
+            load.batch_tasks,
+            largest,
+            len(load.tasks),
+            -launched,
+        )
+
+    def _price_band(self, member: Member) -> int:
+        """Of the price for each unit of the resource that decides the pool's size."""
+        price, resource = decision_price(member.instance), self._ledger.goal.most_constrained or "cpus"
+        if price is None or not self._pool.offers.priced:
+            return 0
+        return price_band(price / max(self._pool.size_of(member)[resource], 1e-6))
 
     def _rank(self, queue: _Queue) -> tuple[object, ...]:
         above, below, instance_id, member = queue[-1]
@@ -80,4 +95,14 @@ class Candidates:
         priority, target = self._pool.groups[group].cloud.priority, self._ledger.targets[group]
         crowding = self._zones[group][member.instance.zone] if member.stale else 0
         # Among equal groups the last shrinks first, just as the first grows first.
-        return above, priority, -target, -crowding, below[:-1], -self._positions[group], below, instance_id
+        return (
+            above,
+            priority,
+            -self._price_band(member),
+            -target,
+            -crowding,
+            below[:-1],
+            -self._positions[group],
+            below,
+            instance_id,
+        )

@@ -1,5 +1,7 @@
 """Nodes that are already on their way out: drains under way, and interrupted nodes."""
 
+from collections.abc import Mapping
+
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.nodes import Node
 from clusterman.core.plan import Reason
@@ -29,8 +31,11 @@ def cancel_needed_drains(ledger: Ledger) -> bool:
     return cancelled
 
 
-def continue_drains(ledger: Ledger) -> None:
-    """Go on with each remaining drain that is still safe, and cancel the others."""
+def continue_drains(ledger: Ledger, turns: Mapping[str, Mapping[str, int]] | None = None) -> None:
+    """Go on with each remaining drain that is still safe, and cancel the others.
+
+    `turns` has the order of evictions for each node that a replacement has already checked.
+    """
     pool, doubt = ledger.pool, ledger.doubt
     cancelled = {verdict.instance_id for verdict in ledger.withdrawals}
     for member, node in _draining(ledger):
@@ -53,7 +58,10 @@ def continue_drains(ledger: Ledger) -> None:
         elif doubt:
             ledger.cancel_drain(member, doubt)
         elif blocker := try_remove(
-            ledger, member, Reason(ReasonCode.DRAINING, f"draining for {duration(max(waited, 0))}")
+            ledger,
+            member,
+            Reason(ReasonCode.DRAINING, f"draining for {duration(max(waited, 0))}"),
+            turns=(turns or {}).get(member.instance.id),
         ):
             ledger.cancel_drain(member, blocker.reason)
 

@@ -56,23 +56,31 @@ def unremovable_now(ledger: Ledger, member: Member) -> Blocker | None:
     return blocker
 
 
-def reserve(ledger: Ledger, member: Member) -> Blocker | None:
-    """Charge the removal to every budget and reschedule its pods. Or change nothing, and say what prevents it."""
+def reserve(ledger: Ledger, member: Member, *, in_turn: bool = False) -> Blocker | None:
+    """Charge the removal to every budget and reschedule its pods. Or change nothing, and say what prevents it.
+
+    Pods that are evicted `in_turn` belong to a replacement, which has found their places itself.
+    """
+    policy = ledger.pool.policy
+    if blocker := over_budget(ledger, member, in_turn=in_turn):
+        return blocker
+    node = None if in_turn else member.node
+    if node and (problem := ledger.placements.reschedule(node, pods_to_move(policy, member))):
+        return Blocker(ReasonCode.NO_ROOM, problem)
+    ledger.budgets.charge(member, pods_to_evict(policy, member))
+    return None
+
+
+def over_budget(ledger: Ledger, member: Member, *, in_turn: bool = False) -> Blocker | None:
     policy, budgets = ledger.pool.policy, ledger.budgets
     if blocker := budgets.over_weight(member):
         return blocker
     evicted = pods_to_evict(policy, member)
-    blocker = (
-        _tolerating(evicted if member.is_evicted_under(policy) else ())
+    return (
+        _tolerating(evicted if in_turn or member.is_evicted_under(policy) else ())
         or budgets.over_tasks(member, evicted)
-        or budgets.over_disruptions(member, evicted)
+        or budgets.over_disruptions(member, evicted, in_turn=in_turn)
     )
-    if blocker:
-        return blocker
-    if member.node and (problem := ledger.placements.reschedule(member.node, pods_to_move(policy, member))):
-        return Blocker(ReasonCode.NO_ROOM, problem)
-    budgets.charge(member, evicted)
-    return None
 
 
 def pods_to_move(policy: Policy, member: Member) -> list[Pod]:

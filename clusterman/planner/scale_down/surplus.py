@@ -8,14 +8,19 @@ from clusterman.core.resources import Resources
 from clusterman.core.wording import count
 from clusterman.planner.blockers import Blocker, Scope
 from clusterman.planner.ledger import Ledger
-from clusterman.planner.pool.members import Member, ReplaceCause
+from clusterman.planner.pool.members import Member, ReplaceCause, State
 from clusterman.planner.scale_down.candidates import Candidates
 from clusterman.planner.scale_down.removal import try_remove
 from clusterman.planner.scale_down.safety import unremovable_now
 
 
 def remove_stale_and_surplus(
-    ledger: Ledger, *, only_stale: bool, running_need: Resources | None = None, shortlist: Collection[str] | None = None
+    ledger: Ledger,
+    *,
+    only_stale: bool,
+    only_idle: bool = False,
+    running_need: Resources | None = None,
+    shortlist: Collection[str] | None = None,
 ) -> None:
     """Pass `running_need` when pending pods wait at max_capacity: what the pool needs without them.
 
@@ -39,6 +44,9 @@ def remove_stale_and_surplus(
         for member in pool.members()
         if ((shrinking and member.group not in spared) or member.stale)
         and (member.instance.id not in decided or (member.late and member.instance.id in kept))
+        and not (
+            only_idle and not member.stale and member.state is State.SERVING and member.node and member.node.load.tasks
+        )
         and (shortlist is None or member.instance.id in shortlist)
     ]
     candidates = Candidates(ledger, members)

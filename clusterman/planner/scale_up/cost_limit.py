@@ -17,6 +17,8 @@ class CostLimit:
         rates = {group: _rate(group_state) for group, group_state in pool.groups.items()}
         self.unpriced = [group for group, rate in rates.items() if rate is None]
         self._rates = {group: rate or 0.0 for group, rate in rates.items()}
+        self._direct = {group for group, state in pool.groups.items() if state.cloud.direct}
+        self._launched = 0.0  # what this plan has added in those
         self._staying: dict[str, tuple[int, float]] = {}
         for group, group_state in pool.groups.items():
             members = [m for m in group_state.members if not m.stale and m.state is not State.DRAINING]
@@ -27,7 +29,16 @@ class CostLimit:
             self._staying[group] = weight_of(members), math.fsum(prices)
 
     def cost(self, targets: Mapping[str, int]) -> float:
-        return sum(paid + max(targets[g] - weight, 0) * self._rates[g] for g, (weight, paid) in self._staying.items())
+        return self._launched + sum(
+            paid + (0 if g in self._direct else max(targets[g] - weight, 0) * self._rates[g])
+            for g, (weight, paid) in self._staying.items()
+        )
+
+    def affords_launch(self, targets: Mapping[str, int], price: float | None) -> bool:
+        return self.cost(targets) + (price or 0) <= self.limit * (1 + TOLERANCE)
+
+    def add_launch(self, price: float) -> None:
+        self._launched += price
 
     def covers(self, targets: Mapping[str, int]) -> bool:
         return self.cost(targets) <= self.limit * (1 + TOLERANCE)

@@ -1,12 +1,17 @@
 """Raising the targets for the new nodes that pending pods need."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
+from clusterman.core.offerings import Offering
 from clusterman.core.plan import Reason
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count
+from clusterman.planner.cheapest.offers import Offer
+from clusterman.planner.fit.rules import Rules
 from clusterman.planner.ledger import Ledger
+from clusterman.planner.pool.state import PoolState
+from clusterman.planner.scale_up.direct import try_launch
 from clusterman.planner.scale_up.limits import GrowthLimits, Unmet
 
 
@@ -16,10 +21,17 @@ def grow_for_pods(ledger: Ledger, limits: GrowthLimits, start: Mapping[str, int]
     awaited: Counter[str] = Counter()
     new_nodes: Counter[str] = Counter()
     unmet, refused = Unmet.PODS if pool.demand.over_limit else Unmet.NOTHING, False
+    choices = _choices(pool)
     for purchase in pool.demand.purchases:
         if refused and purchase.follows:
             continue
         group = purchase.group
+        if purchase.offer:
+            cause = try_launch(ledger, limits, purchase.offer, choices[purchase.offer])
+            refused = cause is not None
+            unmet |= Unmet.NOTHING if cause is None else cause | Unmet.PODS
+            new_nodes[group] += not refused
+            continue
         missing = targets.short_of_desired(group, pool.groups[group].committed + awaited[group] + purchase.weight)
         added = int(min(missing, max(limits.most_total - targets.total, 0), targets.room(group)))
         if added > (affordable := limits.group_room(targets, group)):
@@ -34,6 +46,20 @@ def grow_for_pods(ledger: Ledger, limits: GrowthLimits, start: Mapping[str, int]
             awaited[group] += purchase.weight
         if added and targets[group] > start[group]:
             new_nodes[group] += purchase.nodes
-    for group, nodes in sorted(new_nodes.items()):
+    for group, nodes in sorted((+new_nodes).items()):
         ledger.note(Reason(ReasonCode.PODS_NEED_NODES, f"pending pods need {count(nodes, 'new node')} in {group}"))
     return awaited, unmet
+
+
+def _choices(pool: PoolState) -> dict[Offer, tuple[Offering, ...]]:
+    """All nodes of one offer get the same choices, so that they can be launched with one request."""
+    loads: dict[Offer, dict[str, int]] = {}
+    filters: dict[Offer, dict[Hashable, Rules]] = {}
+    for purchase in pool.demand.purchases:
+        if (offer := purchase.offer) and (bin := purchase.bin):
+            load, empty = loads.setdefault(offer, {}), offer.samples[0].free
+            load |= {
+                name: max(load.get(name, 0), empty[name] - free) for name, free in bin.free.items() if name in empty
+            }
+            filters.setdefault(offer, {}).update(pool.demand.filters.get(bin.name, {}))
+    return {offer: pool.offers.choices(offer, load, list(filters[offer].values())) for offer, load in loads.items()}
