@@ -9,7 +9,9 @@ from msgspec import structs
 
 from clusterman.actions.context import ActionContext
 from clusterman.actions.drain import CancelDrain, Drain
+from clusterman.actions.eviction_order import EvictionOrder
 from clusterman.actions.first_drain import hold_all_but_the_first
+from clusterman.actions.launch import LaunchInstances
 from clusterman.actions.resize import RemoveScaleInProtection, Resize
 from clusterman.actions.runners import InlineRunner, Runner
 from clusterman.actions.task import Task
@@ -38,11 +40,12 @@ class PoolManager:
         self.clock = clock or SystemClock()
         self._context = ActionContext(cloud, scheduler, self.clock)
         self._runner = runner or InlineRunner(self.clock)
-        self._tasks: dict[str, Task] = {}  # by group or instance id; each has one action at a time
+        self._tasks: dict[str, Task] = {}  # by group id, instance id or launch token; each has one action at a time
         self._running: dict[str, Task] = {}
         self._outcomes: list[tuple[Outcome, float]] = []  # each with the elapsed time at which it arrived
         self._elapsed, self._aligner = self._context.elapsed, MemoryAligner(self.clock)
         self._leased = False
+        self._order = EvictionOrder(self._elapsed)
         self._context.removing = lambda instance_id: isinstance(self._tasks.get(instance_id), Drain)
 
     def add_veto(self, veto: Callable[[], str | None]) -> None:
@@ -68,10 +71,16 @@ class PoolManager:
         return groups, self._context.scheduler.cluster()
 
     def apply(self, plan: Plan, draining: DrainPolicy) -> None:
-        """Starts the plan's actions, and cancels all others."""
+        """Starts the plan's actions, and cancels all others except launches, which later plans count on."""
         context = self._context
         tasks: list[Task] = [CancelDrain(context, verdict) for verdict in plan.withdrawals]
+        launches = [task for task in self._tasks.values() if isinstance(task, LaunchInstances)]
+        under_way = {self._tasks.pop(task.subject).subject for task in launches}
+        tasks += launches
+        tasks += [LaunchInstances(context, launch) for launch in plan.launches if launch.token not in under_way]
         for change in sorted(plan.groups, key=lambda change: change.current_desired - change.desired):
+            if context.is_direct(change.id):
+                continue
             if change.desired != change.current_desired:
                 tasks.append(Resize(context, change))
             elif change.unshield:
@@ -91,6 +100,7 @@ class PoolManager:
             tasks.append(drain)
         self.halt()
         self._tasks = {task.subject: task for task in tasks}
+        self._order.renumber(self._drains())
         self._start_due_steps()
 
     def halt(self) -> None:
@@ -108,7 +118,7 @@ class PoolManager:
         if started or len(results) == _RESULTS_PER_PASS:
             return 0.0
         waiting = (self._ready_at(task) for task in self._tasks.values() if task.subject not in self._running)
-        return max(min(waiting, default=math.inf) - self._elapsed(), 0.0)
+        return max(min(self._order.due, min(waiting, default=math.inf)) - self._elapsed(), 0.0)
 
     def wait(self, seconds: float = math.inf, *, for_removals: bool = True) -> None:
         """Calls `advance` until the actions have finished, or `seconds` have passed."""
@@ -146,21 +156,30 @@ class PoolManager:
             self._handle_result(task, progress)
 
     def _start_due_steps(self) -> bool:
+        self._order.grant(self._drains(), self._blocked())
         now = self._elapsed()
         due = [
             task for task in self._tasks.values() if task.subject not in self._running and self._ready_at(task) <= now
         ]
         if due:
-            hold_all_but_the_first(task for task in self._tasks.values() if isinstance(task, Drain))
+            hold_all_but_the_first(self._drains())
         for task in due:
             self._running[task.subject] = task
             self._runner.submit(task)
         return bool(due)
 
+    def _drains(self) -> list[Drain]:
+        return [task for task in self._tasks.values() if isinstance(task, Drain)]
+
+    def _blocked(self) -> set[str]:
+        """The drains that cannot take a step now."""
+        return {d.subject for d in self._drains() if d.subject in self._running or self._ready_at(d) == math.inf}
+
     def _ready_at(self, task: Task) -> float:
         if isinstance(task, Drain) and isinstance(self._tasks.get(task.group), Resize):
             return math.inf
-        if isinstance(task, Resize) and any(isinstance(t, CancelDrain) and not t.tried for t in self._tasks.values()):
+        grows = isinstance(task, Resize | LaunchInstances)
+        if grows and any(isinstance(t, CancelDrain) and not t.tried for t in self._tasks.values()):
             return max(task.due, task.created + _CANCEL_FIRST_SECONDS)
         return task.due
 
@@ -168,6 +187,9 @@ class PoolManager:
         del self._running[task.subject]
         if isinstance(progress, float | int):
             task.due = self._elapsed() + progress
+        if isinstance(task, Drain):
+            self._order.step_finished(task)
+        if isinstance(progress, float | int):
             return
         if self._tasks.get(task.subject) is task:
             del self._tasks[task.subject]
@@ -177,6 +199,6 @@ class PoolManager:
         logger.log(logging.ERROR if progress.failed else logging.INFO, "%s", progress.message)
         if isinstance(task, Resize) and progress.failed:
             # The plan's removals in that group depend on the resize.
-            for drain in [t for t in self._tasks.values() if isinstance(t, Drain) and t.group == task.group]:
+            for drain in [drain for drain in self._drains() if drain.group == task.group]:
                 drain.cancelled = True
                 del self._tasks[drain.subject]

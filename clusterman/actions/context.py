@@ -43,6 +43,7 @@ class ActionContext:
         self._writes: Counter[str] = Counter()
         self._observed: dict[str, tuple[Group, int]] = {}
         self._observed_at = 0.0
+        self._direct: set[str] = set()
 
     def with_guard(self, guard: Callable[[], str | None]) -> "ActionContext":
         """Returns a context that shares this one's locks and records, and calls `guard` before the other guards."""
@@ -70,10 +71,14 @@ class ActionContext:
         self._observed, writes = {}, self._writes.copy()
         groups = self.cloud.groups()
         self._observed_at, self._observed = self.elapsed(), {group.id: (group, writes[group.id]) for group in groups}
+        self._direct.update(group.id for group in groups if group.direct)
         if self.drain_timers:
             for gone in set(self.drain_timers) - {instance.id for group in groups for instance in group.alive}:
                 self.drain_timers.pop(gone, None)
         return groups
+
+    def is_direct(self, group: str) -> bool:
+        return group in self._direct
 
     def recent(self, group: str) -> Group:
         """Returns the group as just observed, which saves growth a call. Reads it again if it may have changed."""

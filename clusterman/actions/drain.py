@@ -20,6 +20,7 @@ from clusterman.actions.termination import (
 from clusterman.core.groups import Instance
 from clusterman.core.nodes import Node
 from clusterman.core.plan import Action, Outcome, Removal, Result, Verdict
+from clusterman.core.pods import Pod
 from clusterman.core.policy import DrainMode, DrainPolicy
 from clusterman.core.protection import protection_of
 from clusterman.core.wording import count, duration, some
@@ -30,6 +31,8 @@ SETTLE_SECONDS: Final = 2.0
 _LONGEST_POLL_SECONDS: Final = 30.0
 _WAIT_FOR_OTHERS_SECONDS: Final = 3.0
 _CHECK_AGAIN_SECONDS: Final = 0.5
+# A drain that waits for its turn reads its node, and one that evicts in turn reads its group, this often.
+_IN_TURN_READ_SECONDS: Final = 10.0
 # Over 15 seconds, so that throttling is not mistaken for a missing permission.
 _TERMINATE_ATTEMPTS: Final = 5
 
@@ -52,6 +55,20 @@ class Drain(Task):
         self._read_at = self.created
         self._retry_evictions_at: float | None = None
         self._settle_wait = SettleWait(context.elapsed)
+        # For EvictionOrder.
+        self.checked = False  # the taint has settled, and the node has been read since
+        self.running: tuple[Pod, ...] | None = None  # the pods that are still to be evicted
+        self.granted: tuple[Pod, ...] = ()  # those that the next step may evict
+        self._refused: set[str] = set()
+        self._group_read_at = self.created
+
+    @property
+    def ordered(self) -> bool:
+        return bool(self.removal.turns) and self.policy.mode is DrainMode.EVICT
+
+    @property
+    def tainted(self) -> bool:
+        return self._taint.is_set
 
     @property
     def evicting_for(self) -> float | None:
@@ -74,25 +91,38 @@ class Drain(Task):
             self._taint.set()
             return SETTLE_SECONDS
 
-        if self._retry_evictions_at is not None and self._eviction_is_due():
+        if self._group_read_is_due():
             # The plan may be a whole period old by now.
             Termination(self.context, self.removal, self._check_allowed).read_group()
+            self._group_read_at = self.context.elapsed()
         node = self._read_node()
         self._taint.renew()
         timer, now = self._taint.timer(node), self.context.elapsed()
         if now - timer.started < SETTLE_SECONDS:
             return SETTLE_SECONDS
+        self.checked = True
         if not node.load.tasks or self.policy.mode is DrainMode.OFF:
             return self._terminate()
         evicts = self.policy.mode is DrainMode.EVICT
         if evicts and self.held and self.pods_to_evict and not node.interrupted:
             return self._hold(timer, now)
+        in_turn = self.ordered and not node.interrupted
+        if in_turn and self.running and not any(pod.uid in self._refused for pod in self.running):
+            self._hold(timer, now)
         self._polled_at, waited = now, now - timer.started
         if waited >= self.policy.timeout_seconds:
             return self._time_out(node, timer, now)
-        if evicts and self._eviction_is_due():
-            self._evict(node, timer)
-        return min(SETTLE_SECONDS + waited / 20, _LONGEST_POLL_SECONDS, self.policy.timeout_seconds - waited)
+        if in_turn:
+            self._evict_granted(timer)
+        elif evicts and self._eviction_is_due():
+            self._evict_all(timer)
+        poll = _IN_TURN_READ_SECONDS if in_turn and self.running else SETTLE_SECONDS + waited / 20
+        return min(poll, _LONGEST_POLL_SECONDS, self.policy.timeout_seconds - waited)
+
+    def _group_read_is_due(self) -> bool:
+        if self.ordered:
+            return bool(self.granted) and self.context.elapsed() - self._group_read_at > _IN_TURN_READ_SECONDS
+        return self._retry_evictions_at is not None and self._eviction_is_due()
 
     def _read_node(self) -> Node:
         """Raises KeepNodeError if the drain must not go on."""
@@ -100,7 +130,7 @@ class Drain(Task):
         self._read_at = self.context.elapsed()
         if cause := protection_of(node, self.policy.mode):
             raise KeepNodeError(Result.DEFERRED, cause)
-        running = [pod for pod in node.load.tasks if not pod.terminating]
+        running = self.running = tuple(pod for pod in node.load.tasks if not pod.terminating)
         self.pods_to_evict = len(running)
         if self.policy.mode is not DrainMode.WAIT:
             checked = set(self.removal.pods)
@@ -131,19 +161,31 @@ class Drain(Task):
     def _eviction_is_due(self) -> bool:
         return self._retry_evictions_at is None or self.context.elapsed() >= self._retry_evictions_at
 
-    def _evict(self, node: Node, timer: DrainTimer) -> None:
+    def _evict_all(self, timer: DrainTimer) -> None:
         began, self._retry_evictions_at = self.context.elapsed(), None
         if timer.first_eviction is None:
             timer.first_eviction = began
-        for pod in node.load.tasks:
-            if pod.terminating:
-                continue
-            self._check_allowed()
-            if self.context.elapsed() - self._read_at > FRESH_SECONDS:
-                self._taint.renew()
-                self._read_node()
-            if not self.context.scheduler.evict(pod):
+        for pod in self.running or ():
+            if not self._evict(pod):
                 self._retry_evictions_at = began + self.policy.retry_seconds
+
+    def _evict_granted(self, timer: DrainTimer) -> None:
+        granted = {pod.uid for pod in self.granted}
+        for pod in self.running or ():
+            if pod.uid in granted:
+                if timer.first_eviction is None:
+                    timer.first_eviction = self.context.elapsed()
+                if not self._evict(pod):
+                    self._refused.add(pod.uid)
+
+    def _evict(self, pod: Pod) -> bool:
+        self._check_allowed()
+        if self.context.elapsed() - self._read_at > FRESH_SECONDS:
+            self._taint.renew()
+            self._read_node()
+        if accepted := self.context.scheduler.evict(pod):
+            self.running = tuple(other for other in self.running or () if other.uid != pod.uid)
+        return accepted
 
     def _terminate(self, *, forced: bool = False) -> Outcome | float:
         termination = Termination(self.context, self.removal, self._check_allowed)

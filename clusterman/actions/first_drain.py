@@ -23,7 +23,9 @@ def hold_all_but_the_first(drains: Iterable[Drain]) -> None:
         # A resumed drain may have evicted its pods already. Its first step finds that out.
         unknown = any(drain.pods_to_evict is None for drain in able)
         for drain in in_group:
-            drain.held = drain.evicting_for is None and (drain is not first or (unknown and len(able) > 1))
+            waits = drain is not first or (unknown and len(able) > 1)
+            # The drains of a replacement work only together.
+            drain.held = waits and drain.evicting_for is None and not drain.ordered
 
 
 def _can_finish_soon(drain: Drain) -> bool:

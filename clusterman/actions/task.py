@@ -57,6 +57,11 @@ class Task(ABC):
         self._failures.clear()
         return progress
 
+    @property
+    def failing(self) -> bool:
+        """Whether the latest step raised an error."""
+        return bool(self._failures)
+
     @abstractmethod
     def _step(self) -> Outcome | float: ...
 

@@ -81,6 +81,10 @@ class Termination:
         group, instance = self.read_group()
         if instance is None:
             return Attempt.ALREADY_TERMINATING
+        if group.direct:
+            # Nothing replaces or rebalances its instances, and it has no desired capacity to keep.
+            self._check_allowed()
+            return instance, True
         if group.settling and lowering is Lowering.EXCESS:
             # Until the change is applied, we cannot know whether the group would replace the instance.
             raise SettlingError(f"{group.id} is still being modified")

@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from clusterman.core.launches import LaunchReport
 from clusterman.core.migrations import Progress
 from clusterman.core.offerings import Launch
 from clusterman.core.reasons import ReasonCode
@@ -137,6 +138,7 @@ class Action(StrEnum):
     WITHDRAW = "withdraw"
     UNSHIELD = "unshield"
     EVACUATE = "evacuate"
+    LAUNCH = "launch"
 
 
 class Result(StrEnum):
@@ -157,6 +159,7 @@ class Outcome(Struct, frozen=True):
     # The group, if a removal got as far as asking it to terminate the instance.
     accepted_by: str | None = None
     refused_by: str | None = None
+    launch: LaunchReport | None = None
 
     @property
     def failed(self) -> bool:
