@@ -90,7 +90,9 @@ class Group(Struct, frozen=True, dict=True):
     cannot_launch: str | None = None
     cannot_shrink: str | None = None
     launch_failure: LaunchFailure | None = None
-    doubt: str | None = None  # why its weights, and so the pool's total, may be wrong
+    doubt: str | None = None  # why its facts, or the pool's total, may be wrong; it blocks all removals
+    outdated: bool = False  # a read failed, so the facts about its instances are the last known ones; see `doubt`
+    uncounted_capacity: int = 0  # weight that the pool may have outside its listed groups; counts against max_capacity
     zone_rule: ZoneRule = ZoneRule()
     estimated_prices: bool = False  # some of its prices come from a built-in table
 

@@ -42,6 +42,8 @@ def action_for(notice: Notice, location: Location, nodes: NodeFinder, doubts: tu
     if instance.alive and age > _lifetime(notice, pool):
         return "the notice has expired, and the instance still runs"
     node = nodes.find(instance)
+    if location.doubt and (node is None or notice.kind in (Kind.DRAIN, Kind.REBALANCE)):
+        raise ObservationError(location.doubt)
     if node is None and doubts:
         raise ObservationError(doubts[0])
     if notice.kind in (Kind.DRAIN, Kind.REBALANCE):

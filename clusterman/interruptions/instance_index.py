@@ -35,6 +35,7 @@ class Location:
     pool: ServedPool
     group: str
     instance: Instance | None  # None if the instance no longer exists
+    doubt: str | None = None  # why the instance's tags or address may be missing
 
 
 class _Listing:
@@ -43,6 +44,7 @@ class _Listing:
         self.error: ClustermanError | None = None
         self._locations: dict[str, tuple[Location, float]] = {}
         self._groups: set[str] = set()
+        self._outdated: str | None = None
 
     def refresh(self) -> None:
         context = self.pool.context
@@ -57,7 +59,12 @@ class _Listing:
             instance: (Location(self.pool, location.group, None), seen)
             for instance, (location, seen) in self._locations.items()
             if now - seen < _REMEMBER_SECONDS
-        } | {i.id: (Location(self.pool, group.id, i), now) for group in groups for i in group.instances}
+        } | {
+            i.id: (Location(self.pool, group.id, i, group.doubt if group.outdated else None), now)
+            for group in groups
+            for i in group.instances
+        }
+        self._outdated = next((group.doubt for group in groups if group.outdated), None)
         self._groups, self.time, self.error = {group.id for group in groups}, now, None
 
     def find(self, notice: Notice) -> Location | None:
@@ -69,7 +76,7 @@ class _Listing:
         """Returns why this listing may lack an instance that exists, or None."""
         if self.error:
             return str(self.error)
-        return "the message is newer than the list of instances" if self.time < received else None
+        return "the message is newer than the list of instances" if self.time < received else self._outdated
 
     def needs_refresh(self, notice: Notice, received: float) -> bool:
         location, age = self.find(notice), self.pool.context.elapsed() - self.time

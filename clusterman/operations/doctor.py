@@ -168,6 +168,8 @@ def _groups(groups: tuple[Group, ...], pool: Adapters) -> _Results:
         yield Level.WARN, f"the groups' maximum sizes add up to {most}, below the pool's limits", "raise their MaxSize"
     if policy.max_capacity is None and any(is_fleet(group, pool.settings) for group in groups):
         yield Level.WARN, "a fleet has no maximum size, and the pool has none either", "set scaling_limits.max_capacity"
+    for doubt in dict.fromkeys(group.doubt for group in groups if group.doubt and group.doubt != group.cannot_launch):
+        yield Level.FAIL, doubt, "until this is fixed, nothing is removed"
     for group in groups:
         hint = "resume its processes, or wait for that to finish"
         if is_fleet(group, pool.settings):

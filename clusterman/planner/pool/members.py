@@ -123,6 +123,9 @@ def members_of(
     for instance in group.alive:
         node = finder.find(instance)
         young = instance.launched is None or adjust(instance.launched) > young_since
+        if instance.launched is None and group.outdated and instance.id in memory.absences:
+            # It launched before we first missed its node. Pods must not wait for it for ever.
+            young = memory.absences[instance.id].since > young_since
         absence = None
         if node is None:
             absence = memory.absences.get(instance.id) or _first_absence(instance, now, policy, memory)

@@ -130,7 +130,7 @@ def status_of(pool: PoolState, pool_id: PoolId, doubts: Iterable[str] = (), *, m
         hourly_cost=pool.running_cost[0],
         unpriced_instances=pool.running_cost[1],
         max_hourly_cost=policy.max_hourly_cost,
-        doubts=(*doubts, *snapshot.cluster.doubts, *(group.doubt for group in snapshot.groups if group.doubt)),
+        doubts=(*doubts, *snapshot.cluster.doubts, *dict.fromkeys(g.doubt for g in snapshot.groups if g.doubt)),
     )
 
 

@@ -32,7 +32,8 @@ def grow(ledger: Ledger, reading: Reading, *, growth_only: bool = False) -> Grow
 
     least = _set_aside_failed_launches(ledger)
     cannot_cancel = sum(least.values()) - targets.total
-    limits = GrowthLimits(pool, step, min(policy.ceiling, start_total + step) - cannot_cancel)
+    ceiling = policy.ceiling - sum(group.uncounted_capacity for group in pool.snapshot.groups)
+    limits = GrowthLimits(pool, step, min(ceiling, start_total + step) - cannot_cancel)
 
     awaited, unmet = grow_for_pods(ledger, limits, start)
     # Growth for pending pods is of no use in groups that cannot hold them, so it follows their shares.

@@ -1,6 +1,7 @@
 """The operator's commands on pools that are not Auto Scaling groups under Kubernetes."""
 
 import pytest
+from msgspec import structs
 
 from tests.support.builders import *
 from tests.support.in_process import Site, records, run
@@ -36,6 +37,14 @@ def test_doctor_checks_only_what_applies_to_the_pool(site):
     assert concerns(findings) == [("groups", "set scaling_limits.max_capacity")]
     site.world.cluster.remove_node("node-001")
     assert "mesos_master_fqdn" in dict(concerns(records(site("doctor", "--json"))))["nodes"]
+
+
+def test_doctor_fails_if_a_fact_about_a_group_cannot_be_read(site, monkeypatch):
+    groups = tuple(structs.replace(group, doubt="DescribeTags is denied") for group in site.world.cloud.groups())
+    monkeypatch.setattr(site.world.cloud, "groups", lambda: groups)
+    result = site("doctor")
+    assert "DescribeTags is denied" in result.stdout
+    assert result.exit_code == 1
 
 
 def test_in_a_mixed_pool_only_the_auto_scaling_group_needs_protection(site):
