@@ -92,7 +92,7 @@ class Drain(Task):
             return SETTLE_SECONDS
 
         if self._group_read_is_due():
-            # The plan may be a whole period old by now.
+            # The plan may be a whole period old by now, and it does not know about an instance refresh.
             Termination(self.context, self.removal, self._check_allowed).read_group()
             self._group_read_at = self.context.elapsed()
         node = self._read_node()
@@ -120,8 +120,13 @@ class Drain(Task):
         return min(poll, _LONGEST_POLL_SECONDS, self.policy.timeout_seconds - waited)
 
     def _group_read_is_due(self) -> bool:
+        first = self.evicting_for is None
         if self.ordered:
-            return bool(self.granted) and self.context.elapsed() - self._group_read_at > _IN_TURN_READ_SECONDS
+            return bool(self.granted) and (
+                first or self.context.elapsed() - self._group_read_at > _IN_TURN_READ_SECONDS
+            )
+        if first:
+            return self.policy.mode is DrainMode.EVICT and not self.held and self.pods_to_evict != 0
         return self._retry_evictions_at is not None and self._eviction_is_due()
 
     def _read_node(self) -> Node:
