@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.lab import kube
-from tests.support.lab.aws import error_reply
+from tests.support.lab.aws import ec2_error_reply, error_reply
 from tests.support.lab.processes import free_port
 from tests.support.signal_server import SignalServer
 
@@ -52,16 +52,18 @@ def test_unreachable_aws(idle):
     fails(idle, "Could not connect", "aws.endpoint_url")
 
 
-@pytest.mark.parametrize(
-    "action", ["DescribeAutoScalingGroups", "DescribeInstances", "TerminateInstanceInAutoScalingGroup"]
-)
+@pytest.mark.parametrize("action", ["DescribeAutoScalingGroups", "TerminateInstanceInAutoScalingGroup"])
 def test_aws_refuses(idle, action):
     idle.configure()
     idle.aws.door.spoil[action] = lambda parameters: error_reply("AccessDenied", 403)
-    if action == "DescribeInstances":
-        body = "<Response><Errors><Error><Code>UnauthorizedOperation</Code></Error></Errors></Response>"
-        idle.aws.door.spoil[action] = lambda parameters: (403, body)
     fails(idle, action, "IAM policy")
+
+
+def test_instances_that_cannot_be_described_are_a_doubt(idle):
+    idle.configure()
+    idle.aws.door.spoil["DescribeInstances"] = lambda parameters: ec2_error_reply("UnauthorizedOperation", 403)
+    result = idle.run("--once")
+    assert "DescribeInstances with UnauthorizedOperation" in result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,17 @@ def test_a_drain_cancelled_after_the_lowering_gets_its_target_back(ec2):
     assert (counts(ec2, fleet), ec2.changes, tainted(ec2.world)) == ((3, 3, 0), [2, 3], [])
 
 
+@pytest.mark.parametrize("step", [3600, -3600])
+def test_a_clock_step_does_not_change_how_long_a_fleet_has_been_modifying(ec2, step):
+    fleet, cloud = ec2.add_fleet(2, seconds=math.inf), ec2.cloud()
+    cloud.set_desired(fleet.group.id, 3)
+    cloud.groups()
+    ec2.world.step_clock(step)
+    assert cloud.groups()[0].cannot_launch is None
+    ec2.world.sleep(600)
+    assert "modifying for" in cloud.groups()[0].cannot_launch
+
+
 def test_a_pod_that_arrives_during_the_wait_saves_its_node(ec2):
     fleet = ec2.add_fleet(2)
     ec2.world.at(ec2.world.now() + 15, lambda: run_on(ec2.world, tainted(ec2.world), 0.1))

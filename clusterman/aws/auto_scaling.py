@@ -1,26 +1,34 @@
 """A pool's Auto Scaling groups."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Final
 
-from botocore.parsers import ResponseParserError
 from msgspec import structs
 
-from clusterman.aws.descriptions import Description, is_selected, lifecycle_of, purchase_options_of, tags_of, to_group
-from clusterman.aws.ec2 import Ec2
-from clusterman.aws.prices import Prices
-from clusterman.aws.session import AWS_ERRORS, ONCE, Session, code_of, describe, reading, writing
+from clusterman.aws.context import CloudContext
+from clusterman.aws.descriptions import (
+    Description,
+    is_selected,
+    launch_source_of,
+    lifecycle_of,
+    purchase_options_of,
+    tags_of,
+    to_group,
+    type_names_of,
+)
+from clusterman.aws.ec2 import Ec2, batches
+from clusterman.aws.launch_failures import LaunchFailures, failure_in_activities
+from clusterman.aws.listing import Listing, checked_for_removal, with_doubt, with_failed_reads
+from clusterman.aws.refreshes import Refreshes
+from clusterman.aws.session import ONCE, Session, reading, writing
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, LaunchFailure, Lifecycle
-from clusterman.core.record import PoolId
+from clusterman.core.wording import some
 from clusterman.errors import ObservationError
-
-logger = logging.getLogger(__name__)
 
 _MAX_NAMES: Final = 50
 _MAX_PROTECTIONS: Final = 50
-_REFRESH_FINISHED: Final = ("Successful", "Failed", "Cancelled", "RollbackFailed", "RollbackSuccessful")
 
 
 def describe_groups(session: Session, **arguments: Any) -> list[Description]:
@@ -32,24 +40,61 @@ def describe_groups(session: Session, **arguments: Any) -> list[Description]:
 
 
 class AutoScalingGroups:
-    def __init__(self, session: Session, pool: PoolId, selectors: Sequence[GroupSelector], prices: Prices) -> None:
-        self._session, self._pool, self._selectors = session, pool, selectors
-        self._ec2, self._prices = Ec2(session), prices
+    def __init__(self, context: CloudContext, selectors: Sequence[GroupSelector]) -> None:
+        self._context, self._session, self._selectors = context, context.session, selectors
+        self._ec2 = Ec2(context.session, context.reads)
+        self._refreshes = Refreshes(context.session, context.reads, context.elapsed)
+        self._failures = LaunchFailures(context.reads, "read the scaling activities")
         self._priorities: dict[str, int] = {}
-        self._supports_refreshes = True
+        # Names are read together, however many entries of the config they come from.
+        self._names = list(dict.fromkeys(name for selector in selectors for name in selector.names))
+        self._queries: dict[str, Callable[[], list[Description]]] = {
+            f"list the Auto Scaling groups with {selector}": partial(self._tagged, selector)
+            for selector in selectors
+            if not selector.names
+        }
+        for batch in batches(self._names, _MAX_NAMES):
+            self._queries[f"describe {some(batch)}"] = partial(
+                describe_groups, self._session, AutoScalingGroupNames=batch
+            )
+        self._last_found: dict[str, list[str]] = {}  # by query
 
-    def groups(self) -> tuple[Group, ...]:
+    def groups(self, *, patient: bool) -> Listing:
+        """Raises ObservationError if a query fails that has never worked, because the pool's size is then unknown."""
+        patient = patient or (self._context.single_kind and len(self._queries) == 1)
         found: dict[str, Description] = {}
+        unread: dict[str, str] = {}
+        doubts = []
+        for what, query in self._queries.items():
+            first = what not in self._last_found
+            try:
+                described = self._context.reads.run(what, query, patient=patient or first)
+            except ObservationError as error:
+                if first:
+                    raise
+                doubts.append(str(error))
+                unread |= dict.fromkeys(self._last_found[what], str(error))
+            else:
+                self._last_found[what] = [description["AutoScalingGroupName"] for description in described]
+                found |= zip(self._last_found[what], described, strict=True)
         priorities: dict[str, int] = {}
         for selector in self._selectors:
-            for description in self._select(selector):
-                found.setdefault(description["AutoScalingGroupName"], description)
-                priorities.setdefault(description["AutoScalingGroupName"], selector.priority)
+            for name in selector.names or [name for name in found if self._selects(selector, found[name])]:
+                if name in found:
+                    priorities.setdefault(name, selector.priority)
         self._priorities = priorities
-        return self._complete(list(found.values()), whole_pool=True)
+        return Listing(
+            groups=self._complete([found[name] for name in priorities], whole_pool=True),
+            unread={name: cause for name, cause in unread.items() if name not in found},
+            missing={name: self._missing(name) for name in self._names if name not in found and name not in unread},
+            doubts=doubts,
+        )
 
     def group(self, group_id: str) -> Group:
-        return self._complete(self._named([group_id]), whole_pool=False)[0]
+        if not (described := describe_groups(self._session, AutoScalingGroupNames=[group_id])):
+            raise ObservationError(self._missing(group_id))
+        (group,) = self._complete(described, whole_pool=False)
+        return checked_for_removal(group)
 
     def set_desired(self, group_id: str, desired: int) -> None:
         # No SDK retry: a late second copy could undo a decrement made in between.
@@ -58,11 +103,9 @@ class AutoScalingGroups:
 
     def shield(self, group_id: str, instance_ids: Sequence[str], *, shielded: bool) -> None:
         with writing(f"change scale-in protection in {group_id}"):
-            for start in range(0, len(instance_ids), _MAX_PROTECTIONS):
+            for batch in batches(instance_ids, _MAX_PROTECTIONS):
                 self._client.set_instance_protection(
-                    AutoScalingGroupName=group_id,
-                    InstanceIds=list(instance_ids[start : start + _MAX_PROTECTIONS]),
-                    ProtectedFromScaleIn=shielded,
+                    AutoScalingGroupName=group_id, InstanceIds=batch, ProtectedFromScaleIn=shielded
                 )
 
     def terminate(self, group_id: str, instance_id: str, *, decrement: bool) -> None:
@@ -79,91 +122,65 @@ class AutoScalingGroups:
     def _once(self) -> Any:
         return self._session.client("autoscaling", ONCE)
 
-    @property
-    def _region(self) -> str:
-        return str(self._client.meta.region_name)
+    def _missing(self, name: str) -> str:
+        region = self._client.meta.region_name
+        return f"there is no Auto Scaling group {name} in {region}; check resource_groups and aws_region"
 
-    def _select(self, selector: GroupSelector) -> list[Description]:
-        if selector.names:
-            return self._named(selector.names)
+    def _selects(self, selector: GroupSelector, description: Description) -> bool:
+        return is_selected(tags_of(description), selector, self._context.pool)
+
+    def _tagged(self, selector: GroupSelector) -> list[Description]:
         # The filter only shortens the list. is_selected makes the exact comparison.
         if selector.tag is not None:
             tag_filter = {"Name": "tag-key", "Values": [selector.tag]}
         else:
             key, value = min(selector.tags.items())
             tag_filter = {"Name": f"tag:{key}", "Values": [value]}
-        tagged = describe_groups(self._session, Filters=[tag_filter])
-        return [found for found in tagged if is_selected(tags_of(found), selector, self._pool)]
-
-    def _named(self, names: Sequence[str]) -> list[Description]:
-        found: list[Description] = []
-        for start in range(0, len(names), _MAX_NAMES):
-            found += describe_groups(self._session, AutoScalingGroupNames=list(names[start : start + _MAX_NAMES]))
-        if missing := sorted(set(names) - {description["AutoScalingGroupName"] for description in found}):
-            raise ObservationError(
-                f"there is no Auto Scaling group {missing[0]} in {self._region}; check resource_groups and aws_region"
-            )
-        return found
+        return [
+            found for found in describe_groups(self._session, Filters=[tag_filter]) if self._selects(selector, found)
+        ]
 
     def _complete(self, descriptions: list[Description], *, whole_pool: bool) -> tuple[Group, ...]:
-        alive = [
-            entry["InstanceId"]
+        catalog = self._context.catalog
+        self._session.client("ec2")  # creating it takes a while, which must not count as a slow read
+        zones = {
+            entry["InstanceId"]: entry.get("AvailabilityZone", "")
             for description in descriptions
             for entry in description.get("Instances", ())
-            if lifecycle_of(entry.get("LifecycleState", "")) in (Lifecycle.PENDING, Lifecycle.RUNNING)
-            or entry["LifecycleState"] == "Terminating:Wait"  # a hook's drain may find the node by its address
-        ]
-        details = self._ec2.details(alive, forget_others=whole_pool)
-        instance_tags = self._ec2.instance_tags() if alive else {}
-        groups = []
+            # A hook's drain may find the node of a waiting instance by its address.
+            if _is_alive(entry) or entry["LifecycleState"] == "Terminating:Wait"
+        }
+        facts = self._ec2.facts(zones, forget_others=whole_pool)
+        templates = catalog.load_launch_settings(
+            launch_source_of(description)
+            for description in descriptions
+            if not any(_is_alive(e) and e["InstanceId"] in facts.details for e in description.get("Instances", ()))
+        )
+        types = catalog.load_types(name for description in descriptions for name in type_names_of(description, catalog))
+        groups, purchases = [], []
         for description in descriptions:
-            group = to_group(description, self._ec2, details, instance_tags)
-            short = whole_pool and group.fulfilled < group.desired
-            group = structs.replace(
-                group,
-                priority=self._priorities.get(group.id, 0),
-                cannot_shrink=group.cannot_shrink or (self._refresh(group.id) if group.desired else None),
-                launch_failure=self._launch_failure(group.id) if short else None,
-            )
-            groups.append((group, purchase_options_of(description, group, self._ec2, details)))
-        return self._prices.priced(groups, refresh=whole_pool)
+            group = to_group(description, catalog, facts.details, facts.tags)
+            group = structs.replace(group, priority=self._priorities.get(group.id, 0))
+            group = with_failed_reads(group, description.get("DesiredCapacityType"), facts.doubt, types, templates)
+            groups.append(self._with_refresh(group, read=not whole_pool))
+            purchases.append(purchase_options_of(description, group, catalog, facts.details))
+        if whole_pool:
+            groups = self._failures.added_to(groups, self._launch_failure)
+        return self._context.prices.priced(list(zip(groups, purchases, strict=True)), refresh=whole_pool)
 
-    def _refresh(self, name: str) -> str | None:
-        """Returns why the group must not shrink: an instance refresh is running, or the refreshes cannot be read."""
-        if not self._supports_refreshes:
-            return None
+    def _with_refresh(self, group: Group, *, read: bool) -> Group:
+        if group.cannot_shrink or not (group.desired or group.alive):
+            return group
         try:
-            refreshes = self._once.describe_instance_refreshes(AutoScalingGroupName=name, MaxRecords=5)[
-                "InstanceRefreshes"
-            ]
-        except AWS_ERRORS as error:
-            not_implemented = isinstance(error, ResponseParserError) or code_of(error) in ("500", "501")
-            if not_implemented and ".amazonaws." not in self._once.meta.endpoint_url:
-                logger.info(
-                    "%s does not implement instance refreshes, so none is assumed", self._once.meta.endpoint_url
-                )
-                self._supports_refreshes = False
-                return None
-            return f"it is unknown whether {name} is refreshing its instances: {describe(error)}"
-        running = any(refresh.get("Status") not in _REFRESH_FINISHED for refresh in refreshes)
-        return f"an instance refresh is running in {name}" if running else None
+            cause = self._refreshes.read(group.id) if read else self._refreshes.remembered(group.id)
+        except ObservationError as error:
+            group, cause = with_doubt(group, str(error)), str(error)
+        return structs.replace(group, cannot_shrink=cause) if cause else group
 
     def _launch_failure(self, name: str) -> LaunchFailure | None:
-        """Returns the group's latest finished launch, if it failed."""
-        try:
-            activities = self._client.describe_scaling_activities(AutoScalingGroupName=name, MaxRecords=20)[
-                "Activities"
-            ]
-        except AWS_ERRORS as error:
-            # The boot timeout detects the same failure later.
-            logger.warning("could not read the scaling activities of %s: %s", name, describe(error))
-            return None
-        for activity in sorted(activities, key=lambda activity: activity["StartTime"], reverse=True):
-            if activity.get("Description", "").startswith(("Terminating", "Detaching", "Moving")):
-                continue
-            if activity["StatusCode"] in ("Failed", "Cancelled"):
-                message = activity.get("StatusMessage") or activity["StatusCode"]
-                return LaunchFailure(activity["StartTime"].timestamp(), message[:300])
-            if activity["StatusCode"] == "Successful":
-                return None
-        return None
+        reply = self._client.describe_scaling_activities(AutoScalingGroupName=name, MaxRecords=20)
+        return failure_in_activities(reply["Activities"])
+
+
+def _is_alive(entry: Description) -> bool:
+    return lifecycle_of(entry.get("LifecycleState", "")) in (Lifecycle.PENDING, Lifecycle.RUNNING)

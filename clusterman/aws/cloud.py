@@ -6,15 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
 from clusterman.aws.auto_scaling import AutoScalingGroups
-from clusterman.aws.ec2 import Ec2
+from clusterman.aws.catalog import Catalog
+from clusterman.aws.context import CloudContext
+from clusterman.aws.ec2 import mark_stale
 from clusterman.aws.fleet_apis import Ec2FleetApi, FleetApi, SpotFleetApi
 from clusterman.aws.fleets import Fleets
+from clusterman.aws.listing import LastKnown
 from clusterman.aws.prices import Prices
+from clusterman.aws.reads import Reads
 from clusterman.aws.session import Session
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group
 from clusterman.core.record import PoolId
-from clusterman.errors import ObservationError
+from clusterman.errors import ObservationError, UnconfirmedError
 
 _APIS: Final[dict[str, FleetApi]] = {"sfr": SpotFleetApi(), "fleet": Ec2FleetApi()}
 _FLEET_ID: Final = re.compile(r"(sfr|fleet)-[-0-9a-f]{17,}")
@@ -28,21 +32,34 @@ class AwsCloud:
         selectors: Sequence[GroupSelector],
         on_demand_prices: Mapping[str, float],
         now: Callable[[], float] = time.time,
+        elapsed: Callable[[], float] = time.monotonic,
     ) -> None:
         self._session, self._pool = session, pool
         self._selectors: dict[str, list[GroupSelector]] = {}
         for selector in selectors:
             self._selectors.setdefault(selector.kind, []).append(selector)
-        prices = Prices(session, on_demand_prices, now)
-        self._auto_scaling = AutoScalingGroups(session, pool, self._selectors.get("asg", ()), prices)
+        reads = Reads()
+        catalog, prices = Catalog(session, reads, elapsed), Prices(session, on_demand_prices, reads, now, elapsed)
+        context = CloudContext(session, pool, reads, catalog, prices, now, elapsed, len(self._selectors) == 1)
+        self._auto_scaling = AutoScalingGroups(context, self._selectors.get("asg", ()))
         self._kinds: dict[str, AutoScalingGroups | Fleets] = {
-            kind: Fleets(_APIS[kind], session, pool, own, prices, now) if kind in _APIS else self._auto_scaling
+            kind: Fleets(_APIS[kind], context, own) if kind in _APIS else self._auto_scaling
             for kind, own in self._selectors.items()
         }
         self._owners: dict[str, AutoScalingGroups | Fleets] = {}
+        self._last_known = LastKnown(elapsed)
+        self._failed = False
 
     def groups(self) -> tuple[Group, ...]:
-        found = [(group, kind) for kind in self._kinds.values() for group in kind.groups()]
+        """A group that cannot be read keeps its last known state, with a doubt, and can neither launch nor shrink."""
+        try:
+            # If AWS is slow for every group, giving up early would help none of them.
+            listings = {kind: kind.groups(patient=self._failed) for kind in self._kinds.values()}
+            found = self._last_known.complete(list(listings.values()))
+        except ObservationError:
+            self._failed = True
+            raise
+        self._failed = False
         if not found:
             wanted = ", and ".join(
                 f"no {_APIS[kind].noun if kind in _APIS else 'Auto Scaling group'} "
@@ -53,14 +70,19 @@ class AwsCloud:
                 f"{wanted} for pool {self._pool.pool} of cluster {self._pool.cluster}; "
                 "check resource_groups and aws_region"
             )
-        self._owners = {group.id: kind for group, kind in found}
-        return tuple(group for group, _ in found)
+        self._owners = {group.id: kind for kind, listing in listings.items() for group in listing.groups}
+        return found
 
     def group(self, group_id: str) -> Group:
         return self._owner(group_id).group(group_id)
 
     def set_desired(self, group_id: str, desired: int) -> None:
-        self._owner(group_id).set_desired(group_id, desired)
+        try:
+            self._owner(group_id).set_desired(group_id, desired)
+        except UnconfirmedError:
+            self._last_known.resized(group_id, desired)
+            raise
+        self._last_known.resized(group_id, desired)
 
     def shield(self, group_id: str, instance_ids: Sequence[str], *, shielded: bool) -> None:
         self._owner(group_id).shield(group_id, instance_ids, shielded=shielded)
@@ -69,7 +91,7 @@ class AwsCloud:
         self._owner(group_id).terminate(group_id, instance_id, decrement=decrement)
 
     def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
-        Ec2(self._session).mark_stale(instance_ids, stale=stale)
+        mark_stale(self._session, instance_ids, stale=stale)
 
     def _owner(self, group_id: str) -> AutoScalingGroups | Fleets:
         """If the group has not been listed yet, the format of its id shows its kind."""

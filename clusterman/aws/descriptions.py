@@ -8,20 +8,19 @@ from typing import Any, Final
 
 from msgspec import structs
 
-from clusterman.aws.ec2 import CORDONED_TAG, STALE_TAG, Ec2, InstanceDetails
+from clusterman.aws.catalog import Catalog, LaunchSource, launch_source
+from clusterman.aws.ec2 import CORDONED_TAG, STALE_TAG, InstanceDetails, InstanceTags
 from clusterman.aws.prices import PurchaseOptions
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, Instance, InstanceType, Lifecycle
 from clusterman.core.quantities import amount_of, truth_of
 from clusterman.core.record import PoolId
-from clusterman.core.resources import CPU, MEMORY
 from clusterman.core.selectors import Taint
 from clusterman.core.zones import ZoneRule
 
 logger = logging.getLogger(__name__)
 
 Description = Mapping[str, Any]
-InstanceTags = Mapping[tuple[str, str], str]
 _NODE_TEMPLATE: Final = "k8s.io/cluster-autoscaler/node-template/"
 
 
@@ -39,14 +38,6 @@ def is_selected(tags: Mapping[str, str], selector: GroupSelector, pool: PoolId) 
     return isinstance(value, dict) and (value.get("pool"), value.get("paasta_cluster")) == (pool.pool, pool.cluster)
 
 
-def weight_in(unit: str | None, instance_type: str, ec2: Ec2) -> int | None:
-    """Returns None unless the group's capacity is counted in vCPUs or MiB."""
-    if unit not in ("vcpu", "memory-mib") or not instance_type:
-        return None
-    resources = ec2.instance_type(instance_type).resources
-    return max(resources.get(CPU, 0) // 1000 if unit == "vcpu" else resources.get(MEMORY, 0) // 2**20, 1)
-
-
 def lifecycle_of(state: str) -> Lifecycle:
     if state.startswith("Pending"):
         return Lifecycle.PENDING
@@ -57,8 +48,23 @@ def lifecycle_of(state: str) -> Lifecycle:
     return Lifecycle.RUNNING
 
 
+def launch_source_of(description: Description) -> LaunchSource | None:
+    """Returns the group's launch template or configuration, unless overrides choose its instance types."""
+    mixed = description.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
+    if mixed.get("Overrides"):
+        return None
+    template = description.get("LaunchTemplate") or mixed.get("LaunchTemplateSpecification")
+    return launch_source(template, description.get("LaunchConfigurationName"))
+
+
+def type_names_of(description: Description, catalog: Catalog) -> list[str | None]:
+    overrides = description.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}).get("Overrides", ())
+    named = [entry.get("InstanceType") for entry in (*overrides, *description.get("Instances", ()))]
+    return [*named, catalog.launch_settings(launch_source_of(description)).type]
+
+
 def to_group(
-    description: Description, ec2: Ec2, details: Mapping[str, InstanceDetails], instance_tags: InstanceTags
+    description: Description, catalog: Catalog, details: Mapping[str, InstanceDetails], instance_tags: InstanceTags
 ) -> Group:
     name = description["AutoScalingGroupName"]
     mixed = description.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
@@ -66,7 +72,7 @@ def to_group(
     weights = {override["InstanceType"]: int(override.get("WeightedCapacity") or 1) for override in overrides}
 
     def weight_of(instance_type: str) -> int:
-        counted = weight_in(description.get("DesiredCapacityType"), instance_type, ec2)
+        counted = catalog.weight_in(description.get("DesiredCapacityType"), instance_type)
         return counted or weights.get(instance_type) or min(weights.values(), default=1)
 
     instances = tuple(
@@ -82,8 +88,10 @@ def to_group(
     configuration = description.get("LaunchConfigurationName")
     names = list(weights) or sorted({instance.type for instance in instances if instance.alive and instance.type})
     if not names and not mixed.get("Overrides"):
-        names = list(filter(None, [ec2.launch_settings(template, configuration).type]))
-    types: tuple[InstanceType, ...] = tuple(structs.replace(ec2.instance_type(n), weight=weight_of(n)) for n in names)
+        names = list(filter(None, [catalog.launch_settings(launch_source_of(description)).type]))
+    types: tuple[InstanceType, ...] = tuple(
+        structs.replace(catalog.instance_type(n), weight=weight_of(n)) for n in names
+    )
 
     suspended = {process["ProcessName"] for process in description.get("SuspendedProcesses", ())}
     deleting = "it is being deleted" if description.get("Status") else None
@@ -105,7 +113,7 @@ def to_group(
 
 
 def purchase_options_of(
-    description: Description, group: Group, ec2: Ec2, details: Mapping[str, InstanceDetails]
+    description: Description, group: Group, catalog: Catalog, details: Mapping[str, InstanceDetails]
 ) -> PurchaseOptions:
     described = [instance for instance in group.alive if instance.id in details]
     spot = frozenset(instance.id for instance in described if details[instance.id].spot)
@@ -117,7 +125,7 @@ def purchase_options_of(
     if described:
         # The instances show the purchase option, so a steady cycle does not have to read the launch template.
         return PurchaseOptions(spot, bool(spot), on_demand > 0)
-    settings = ec2.launch_settings(description.get("LaunchTemplate"), description.get("LaunchConfigurationName"))
+    settings = catalog.launch_settings(launch_source_of(description))
     return PurchaseOptions(spot, settings.spot, not settings.spot)
 
 

@@ -1,25 +1,23 @@
-"""Facts about instances and instance types. Facts that never change are read once and cached."""
+"""Facts about instances. If one cannot be read, the last known value is used, with a doubt."""
 
-import logging
+import functools
 import threading
-import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Final
 
 from msgspec import Struct
 
-from clusterman.aws.session import AWS_ERRORS, Session, describe, reading, writing
-from clusterman.core.groups import InstanceType
-from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU
-
-logger = logging.getLogger(__name__)
+from clusterman.aws.reads import Reads, joined
+from clusterman.aws.session import Session, is_denial, is_throttle, writing
+from clusterman.errors import ObservationError
 
 STALE_TAG: Final = "clusterman:is_stale"
 CORDONED_TAG: Final = "is_cordoned"
-_MAX_FILTER_VALUES: Final = 200
-_LOOKUP_VALID_SECONDS: Final = 600
-_GPUS: Final = {"NVIDIA": NVIDIA_GPU, "AMD": AMD_GPU}
-_ARCHITECTURES: Final = {"x86_64": "amd64", "arm64": "arm64"}
+MAX_FILTER_VALUES: Final = 200
+_SECONDS_PER_INSTANCE: Final = 0.02  # a long list of instances takes longer to describe
+_DESCRIBE: Final = "describe the pool's instances"
+
+InstanceTags = Mapping[tuple[str, str], str]  # the values of the stale and cordoned tags, by instance id and key
 
 
 class InstanceDetails(Struct, frozen=True):
@@ -30,150 +28,120 @@ class InstanceDetails(Struct, frozen=True):
     spot: bool = False
 
 
-class LaunchSettings(Struct, frozen=True):
-    """The instance type and purchase option in a launch template or launch configuration."""
-
-    type: str | None = None
-    spot: bool = False
+class InstanceFacts(Struct, frozen=True):
+    details: Mapping[str, InstanceDetails] = {}  # lacks the instances that EC2 cannot describe yet
+    tags: InstanceTags = {}
+    doubt: str | None = None
 
 
 class Ec2:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, reads: Reads) -> None:
+        self._session, self._reads = session, reads
         self._lock = threading.Lock()
-        self._launches: dict[str, InstanceDetails] = {}
-        self._types: dict[str, InstanceType] = {}
-        self._lookups: dict[tuple[str, ...], tuple[float, LaunchSettings]] = {}
-        self._zones: dict[str, str] = {}
+        self._details: dict[str, InstanceDetails] = {}
+        self._tags: InstanceTags = {}
+        self._in_state: dict[Sequence[str], set[str]] = {}
 
-    def details(self, instance_ids: Collection[str], *, forget_others: bool) -> Mapping[str, InstanceDetails]:
-        """Instances that EC2 cannot describe yet are left out."""
+    def facts(self, zones: Mapping[str, str], *, forget_others: bool) -> InstanceFacts:
+        """`zones` holds each instance's zone by its id, or "" if the zone is not known."""
         with self._lock:
-            found = {instance: self._launches[instance] for instance in instance_ids if instance in self._launches}
-        for instance in self._describe(set(instance_ids) - found.keys()):
-            found[instance["InstanceId"]] = InstanceDetails(
+            if forget_others:
+                self._details = {i: details for i, details in self._details.items() if i in zones}
+            # An instance gets its address shortly after its launch. Nothing changes after that.
+            new = sorted(i for i in zones if i not in self._details or not self._details[i].address)
+        doubt = self._load_details(new, zones)
+        with self._lock:
+            details = {i: self._details[i] for i in zones if i in self._details}
+        if not zones:
+            return InstanceFacts()
+        try:
+            return InstanceFacts(details, self._reads.run("read the instances' tags", self._read_tags), doubt)
+        except ObservationError as error:
+            return InstanceFacts(details, self._tags, joined(doubt, str(error)))
+
+    def in_states(
+        self, instance_ids: Collection[str], states: tuple[str, ...], *, forget_others: bool
+    ) -> tuple[set[str], str | None]:
+        """Returns the instances that are in one of the states, and a doubt if that is only the last known answer."""
+        known = self._in_state.get(states, set())
+        try:
+            found = self.read_states(instance_ids, states)
+        except ObservationError as error:
+            return known.intersection(instance_ids), str(error)
+        self._in_state[states] = found if forget_others else known.difference(instance_ids) | found
+        return found, None
+
+    def read_states(self, instance_ids: Collection[str], states: Sequence[str]) -> set[str]:
+        """Returns the instances that are in one of the states, or raises ObservationError."""
+        found: set[str] = set()
+        for batch in batches(sorted(instance_ids), MAX_FILTER_VALUES - len(states)):
+            filters = [{"Name": "instance-id", "Values": batch}, {"Name": "instance-state-name", "Values": states}]
+            found.update(self._describe(_DESCRIBE, len(batch), Filters=filters, MaxResults=1000))
+        return found
+
+    def _load_details(self, instance_ids: Sequence[str], zones: Mapping[str, str]) -> str | None:
+        try:
+            for batch in batches(instance_ids, MAX_FILTER_VALUES):
+                # A filter, because one purged id in InstanceIds fails the whole call.
+                filters = [{"Name": "instance-id", "Values": batch}]
+                self._describe(_DESCRIBE, len(batch), Filters=filters, MaxResults=1000)
+        except ObservationError as error:
+            if is_throttle(error.__cause__) or is_denial(error.__cause__):
+                return str(error)
+            return None if self._load_by_zone(instance_ids, zones) else str(error)
+        return None
+
+    def _load_by_zone(self, instance_ids: Sequence[str], zones: Mapping[str, str]) -> bool:
+        """In a zone outage, EC2 answers only calls that name instances in the other zones. Returns whether all did."""
+        complete = True
+        for zone in sorted({zones[i] for i in instance_ids}):
+            try:
+                for batch in batches([i for i in instance_ids if zones[i] == zone], MAX_FILTER_VALUES):
+                    self._describe(f"{_DESCRIBE} in {zone or 'unknown zones'}", len(batch), InstanceIds=batch)
+            except ObservationError:
+                complete = False
+        return complete
+
+    def _describe(self, what: str, count: int, **arguments: Any) -> Collection[str]:
+        """Caches the details of the instances that match, and returns their ids."""
+        read = functools.partial(self._read_details, arguments)
+        return self._reads.run(what, read, extra_seconds=count * _SECONDS_PER_INSTANCE)
+
+    def _read_details(self, arguments: Mapping[str, Any]) -> Collection[str]:
+        found = {
+            instance["InstanceId"]: InstanceDetails(
                 instance["LaunchTime"].timestamp(),
                 instance.get("PrivateIpAddress"),
                 instance.get("Placement", {}).get("AvailabilityZone", ""),
                 instance.get("SubnetId", ""),
                 instance.get("InstanceLifecycle") == "spot",
             )
+            for instance in ec2_items(self._session, "describe_instances", "Reservations[].Instances[]", **arguments)
+        }
         with self._lock:
-            complete = {instance: launch for instance, launch in found.items() if launch.address}
-            self._launches = complete if forget_others else self._launches | complete
-        return found
+            self._details |= found
+        return found.keys()
 
-    def in_states(self, instance_ids: Collection[str], states: Sequence[str]) -> set[str]:
-        found = self._describe(instance_ids, {"Name": "instance-state-name", "Values": list(states)})
-        return {instance["InstanceId"] for instance in found}
-
-    def zones_of(self, subnets: Collection[str]) -> list[str]:
-        """Returns the zones of the subnets that can be looked up."""
-        if unknown := sorted(
-            name for name in subnets if name not in self._zones and self._needs_lookup(("subnet", name))
-        ):
-            try:
-                for start in range(0, len(unknown), _MAX_FILTER_VALUES):
-                    filters = [{"Name": "subnet-id", "Values": unknown[start : start + _MAX_FILTER_VALUES]}]
-                    for subnet in self._pages("describe_subnets", "Subnets[]", Filters=filters):
-                        self._zones[subnet["SubnetId"]] = subnet["AvailabilityZone"]
-            except AWS_ERRORS as error:
-                logger.warning("could not look up the zones of a fleet's subnets: %s", describe(error))
-            self._lookups |= {("subnet", name): (time.monotonic(), LaunchSettings()) for name in unknown}
-        return [self._zones[name] for name in subnets if name in self._zones]
-
-    def instance_tags(self) -> dict[tuple[str, str], str]:
-        """Returns the values of the stale and cordoned tags, by instance id and key."""
+    def _read_tags(self) -> InstanceTags:
         filters = [
             {"Name": "resource-type", "Values": ["instance"]},
             {"Name": "key", "Values": [STALE_TAG, CORDONED_TAG]},
         ]
-        with reading("read the instances' tags"):
-            tags = self._pages("describe_tags", "Tags[]", Filters=filters)
-            return {(tag["ResourceId"], tag["Key"]): tag.get("Value", "") for tag in tags}
-
-    def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
-        with writing(f"tag the instances {STALE_TAG}={stale}"):
-            for start in range(0, len(instance_ids), _MAX_FILTER_VALUES):
-                self._session.client("ec2").create_tags(
-                    Resources=list(instance_ids[start : start + _MAX_FILTER_VALUES]),
-                    Tags=[{"Key": STALE_TAG, "Value": str(stale)}],
-                )
-
-    def instance_type(self, name: str) -> InstanceType:
-        """If the type cannot be looked up, it has no resources, and its group grows by one trial node."""
-        if name not in self._types and self._needs_lookup(("type", name)):
-            try:
-                for entry in self._session.client("ec2").describe_instance_types(InstanceTypes=[name])["InstanceTypes"]:
-                    self._types[name] = _to_instance_type(entry)
-            except AWS_ERRORS as error:
-                logger.warning("could not look up instance type %s: %s", name, describe(error))
-            self._lookups["type", name] = time.monotonic(), LaunchSettings()
-        return self._types.get(name) or InstanceType(name, labels=_type_labels(name))
-
-    def launch_settings(self, template: Mapping[str, str] | None, configuration: str | None) -> LaunchSettings:
-        key = ("launch", configuration or "", *(template or {}).values())
-        if self._needs_lookup(key):
-            found = LaunchSettings()
-            try:
-                found = self._read_launch_settings(template, configuration)
-            except AWS_ERRORS as error:
-                logger.warning("could not read a group's launch template or configuration: %s", describe(error))
-            self._lookups[key] = time.monotonic(), found
-        return self._lookups[key][1]
-
-    def _read_launch_settings(self, template: Mapping[str, str] | None, configuration: str | None) -> LaunchSettings:
-        entries = []
-        if template:
-            which = "LaunchTemplateId" if "LaunchTemplateId" in template else "LaunchTemplateName"
-            reply = self._session.client("ec2").describe_launch_template_versions(
-                **{which: template[which]}, Versions=[template.get("Version") or "$Default"]
-            )
-            entries = [version["LaunchTemplateData"] for version in reply["LaunchTemplateVersions"]]
-        elif configuration:
-            client = self._session.client("autoscaling")
-            entries = client.describe_launch_configurations(LaunchConfigurationNames=[configuration])[
-                "LaunchConfigurations"
-            ]
-        entry = entries[0] if entries else {}
-        spot = bool(entry.get("SpotPrice")) or entry.get("InstanceMarketOptions", {}).get("MarketType") == "spot"
-        return LaunchSettings(entry.get("InstanceType") or None, spot)
-
-    def _describe(self, instance_ids: Collection[str], *conditions: Mapping[str, Any]) -> list[Any]:
-        ids, found = sorted(instance_ids), []
-        batch = _MAX_FILTER_VALUES - sum(len(condition["Values"]) for condition in conditions)
-        with reading("describe the pool's instances"):
-            for start in range(0, len(ids), batch):
-                # A filter, because one purged id in InstanceIds fails the whole call.
-                filters = [{"Name": "instance-id", "Values": ids[start : start + batch]}, *conditions]
-                found += self._pages("describe_instances", "Reservations[].Instances[]", Filters=filters)
-        return found
-
-    def _needs_lookup(self, key: tuple[str, ...]) -> bool:
-        return key not in self._lookups or time.monotonic() - self._lookups[key][0] > _LOOKUP_VALID_SECONDS
-
-    def _pages(self, operation: str, items: str, **arguments: Any) -> list[Any]:
-        pages = (
-            self._session.client("ec2")
-            .get_paginator(operation)
-            .paginate(**arguments, PaginationConfig={"PageSize": 1000})
-        )
-        return [item for item in pages.search(items) if item is not None]
+        listed = ec2_items(self._session, "describe_tags", "Tags[]", Filters=filters, MaxResults=1000)
+        tags = self._tags = {(tag["ResourceId"], tag["Key"]): tag.get("Value", "") for tag in listed}
+        return tags
 
 
-def _type_labels(name: str) -> dict[str, str]:
-    return {"node.kubernetes.io/instance-type": name, "beta.kubernetes.io/instance-type": name}
+def mark_stale(session: Session, instance_ids: Sequence[str], *, stale: bool) -> None:
+    with writing(f"tag the instances {STALE_TAG}={stale}"):
+        for batch in batches(instance_ids, MAX_FILTER_VALUES):
+            session.client("ec2").create_tags(Resources=batch, Tags=[{"Key": STALE_TAG, "Value": str(stale)}])
 
 
-def _to_instance_type(entry: Mapping[str, Any]) -> InstanceType:
-    name = entry["InstanceType"]
-    resources = {CPU: entry["VCpuInfo"]["DefaultVCpus"] * 1000, MEMORY: entry["MemoryInfo"]["SizeInMiB"] * 2**20}
-    for gpu in entry.get("GpuInfo", {}).get("Gpus", ()):
-        if resource := _GPUS.get(gpu.get("Manufacturer", "NVIDIA")):
-            # A fractional GPU is listed with a count of 0 and advertised as 1.
-            resources[resource] = resources.get(resource, 0) + max(gpu.get("Count", 0), 1)
-    labels = _type_labels(name)
-    for architecture in entry.get("ProcessorInfo", {}).get("SupportedArchitectures", ()):
-        if architecture in _ARCHITECTURES:
-            labels["kubernetes.io/arch"] = _ARCHITECTURES[architecture]
-    return InstanceType(name, 1, resources, labels)
+def ec2_items(session: Session, operation: str, path: str, **arguments: Any) -> Iterator[Any]:
+    pages = session.client("ec2").get_paginator(operation).paginate(**arguments)
+    return (item for item in pages.search(path) if item is not None)
+
+
+def batches(names: Sequence[str], size: int) -> Iterator[list[str]]:
+    return (list(names[start : start + size]) for start in range(0, len(names), size))

@@ -1,12 +1,13 @@
 """Converts a fleet and its instances to a Group."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import structs
 
-from clusterman.aws.descriptions import InstanceTags, weight_in, with_details, with_node_template
-from clusterman.aws.ec2 import Ec2, InstanceDetails
+from clusterman.aws.catalog import Catalog, launch_source
+from clusterman.aws.descriptions import with_details, with_node_template
+from clusterman.aws.ec2 import InstanceDetails, InstanceTags
 from clusterman.aws.fleet_apis import Fleet, LaunchOption
 from clusterman.aws.prices import PurchaseOptions
 from clusterman.core.groups import Group, Instance, Lifecycle
@@ -15,15 +16,15 @@ from clusterman.core.groups import Group, Instance, Lifecycle
 def fleet_to_group(
     fleet: Fleet,
     members: Mapping[str, str],
-    ec2: Ec2,
+    catalog: Catalog,
     details: Mapping[str, InstanceDetails],
     instance_tags: InstanceTags,
 ) -> tuple[Group, PurchaseOptions]:
     """`members` holds the type of each instance that is still alive."""
-    options = [_resolved(option, ec2) for option in fleet.options]
+    options = [_resolved(option, catalog) for option in fleet.options]
 
     def weight_of(name: str, launch: InstanceDetails | None = None) -> int:
-        return weight_in(fleet.unit, name, ec2) or math.ceil(_configured_weight(options, name, launch))
+        return catalog.weight_in(fleet.unit, name) or math.ceil(_configured_weight(options, name, launch))
 
     instances = []
     for instance_id, name in members.items():
@@ -59,7 +60,7 @@ def fleet_to_group(
         zones=tuple(sorted(zones)),
         stale=fleet.cancelled,
         state=fleet.state,
-        types=tuple(structs.replace(ec2.instance_type(name), weight=weight_of(name)) for name in names),
+        types=tuple(structs.replace(catalog.instance_type(name), weight=weight_of(name)) for name in names),
         cannot_launch="it has been cancelled" if fleet.cancelled else fixed or unusable,
         cannot_shrink=unusable if fleet.maintained else None,
         doubt=unusable,
@@ -73,11 +74,20 @@ def fleet_to_group(
     return with_node_template(group, tags, [fleet.recipe]), purchase
 
 
-def _resolved(option: LaunchOption, ec2: Ec2) -> LaunchOption:
+def load_catalog(catalog: Catalog, fleets: Sequence[Fleet], running_types: Iterable[str]) -> tuple[str | None, ...]:
+    """Loads what `fleet_to_group` needs. Returns the doubts about the types, the templates and the subnets."""
+    options = [option for fleet in fleets for option in fleet.options]
+    templates = catalog.load_launch_settings(launch_source(option.template) for option in options)
+    subnets = catalog.load_zones(subnet for option in options for subnet in option.subnets)
+    types = catalog.load_types([*running_types, *(_resolved(option, catalog).type for option in options)])
+    return types, templates, subnets
+
+
+def _resolved(option: LaunchOption, catalog: Catalog) -> LaunchOption:
     return structs.replace(
         option,
-        type=ec2.launch_settings(option.template, None).type if option.template else option.type,
-        zones=(*option.zones, *ec2.zones_of(option.subnets)),
+        type=catalog.launch_settings(launch_source(option.template)).type if option.template else option.type,
+        zones=(*option.zones, *catalog.zones_of(option.subnets)),
     )
 
 

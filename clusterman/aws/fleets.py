@@ -1,54 +1,47 @@
 """A pool's Spot Fleets, or its EC2 Fleets."""
 
 import itertools
-import logging
 import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Final, TypeVar
 
 from botocore.exceptions import ClientError
 from msgspec import structs
 
-from clusterman.aws.descriptions import is_selected
+from clusterman.aws.context import CloudContext
 from clusterman.aws.ec2 import Ec2
 from clusterman.aws.fleet_apis import Fleet, FleetApi
-from clusterman.aws.fleet_descriptions import fleet_to_group
-from clusterman.aws.fleet_files import FleetFiles
+from clusterman.aws.fleet_descriptions import fleet_to_group, load_catalog
+from clusterman.aws.fleet_selection import FleetSelection
 from clusterman.aws.fleet_target import FleetTarget
-from clusterman.aws.prices import Prices
-from clusterman.aws.session import AWS_ERRORS, ONCE, Session, code_of, describe, reading, writing
+from clusterman.aws.launch_failures import LaunchFailures, failure_in_history
+from clusterman.aws.listing import Listing, checked_for_removal, with_failed_reads
+from clusterman.aws.reads import joined
+from clusterman.aws.session import ONCE, code_of, reading, writing
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, LaunchFailure
-from clusterman.core.record import PoolId
 from clusterman.core.wording import duration
 from clusterman.errors import ActionError, ObservationError, SettlingError, UnconfirmedError
-
-logger = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 _STUCK_SECONDS: Final = 600
 _HISTORY_SECONDS: Final = 900
 _STILL_LISTED_SECONDS: Final = 3600
-_FAILURES: Final = ("error", "service-error", "fleetProgressHalted")
+# If the calls before a termination take longer than this, the caller's last check of the node is too old.
+_CHECK_VALID_SECONDS: Final = 10
+_GONE: Final = ("shutting-down", "terminated", "stopping", "stopped")
 
 
 class Fleets:
-    def __init__(
-        self,
-        api: FleetApi,
-        session: Session,
-        pool: PoolId,
-        selectors: Sequence[GroupSelector],
-        prices: Prices,
-        now: Callable[[], float] = time.time,
-    ) -> None:
-        self._api, self._session, self._pool, self._selectors = api, session, pool, selectors
-        self._prices, self._now, self._ec2 = prices, now, Ec2(session)
-        self._files = {s.s3: FleetFiles(session, *s.s3, pool.pool) for s in selectors if s.s3}
-        self._priorities: dict[str, int] = {}
-        self._missing: set[str] = set()
+    def __init__(self, api: FleetApi, context: CloudContext, selectors: Sequence[GroupSelector]) -> None:
+        self._api, self._context, self._session, self._elapsed = api, context, context.session, context.elapsed
+        self._ec2 = Ec2(context.session, context.reads)
+        self._selection = FleetSelection(context, selectors, api.noun)
+        self._failures = LaunchFailures(context.reads, f"read the history of a {api.noun}")
+        self._priorities: dict[str, int] | None = None  # None until the fleets have been listed once
+        self._sizes: dict[str, int] = {}  # as in Listing
         self._lock = threading.Lock()  # never held during an AWS call
         self._targets: dict[str, FleetTarget] = {}
         self._terminated: dict[str, float] = {}
@@ -56,18 +49,32 @@ class Fleets:
         self._sequence = itertools.count()
         self._latest_sequence: dict[str, int] = {}
 
-    def groups(self) -> tuple[Group, ...]:
-        listed = {fleet.id: fleet for fleet in self._read(None)}
-        priorities: dict[str, int] = {}
-        for selector in self._selectors:
-            for fleet in self._select(selector, listed):
-                if not fleet.ended:
-                    priorities.setdefault(fleet.id, selector.priority)
-        self._priorities = priorities
+    def groups(self, *, patient: bool) -> Listing:
+        """Raises ObservationError if the fleets have never been listed, because the pool's size is then unknown."""
+        reads, alone = self._context.reads, self._context.single_kind
+        try:
+            wait = patient or alone or self._priorities is None
+            listed = reads.run(f"list the {self._api.noun}s", self._list, patient=wait)
+        except ObservationError as error:
+            if self._priorities is None:
+                raise
+            return Listing(unread=dict.fromkeys(self._priorities, str(error)), doubts=[str(error)], sizes=self._sizes)
+        self._priorities, doubts, undecided = self._selection.select(listed)
         with self._lock:
             for fleet_id in self._targets.keys() - listed.keys():
                 del self._targets[fleet_id], self._latest_sequence[fleet_id]
-        return self._complete([listed[fleet_id] for fleet_id in sorted(priorities)], whole_pool=True)
+        members, unread, wait = {}, {}, patient or (alone and len(self._priorities) == 1)
+        for name in sorted(self._priorities):
+            try:
+                found = reads.run(f"list the instances of {name}", partial(self._members, listed[name]), patient=wait)
+            except ObservationError as error:
+                unread[name] = str(error)
+            else:
+                if found is not None:
+                    members[name] = found
+        groups = self._complete([listed[name] for name in members], members, whole_pool=True)
+        self._sizes = {name: listed[name].target for name in (*unread, *undecided) if not listed[name].cancelled}
+        return Listing(groups, unread, doubts=doubts, sizes=self._sizes)
 
     def group(self, group_id: str) -> Group:
         return self._read_group(group_id, ObservationError)[1]
@@ -86,23 +93,29 @@ class Fleets:
             raise ActionError(f"{group_id} is a fleet, so its scale-in protection cannot be removed")
 
     def terminate(self, group_id: str, instance_id: str, *, decrement: bool) -> None:
+        started = self._elapsed()
         fleet, group = self._read_group(group_id, ActionError)
         instance = next((instance for instance in group.alive if instance.id == instance_id), None)
         if instance is None:
             raise ActionError(f"could not terminate {instance_id}: it is not running in {group_id}")
+        if group.outdated:
+            raise SettlingError(f"could not terminate {instance_id} yet: {group.doubt}")
         weight = instance.weight if decrement and fleet.maintained else 0
         if weight:
             self._lower_target_for(fleet, group, instance_id, weight)
+        if self._elapsed() - started > _CHECK_VALID_SECONDS:
+            raise SettlingError(f"AWS was slow to answer, so {instance_id} must be checked again")
         try:
+            # No SDK retry: a throttled second attempt would hide that the first one may have worked.
             with writing(f"terminate {instance_id} of {group_id}"):
-                self._client.terminate_instances(InstanceIds=[instance_id])
+                self._session.client("ec2", ONCE).terminate_instances(InstanceIds=[instance_id])
         except UnconfirmedError:
             # If it still runs, it now counts as surplus, and is later removed without lowering the target again.
             self._spend(group_id, instance_id, weight)
             raise
         self._spend(group_id, instance_id, weight)
         with self._lock:
-            now = self._now()
+            now = self._elapsed()
             self._terminated = {i: at for i, at in self._terminated.items() if now - at < _STILL_LISTED_SECONDS}
             self._terminated[instance_id] = now
 
@@ -123,7 +136,7 @@ class Fleets:
 
         with self._lock:
             target = self._target_of(fleet)
-            wanted = target.wait_to_terminate(instance_id, weight, self._now())
+            wanted = target.wait_to_terminate(instance_id, weight, self._elapsed())
         if target.spendable < weight:
             self._modify(fleet, lower)
             try:
@@ -150,7 +163,7 @@ class Fleets:
             if target.settling:
                 raise SettlingError(f"{fleet.id} is still being modified")
             capacity, credit = choose(target)
-            target.requested(capacity, self._now(), credit=credit)
+            target.requested(capacity, self._elapsed(), credit=credit)
             self._latest_sequence[fleet.id] = next(self._sequence)
         what = f"set the target capacity of {fleet.id} to {capacity}"
         try:
@@ -173,21 +186,12 @@ class Fleets:
         with self._lock:
             target.answered(accepted=True)
 
-    def _select(self, selector: GroupSelector, listed: dict[str, Fleet]) -> list[Fleet]:
-        if selector.s3:
-            # A file can still name a fleet that no longer exists.
-            return [listed[fleet_id] for fleet_id in self._files[selector.s3].fleet_ids() if fleet_id in listed]
-        if not selector.names:
-            return [f for f in listed.values() if any(is_selected(tags, selector, self._pool) for tags in f.tag_sets)]
-        for fleet_id in sorted(set(selector.names) - listed.keys()):
+    def _list(self) -> dict[str, Fleet]:
+        listed = {fleet.id: fleet for fleet in self._read(None)}
+        for fleet_id in sorted(self._selection.named - listed.keys()):
             # Instant fleets are listed only by id.
             listed |= {fleet.id: fleet for fleet in self._read(fleet_id)}
-            if fleet_id not in listed and fleet_id not in self._missing:
-                self._missing.add(fleet_id)
-                logger.warning(
-                    "there is no %s %s; correct it in resource_groups, or remove it", self._api.noun, fleet_id
-                )
-        return [listed[fleet_id] for fleet_id in selector.names if fleet_id in listed]
+        return listed
 
     def _read(self, fleet_id: str | None) -> list[Fleet]:
         with self._lock:
@@ -195,7 +199,7 @@ class Fleets:
         with reading(f"describe {fleet_id}" if fleet_id else f"list the {self._api.noun}s"):
             fleets = _unless_not_found(lambda: self._api.fleets(self._client, fleet_id)) or []
         with self._lock:
-            now = self._now()
+            now = self._elapsed()
             for fleet in fleets:
                 if fleet.id not in self._targets:
                     self._targets[fleet.id] = FleetTarget(fleet.target, fleet.modifying, now)
@@ -207,39 +211,44 @@ class Fleets:
     def _read_group(self, fleet_id: str, failure: type[ObservationError | ActionError]) -> tuple[Fleet, Group]:
         try:
             fleets = self._read(fleet_id)
-            groups = self._complete(fleets, whole_pool=False)
+            members = self._members(fleets[0]) if fleets else None
         except ObservationError as error:
             raise failure(str(error)) from error
-        if not groups:
+        if members is None:
             raise failure(f"there is no {self._api.noun} {fleet_id} in {self._client.meta.region_name}")
-        return fleets[0], groups[0]
+        (group,) = self._complete(fleets[:1], {fleets[0].id: members}, whole_pool=False)
+        return fleets[0], checked_for_removal(group)
 
-    def _complete(self, fleets: list[Fleet], *, whole_pool: bool) -> tuple[Group, ...]:
-        listed = {fleet.id: members for fleet in fleets if (members := self._members(fleet)) is not None}
-        ids = {instance_id for members in listed.values() for instance_id in members} - self._terminated.keys()
+    def _complete(
+        self, fleets: Sequence[Fleet], members: Mapping[str, Mapping[str, str]], *, whole_pool: bool
+    ) -> tuple[Group, ...]:
+        catalog = self._context.catalog
+        ids = {instance_id for listed in members.values() for instance_id in listed} - self._terminated.keys()
         # AWS refreshes a fleet's instance list only periodically, so it can include terminated instances.
-        ids -= self._ec2.in_states(ids, ("shutting-down", "terminated", "stopping", "stopped"))
-        details = self._ec2.details(ids, forget_others=whole_pool)
-        instance_tags = self._ec2.instance_tags() if ids else {}
-        self._ec2.zones_of({subnet for fleet in fleets for option in fleet.options for subnet in option.subnets})
-        described = []
+        gone, states = self._ec2.in_states(ids, _GONE, forget_others=whole_pool)
+        ids -= gone
+        facts = self._ec2.facts(dict.fromkeys(ids, ""), forget_others=whole_pool)
+        lookups = load_catalog(catalog, fleets, (name for listed in members.values() for name in listed.values()))
+        groups, purchases = [], []
         for fleet in fleets:
-            if fleet.id in listed:
-                members = {instance_id: name for instance_id, name in listed[fleet.id].items() if instance_id in ids}
-                group, purchase = fleet_to_group(fleet, members, self._ec2, details, instance_tags)
-                if fleet.maintained and not group.cannot_launch:
-                    group = self._with_target(group)
-                if whole_pool and group.fulfilled < group.desired and not group.settling:
-                    group = structs.replace(group, launch_failure=self._launch_failure(fleet))
-                described.append((structs.replace(group, priority=self._priorities.get(fleet.id, 0)), purchase))
-        return self._prices.priced(described, refresh=whole_pool)
+            alive = {instance_id: name for instance_id, name in members[fleet.id].items() if instance_id in ids}
+            group, purchase = fleet_to_group(fleet, alive, catalog, facts.details, facts.tags)
+            if fleet.maintained and not group.cannot_launch:
+                group = self._with_target(group)
+            group = structs.replace(group, priority=(self._priorities or {}).get(fleet.id, 0))
+            groups.append(with_failed_reads(group, fleet.unit, joined(states, facts.doubt), *lookups))
+            purchases.append(purchase)
+        if whole_pool:
+            groups = self._with_failures(groups, {fleet.id: fleet for fleet in fleets})
+        return self._context.prices.priced(list(zip(groups, purchases, strict=True)), refresh=whole_pool)
 
     def _members(self, fleet: Fleet) -> dict[str, str] | None:
+        """Returns the type of each instance, or None if the fleet no longer exists."""
         if fleet.ended:
             return {}
         if fleet.type == "instant":
             # Its description lists every instance that it launched, even terminated ones.
-            return {i: fleet.launched[i] for i in sorted(self._ec2.in_states(fleet.launched, ("pending", "running")))}
+            return {i: fleet.launched[i] for i in sorted(self._ec2.read_states(fleet.launched, ("pending", "running")))}
         with reading(f"list the instances of {fleet.id}"):
             return _unless_not_found(lambda: self._api.instances(self._client, fleet.id))
 
@@ -249,29 +258,24 @@ class Fleets:
                 return group
             desired, settling, since = target.desired, target.settling, target.modifying_since
         stuck = None
-        if since is not None and (waited := self._now() - since) >= _STUCK_SECONDS:
+        if since is not None and (waited := self._elapsed() - since) >= _STUCK_SECONDS:
             stuck = f"{group.id} has been in the state modifying for {duration(waited)}"
         return structs.replace(group, desired=desired, settling=settling, cannot_launch=stuck, cannot_shrink=stuck)
 
-    def _launch_failure(self, fleet: Fleet) -> LaunchFailure | None:
-        """Returns the fleet's latest failure, unless it has launched an instance since then."""
-        if fleet.activity not in ("error", "pending_fulfillment"):
-            return None
-        now, failing = self._now(), fleet.activity == "error"
-        try:
-            records = self._api.history(self._client, fleet.id, datetime.fromtimestamp(now - _HISTORY_SECONDS, UTC))
-        except AWS_ERRORS as error:
-            logger.warning("could not read the history of %s: %s", fleet.id, describe(error))
-            records = []
-        for record in sorted(records, key=lambda record: record["Timestamp"], reverse=True):
-            event = record.get("EventInformation", {})
-            what = event.get("EventSubType", "")
-            if what == "launched" and not failing:
+    def _with_failures(self, groups: Sequence[Group], fleets: Mapping[str, Fleet]) -> list[Group]:
+        now = self._context.now()
+
+        def failure(fleet_id: str, records: Sequence[Any] = ()) -> LaunchFailure | None:
+            return failure_in_history(fleet_id, records, now, failing=fleets[fleet_id].activity == "error")
+
+        def read(fleet_id: str) -> LaunchFailure | None:
+            if fleets[fleet_id].activity not in ("error", "pending_fulfillment"):
                 return None
-            if record.get("EventType") in _FAILURES or what in _FAILURES:
-                message = ": ".join(filter(None, (what, event.get("EventDescription"))))
-                return LaunchFailure(now if failing else record["Timestamp"].timestamp(), message[:300])
-        return LaunchFailure(now, f"the activity status of {fleet.id} is error; see its history") if failing else None
+            since = datetime.fromtimestamp(now - _HISTORY_SECONDS, UTC)
+            return failure(fleet_id, self._api.history(self._client, fleet_id, since))
+
+        # The activity status shows an error even if the history was not read.
+        return self._failures.added_to(groups, read, otherwise=failure)
 
 
 def _unless_not_found(read: Callable[[], _T]) -> _T | None:

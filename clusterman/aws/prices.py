@@ -1,19 +1,18 @@
 """Hourly instance prices: spot prices from EC2, and on-demand prices from the config."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any, Final
+from typing import Final
 
 from msgspec import Struct, structs
 
-from clusterman.aws.session import ONCE, Session, reading
+from clusterman.aws.listing import with_doubt
+from clusterman.aws.reads import Reads
+from clusterman.aws.session import Session, reading
 from clusterman.core.groups import Group, Instance
 from clusterman.errors import ObservationError
-
-logger = logging.getLogger(__name__)
 
 _VALID_SECONDS: Final = 300
 _PRODUCTS: Final = ["Linux/UNIX", "Linux/UNIX (Amazon VPC)"]
@@ -31,18 +30,18 @@ def spot_price_history(
     session: Session, types: Collection[str], start: float, end: float
 ) -> list[tuple[float, str, str, float]]:
     """Returns each change as (time, type, zone, price), oldest first. The first may be from before `start`."""
-    return _changes(session.client("ec2"), types, start, end)
-
-
-def _changes(client: Any, types: Collection[str], start: float, end: float) -> list[tuple[float, str, str, float]]:
     if not types:
         return []  # AWS treats an empty list as all types
     with reading("read the spot prices"):
-        pages = client.get_paginator("describe_spot_price_history").paginate(
-            InstanceTypes=sorted(types),
-            ProductDescriptions=_PRODUCTS,
-            StartTime=datetime.fromtimestamp(start, UTC),
-            EndTime=datetime.fromtimestamp(end, UTC),
+        pages = (
+            session.client("ec2")
+            .get_paginator("describe_spot_price_history")
+            .paginate(
+                InstanceTypes=sorted(types),
+                ProductDescriptions=_PRODUCTS,
+                StartTime=datetime.fromtimestamp(start, UTC),
+                EndTime=datetime.fromtimestamp(end, UTC),
+            )
         )
         entries = [entry for page in pages for entry in page.get("SpotPriceHistory", ())]
     try:
@@ -57,32 +56,36 @@ def _changes(client: Any, types: Collection[str], start: float, end: float) -> l
 
 
 class Prices:
-    def __init__(self, session: Session, on_demand: Mapping[str, float], now: Callable[[], float] = time.time) -> None:
-        self._session, self._on_demand, self._now = session, on_demand, now
+    def __init__(
+        self,
+        session: Session,
+        on_demand: Mapping[str, float],
+        reads: Reads,
+        now: Callable[[], float] = time.time,
+        elapsed: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._session, self._on_demand, self._reads = session, on_demand, reads
+        self._now, self._elapsed = now, elapsed
         self._spot: dict[str, dict[str, float]] = {}  # by type and zone
         self._read_at: dict[str, float] = {}
 
     def priced(self, groups: Sequence[tuple[Group, PurchaseOptions]], *, refresh: bool) -> tuple[Group, ...]:
         """Without `refresh`, only cached prices are used, so that no action waits for a price."""
-        if refresh:
-            wanted = {kind.name for group, purchase in groups if purchase.launches_spot for kind in group.types}
-            wanted |= {i.type for group, purchase in groups for i in group.instances if i.id in purchase.spot_instances}
-            self._refresh(wanted - {""})
-        return tuple(self._price(group, purchase) for group, purchase in groups)
+        wanted = {kind.name for group, purchase in groups if purchase.launches_spot for kind in group.types}
+        wanted |= {i.type for group, purchase in groups for i in group.instances if i.id in purchase.spot_instances}
+        wanted.discard("")
+        now, doubt = self._elapsed(), None
+        if refresh and any(now - self._read_at.get(name, -math.inf) >= _VALID_SECONDS for name in wanted):
+            doubt = self._reads.doubt_after("read the spot prices", lambda: self._refresh(wanted))
+        return tuple(with_doubt(self._price(group, purchase), doubt) for group, purchase in groups)
 
     def _refresh(self, types: set[str]) -> None:
         now = self._now()
-        if all(0 <= now - self._read_at.get(name, -math.inf) < _VALID_SECONDS for name in types):
-            return
         found: dict[str, dict[str, float]] = {name: {} for name in types}
-        try:
-            # No retries: the cycle is waiting, and prices are optional.
-            for _, name, zone, price in _changes(self._session.client("ec2", ONCE), types, now, now):
-                found.setdefault(name, {})[zone] = price
-        except ObservationError as error:
-            logger.warning("%s", error)
+        for _, name, zone, price in spot_price_history(self._session, types, now, now):
+            found.setdefault(name, {})[zone] = price
         self._spot |= found
-        self._read_at |= dict.fromkeys(types, now)
+        self._read_at |= dict.fromkeys(types, self._elapsed())
 
     def _price(self, group: Group, purchase: PurchaseOptions) -> Group:
         def priced(instance: Instance) -> Instance:

@@ -1,13 +1,16 @@
 """Discovery and request shapes on moto; replies that moto never gives are injected by the proxy."""
 
 import json
+import time
 
 import pytest
 
 from clusterman import ConfigError, PoolId
+from clusterman.aws.catalog import Catalog
 from clusterman.aws.cloud import AwsCloud
-from clusterman.aws.descriptions import lifecycle_of, to_group
+from clusterman.aws.descriptions import lifecycle_of, to_group, type_names_of
 from clusterman.aws.ec2 import Ec2
+from clusterman.aws.reads import Reads
 from clusterman.aws.session import Session
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Lifecycle
@@ -123,7 +126,7 @@ def test_an_instance_refresh_or_a_failed_read_blocks_shrinking(moto, status, blo
     moto.door.spoil["DescribeInstanceRefreshes"] = lambda call: (
         listed if status else error_reply("InternalFailure", 500)
     )
-    assert bool(cloud(moto).groups()[0].cannot_shrink) is blocks
+    assert bool(cloud(moto).group("g").cannot_shrink) is blocks
 
 
 @pytest.mark.parametrize(("latest", "failed"), [("Failed", True), ("Successful", False)])
@@ -136,9 +139,17 @@ def test_the_latest_launch_shows_whether_launches_fail(moto, latest, failed):
         f"<member><Description>{what}</Description><StartTime>2026-01-01T00:0{minute}:00Z</StartTime>"
         f"<StatusCode>{status}</StatusCode><StatusMessage>no capacity</StatusMessage></member>"
         for what, minute, status in [
-            ("Terminating", 3, "Successful"),
-            ("Launching", 2, latest),
-            ("Launching", 1, "Failed"),
+            (
+                "Could not scale to desired capacity because all remaining instances are protected from scale-in.",
+                7,
+                "Cancelled",
+            ),
+            ("Launching a new EC2 instance into warm pool.", 6, "Failed"),
+            ("Updating load balancers/target groups: Failed.", 5, "Failed"),
+            ("Attaching an existing EC2 instance: i-2", 4, "Successful"),
+            ("Terminating EC2 instance: i-1", 3, "Successful"),
+            ("Launching a new EC2 instance.", 2, latest),
+            ("Launching a new EC2 instance.", 1, "Failed"),
         ]
     )
     moto.door.spoil["DescribeAutoScalingGroups"] = lambda call: reply("DescribeAutoScalingGroups", group)
@@ -155,6 +166,7 @@ def test_the_latest_launch_shows_whether_launches_fail(moto, latest, failed):
         ("lose the reply", UnconfirmedError),
         (error_reply("InternalFailure", 500), UnconfirmedError),
         (error_reply("Throttling"), ActionError),
+        (error_reply("RequestLimitExceeded", 503), ActionError),
     ],
 )
 def test_a_termination_is_sent_once(moto, answer, error):
@@ -169,8 +181,16 @@ def test_calls_stay_within_the_batch_limits_that_moto_ignores(moto):
     moto.door.spoil["SetInstanceProtection"] = lambda call: reply("SetInstanceProtection", "")
     ids = [f"i-{n:017x}" for n in range(450)]
     cloud(moto).shield("g", ids[:120], shielded=True)
-    Ec2(Session(REGION, moto.door.url)).details(ids, forget_others=True)
-    assert [sum(value in ids for value in call[1].values()) for call in moto.door.calls] == [50, 50, 20, 200, 200, 50]
+    Ec2(Session(REGION, moto.door.url), Reads()).facts(dict.fromkeys(ids, ""), forget_others=True)
+    assert [sum(value in ids for value in call[1].values()) for call in moto.door.calls] == [
+        50,
+        50,
+        20,
+        200,
+        200,
+        50,
+        0,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -194,7 +214,9 @@ def test_weights(moto, unit, instance, weight):
         "MixedInstancesPolicy": {"LaunchTemplate": {"Overrides": overrides}},
         "Instances": [{"InstanceId": "i-1", "LifecycleState": "InService", **instance}],
     }
-    assert to_group(description, Ec2(Session(REGION, moto.door.url)), {}, {}).fulfilled == weight
+    catalog = Catalog(Session(REGION, moto.door.url), Reads(), time.monotonic)
+    assert catalog.load_types(type_names_of(description, catalog)) is None
+    assert to_group(description, catalog, {}, {}).fulfilled == weight
 
 
 @pytest.mark.parametrize(

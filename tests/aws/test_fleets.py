@@ -13,7 +13,7 @@ from clusterman.config.checking import Findings
 from clusterman.config.selectors import selectors_of
 from clusterman.core.discovery import GroupSelector
 from clusterman.errors import ActionError, ObservationError
-from tests.support.lab.aws import REGION, TAG
+from tests.support.lab.aws import REGION, TAG, ec2_error_reply
 
 GONE = "sfr-00000000-0000-0000-0000-000000000000"
 IN_S3 = GroupSelector(kind="sfr", s3=("fleets", "lab"))
@@ -33,10 +33,6 @@ def cloud(session, monkeypatch):
         return AwsCloud(session, PoolId("lab", "default"), selectors, {})
 
     return build
-
-
-def refusal(code, status=400):
-    return status, f"<Response><Errors><Error><Code>{code}</Code><Message>no</Message></Error></Errors></Response>"
 
 
 def put_files(moto, files):
@@ -94,7 +90,7 @@ def test_s3_files_are_read_once_and_folder_markers_and_missing_fleets_are_skippe
     assert ({group.id for group in subject.groups()}, moto.door.actions().count("GetObject")) == ({ours, theirs}, 1)
 
 
-def test_an_empty_folder_is_no_fleet_and_a_bad_file_fails_the_observation(moto, cloud):
+def test_a_folder_that_is_empty_or_has_only_a_bad_file_is_an_error(moto, cloud):
     put_files(moto, {})
     with pytest.raises(ObservationError, match="no Spot Fleet in us-west-2 has an entry under s3://fleets/lab"):
         cloud(IN_S3).groups()
@@ -104,14 +100,15 @@ def test_an_empty_folder_is_no_fleet_and_a_bad_file_fails_the_observation(moto, 
             cloud(IN_S3).groups()
 
 
-def test_a_fleet_that_disappears_is_skipped_but_one_that_cannot_be_read_fails_the_observation(moto, cloud):
+def test_a_fleet_that_disappears_is_skipped_but_one_that_cannot_be_read_is_a_doubt(moto, cloud):
     kept, lost = moto.add_spot_fleet(), moto.add_spot_fleet()
     code = "InvalidSpotFleetRequestId.NotFound"
-    moto.door.spoil["DescribeSpotFleetInstances"] = lambda call: refusal(code) if lost in call.values() else None
+    moto.door.spoil["DescribeSpotFleetInstances"] = lambda call: (
+        ec2_error_reply(code) if lost in call.values() else None
+    )
     assert [group.id for group in cloud("sfr").groups()] == [kept]
     code = "RequestLimitExceeded"
-    with pytest.raises(ObservationError, match=code):
-        cloud("sfr").groups()
+    assert code in cloud("sfr").groups()[0].doubt
 
 
 def test_weights_subnets_tags_and_what_an_empty_fleet_launches(moto, cloud):

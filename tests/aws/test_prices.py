@@ -6,6 +6,7 @@ from clusterman import PoolId
 from clusterman.aws.cloud import AwsCloud
 from clusterman.aws.descriptions import purchase_options_of
 from clusterman.aws.prices import Prices, PurchaseOptions, spot_price_history
+from clusterman.aws.reads import Reads
 from clusterman.aws.session import Session
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, InstanceType
@@ -37,14 +38,29 @@ def test_spot_is_priced_by_zone_and_on_demand_by_the_config(ec2):
     assert prices(ec2.cloud()) == ([0.05, 0.07, None], 0.07)
 
 
-def test_prices_are_kept_for_minutes_and_a_failed_lookup_is_only_a_warning(ec2, caplog):
+def test_prices_are_kept_for_minutes_whatever_the_clock_says(ec2):
     ec2.add_fleet(1, {"zones": ("a",)})
     cloud = ec2.cloud()
-    ec2.world.faults.inject(HISTORY, Fault.REFUSED)
-    assert [prices(cloud), prices(cloud)] == [([None], None)] * 2
-    assert caplog.text.count("could not read the spot prices") == 1
+    prices(cloud)
+    for seconds in (3600, -7200):
+        ec2.world.step_clock(seconds)
+        prices(cloud)
+    assert ec2.calls[HISTORY] == 1
     ec2.world.sleep(300)
-    assert [prices(cloud), prices(cloud), ec2.calls[HISTORY]] == [([0.05], 0.05), ([0.05], 0.05), 2]
+    prices(cloud)
+    assert ec2.calls[HISTORY] == 2
+
+
+def test_a_failed_lookup_leaves_the_last_known_prices_and_a_doubt(ec2):
+    ec2.add_fleet(1, {"zones": ("a",)})
+    cloud = ec2.cloud()
+    prices(cloud)
+    ec2.world.sleep(300)
+    ec2.world.faults.inject(HISTORY, Fault.REFUSED)
+    (group,) = cloud.groups()
+    assert group.types[0].price == 0.05
+    assert "could not read the spot prices" in group.doubt
+    assert cloud.groups()[0].doubt is None
 
 
 @pytest.mark.parametrize(
@@ -60,14 +76,14 @@ def test_prices_are_kept_for_minutes_and_a_failed_lookup_is_only_a_warning(ec2, 
 def test_a_type_in_a_mixed_group_has_the_highest_price_of_its_purchase_options(ec2, split, on_demand, highest):
     group = Group("g", 0, zones=("a", "b"), types=(InstanceType(TYPE),))
     purchase = purchase_options_of({"MixedInstancesPolicy": {"InstancesDistribution": split}}, group, None, {})
-    assert Prices(ec2, on_demand).priced([(group, purchase)], refresh=True)[0].types[0].price == highest
+    assert Prices(ec2, on_demand, Reads()).priced([(group, purchase)], refresh=True)[0].types[0].price == highest
     assert ec2.calls[HISTORY] == bool(split)
 
 
 def test_a_type_that_no_zone_of_the_group_offers_has_no_price(ec2):
     group = Group("g", 0, zones=("z",), types=(InstanceType(TYPE),))
     purchase = PurchaseOptions(launches_spot=True, launches_on_demand=False)
-    assert Prices(ec2, {TYPE: 1}).priced([(group, purchase)], refresh=True)[0].types[0].price is None
+    assert Prices(ec2, {TYPE: 1}, Reads()).priced([(group, purchase)], refresh=True)[0].types[0].price is None
 
 
 def test_auto_scaling_groups_ask_for_spot_prices_only_if_they_buy_spot(moto):

@@ -69,7 +69,7 @@ class StrictEc2:
 
     def cloud(self, on_demand_prices=None):
         selectors = [GroupSelector(tags={"pool": "default"}, kind=self.kind)]
-        return AwsCloud(self, self.world.pool, selectors, on_demand_prices or {}, self.world.now)
+        return AwsCloud(self, self.world.pool, selectors, on_demand_prices or {}, self.world.now, self.world.monotonic)
 
     def autoscaler(self, policy, signal=None):
         """Call it again to simulate a restart."""
@@ -94,8 +94,9 @@ class StrictEc2:
         except (ClustermanError, RefusalError) as error:
             code = str(error) if isinstance(error, RefusalError) else "RequestLimitExceeded"
             self.refused.append(code)
-            reply = {"Error": {"Code": code, "Message": code}, "ResponseMetadata": {"HTTPStatusCode": 400}}
-            return SimpleNamespace(status_code=400), reply
+            status = 503 if code == "RequestLimitExceeded" else 400
+            reply = {"Error": {"Code": code, "Message": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
+            return SimpleNamespace(status_code=status), reply
         return SimpleNamespace(status_code=200), reply
 
     def modify(self, fleet_id, target, keeps_surplus=True):
@@ -112,8 +113,8 @@ class StrictEc2:
                     self.world.cloud.change(instance.id, shielded=False)
 
         self.changes.append(target)
-        fleet.state, fleet.shows_at = "modifying", self.world.now() + fleet.hidden_seconds
-        self.world.at(self.world.now() + fleet.seconds, take_effect)
+        fleet.state, fleet.shows_at = "modifying", self.world.true_time() + fleet.hidden_seconds
+        self.world.at(self.world.true_time() + fleet.seconds, take_effect)
         if not fleet.seconds:
             self.world.tick()
         return {"Return": True}
@@ -175,7 +176,8 @@ class StrictEc2:
     describe_spot_fleet_request_history = describe_fleet_history
 
     def describe_instances(self, **request):
-        filters = {entry["Name"]: entry["Values"] for entry in request["Filters"]}
+        filters = {entry["Name"]: entry["Values"] for entry in request.get("Filters", ())}
+        filters.setdefault("instance-id", request.get("InstanceIds"))
         assert sum(map(len, filters.values())) <= 200
         described = [
             {
@@ -222,7 +224,7 @@ class StrictEc2:
         return [(group, group.instances[i]) for group in groups for i in ids if i in group.instances]
 
     def _state(self, fleet):
-        return "active" if fleet.state == "modifying" and self.world.now() < fleet.shows_at else fleet.state
+        return "active" if fleet.state == "modifying" and self.world.true_time() < fleet.shows_at else fleet.state
 
     @staticmethod
     def _config(fleet):

@@ -23,6 +23,10 @@ def error_reply(code, status=400):
     return status, f"<ErrorResponse><Error><Code>{code}</Code><Message>{code}</Message></Error></ErrorResponse>"
 
 
+def ec2_error_reply(code, status=400):
+    return status, f"<Response><Errors><Error><Code>{code}</Code><Message>{code}</Message></Error></Errors></Response>"
+
+
 def is_fleet(name):
     return name.startswith(("sfr-", "fleet-"))
 
