@@ -10,6 +10,7 @@ from msgspec import Struct
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.memory import Template
 from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU, Amounts, Requests, as_requests
+from clusterman.core.selectors import ZONE_LABELS
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
@@ -78,6 +79,8 @@ class GroupChooser:
             self._nodes[bin.group].append(bin)
         self.purchases: list[Purchase] = []
         self.bin_list = BinList()
+        # Nodes in failing groups may never come, so they are offered only to pods that no other group can hold.
+        self._last_resort_bins = BinList()
         self._bought: Counter[str] = Counter()
         self._zones = {group: Counter(group_state.zone_counts or {"": 0}) for group, group_state in groups.items()}
         self._samples = {
@@ -148,8 +151,13 @@ class GroupChooser:
                 in_vain[group] = self._launched_in_vain(group, packing.rules, created)
             return self._offer(self._groups[group], packing.rules, in_vain[group], len(packing.left))
 
+        last_resort_offered = not self._last_resort_bins.bins
         while packing.left:
             best = self._best_offer(packing, offer_of)
+            if not last_resort_offered and (best is None or best.group_state.last_resort or self.room <= 0):
+                last_resort_offered = True
+                packing.fill(self._last_resort_bins)
+                continue
             if best is None:
                 return {group: found for group in self._groups if isinstance(found := offer_of(group), Obstacle)}
             group = best.group_state.id
@@ -266,7 +274,7 @@ class GroupChooser:
         return Obstacle(f"the group cannot grow: {cause}" if cause else "the group is at its limits", could_hold=True)
 
     def _launch(self, group: str, template: Template, zone: str, offer: Offer | None) -> Bin:
-        name = f"new-{group}-{len(self.bin_list.bins)}"
+        name = f"new-{group}-{len(self.bin_list.bins) + len(self._last_resort_bins.bins)}"
         bin = offer.bin(name, zone, self._now) if offer else Bin.of_template(template, name, group, zone, self._now)
         if offer:
             self._used[offer] += 1
@@ -278,7 +286,7 @@ class GroupChooser:
         self._zones[group][zone] += 1
         self._ranks[group] = self._group_rank(group)
         self._packing_state.topology.add_site(bin)
-        self.bin_list.bins.append(bin)
+        (self._last_resort_bins if self._groups[group].last_resort else self.bin_list).bins.append(bin)
         return bin
 
     def _best_offer(self, packing: Packing, offer_of: Callable[[str], _Offer | Obstacle]) -> _Offer | None:
@@ -319,15 +327,28 @@ class GroupChooser:
         if len(bins) < chances or bins[chances - 1].created <= pod_created:
             return False
         batch_began = max(bins[chances - 1].created - CLOCK_SLACK_SECONDS, pod_created)
-        any_empty = False
+        any_empty, tried = False, set[str]()
         for bin in bins:
             if bin.created <= batch_began:
                 break
+            tried.add(bin.labels.get(ZONE_LABELS[0], ""))
             if bin.empty:
                 any_empty = True
             elif not rules.barred(bin) and all(bin.allocatable.get(name, 0) >= n for name, n in rules.needs.requests):
                 return False
-        return any_empty and self._groups[group].unfilled == 0
+        return any_empty and self._groups[group].unfilled == 0 and not self._has_zone_left(group, rules, tried)
+
+    def _has_zone_left(self, group: str, rules: Rules, tried: set[str]) -> bool:
+        """Whether the launches only filled emptier zones, and a zone that suits the class is still to come."""
+        counts = self._groups[group].zone_counts
+        if not tried <= counts.keys():
+            return False
+        # If a zone that was tried is now two ahead, the cloud has skipped the other zone, and may do so again.
+        least = max(counts[zone] for zone in tried) - 1
+        return any(
+            zone not in tried and counts[zone] >= least and self._refusal(rules, bin) is None
+            for _, zone, bin in self._samples[group]
+        )
 
 
 def _waste(free: Amounts, requests: Requests, waiting: int, price: float | None) -> float:

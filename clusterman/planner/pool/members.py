@@ -129,6 +129,8 @@ def members_of(
         absence = None
         if node is None:
             absence = memory.absences.get(instance.id) or _first_absence(instance, now, policy, memory)
+            if absence.saw_launch and memory.clock_step.seconds > 0:
+                young = absence.since > young_since  # our clock may still be ahead of the launch time
             state = State.BOOTING if young and not absence.had_joined else State.ORPHAN
         elif node.ready and not node.taints:
             state = State.SERVING
@@ -195,4 +197,6 @@ def _first_absence(instance: Instance, now: float, policy: Policy, memory: Memor
         return Absence(now)
     # After a long gap in our observations, it may have joined and run pods without our seeing it.
     earliest = max(memory.observed_at, now - policy.orphan_instance_uptime_threshold_seconds) - CLOCK_SLACK_SECONDS
+    # Launch times come from the cloud's clock, which did not step forward with ours.
+    earliest -= max(memory.clock_step.seconds, 0)
     return Absence(now, saw_launch=instance.launched is None or instance.launched >= earliest)

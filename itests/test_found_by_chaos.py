@@ -1,0 +1,73 @@
+"""Faults that the random runs found, each reduced to a small case."""
+
+from clusterman.core.pods import Needs, PodTerm
+from clusterman.core.selectors import selector_of
+from tests.support.builders import ZONE, codes, deploy, desired, generous, plan, pool
+
+
+def test_a_pod_does_not_wait_for_a_node_that_another_pod_needs_from_a_failing_group():
+    world = pool(0, 0)
+    for group in world.cloud.by_id.values():
+        group.labels = {"group": group.id}
+    world.cloud.by_id["a"].launch_error = "InsufficientInstanceCapacity"
+    deploy(world, "tied", 2, 1, needs=Needs(node_selector=selector_of({"group": "a"})))
+    autoscaler = world.autoscaler(generous())
+    for _ in range(3):
+        world.cycle(autoscaler)
+    deploy(world, "free", 0.1, 1)
+    world.cycle(autoscaler)
+    assert desired(world)[1] == 1
+
+
+def zone_affinity_pool():
+    """The workload must stay in y, which is full. The group's next two launches go to x."""
+    world = pool(0, zones=("x", "y"), join_seconds=10)
+    group = world.cloud.by_id["a"]
+    group.desired = 1
+    world.cloud.launch(group, zone="y")
+    world.sleep(20)
+    together = Needs(affinity=(PodTerm(ZONE, selector_of({"app": "db"}), ("default",)),))
+    deploy(world, "db", 3, 2, needs=together)
+    world.sleep(1)
+    return world, group
+
+
+def test_launches_on_the_way_to_a_pods_zone_do_not_prove_that_the_group_cannot_help():
+    world, group = zone_affinity_pool()
+    world.cloud.set_desired("a", 3)
+    world.sleep(20)
+    assert [instance.zone for instance in group.alive] == ["y", "x", "x"]
+    assert plan(world, setpoint=1).groups[0].desired == 4
+
+
+def test_a_group_that_skips_the_pods_zone_is_not_asked_again():
+    world, group = zone_affinity_pool()
+    for _ in range(3):
+        group.desired += world.cloud.launch(group, zone="x").weight
+    world.sleep(20)
+    assert [report.reason.code for report in plan(world, setpoint=1).pending] == ["pod_unfit"]
+
+
+def test_instances_that_launch_while_the_clock_is_ahead_get_their_time_to_boot():
+    world = pool(1, join_seconds=400)
+    autoscaler = world.autoscaler(generous(min_capacity=1))
+    world.cycle(autoscaler)
+    world.step_clock(3600)
+    for _ in range(20):
+        world.cycle(autoscaler)
+    deploy(world, "web", 3, 3)
+    world.cycle(autoscaler)
+    launches = world.cloud.launches
+    for _ in range(5):
+        world.cycle(autoscaler)
+    assert world.cloud.launches == launches
+
+
+def test_instances_that_launch_after_a_clock_step_and_never_join_do_not_set_off_the_orphan_brake():
+    world = pool(1)
+    world.cloud.by_id["a"].never_join = True
+    autoscaler = world.autoscaler(generous(min_capacity=1))
+    world.cycle(autoscaler)
+    world.step_clock(3600)
+    deploy(world, "web", 3, 6)
+    assert "orphan_brake" not in codes(*(world.cycle(autoscaler) for _ in range(20)))
