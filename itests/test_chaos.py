@@ -1,14 +1,150 @@
-import pytest
+"""A quick slice of the fault runs, and proof that each of their checks can fail."""
 
-from clusterman.actions.drain import Drain
+import logging
+
+import pytest
+from msgspec import structs
+
+from clusterman.actions.drain import CancelDrain, Drain
+from clusterman.actions.resize import RemoveScaleInProtection
+from clusterman.actions.termination import Termination
+from clusterman.actions.termination_log import TerminationLog
+from clusterman.core.memory import Memory
+from clusterman.core.plan import Result
+from clusterman.core.zones import ZoneRule
+from clusterman.cycle.memory_keeper import MemoryKeeper
+from clusterman.errors import ObservationError, StorageError, UnconfirmedError
+from clusterman.planner.ledger.budgets import Budgets
+from clusterman.pool_manager import PoolManager
+from clusterman.simulator.cluster import SimulatedCluster
 from itests import chaos
+from itests.chaos import disturbances
+
+
+@pytest.fixture(autouse=True)
+def _no_logs():
+    """Every run logs many expected errors, and capturing them is slow."""
+    logging.disable()
+    yield
+    logging.disable(logging.NOTSET)
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_random_faults_lose_no_work(seed):
-    assert chaos.run(seed)[0] == []
+def test_a_run_has_no_violation(seed):
+    assert chaos.run(seed).violations == []
 
 
-def test_a_drain_that_does_not_wait_is_caught(monkeypatch):
-    monkeypatch.setattr(Drain, "_evict", lambda self, node, timer: self._terminate(forced=True))
-    assert any("while it ran" in violation for seed in range(5) for violation in chaos.run(seed)[0])
+def test_a_seed_always_gives_the_same_run():
+    assert chaos.run(1).counts == chaos.run(1).counts
+
+
+def is_caught(words):
+    return any(words in violation for seed in range(150) for violation in chaos.run(seed).violations)
+
+
+def often(monkeypatch, disturbance, per_hour=30):
+    """A fault that needs a coincidence is then found in a few runs."""
+    monkeypatch.setitem(disturbances.DISTURBANCES, disturbance, per_hour)
+
+
+def test_a_drain_that_does_not_wait_for_its_pods_is_caught(monkeypatch):
+    monkeypatch.setattr(Drain, "_read_node", lambda self, real=Drain._read_node: structs.replace(real(self), pods=()))
+    assert is_caught("we terminated")
+
+
+def test_a_termination_without_a_last_read_of_the_node_is_caught(monkeypatch):
+    monkeypatch.setattr(Drain, "_check_node", lambda self, instance, forced: None)
+    often(monkeypatch, disturbances.bind_a_pod_directly)
+    assert is_caught("while it ran default/job")
+
+
+def test_a_removal_that_unbalances_the_zones_is_caught(monkeypatch):
+    monkeypatch.setattr(ZoneRule, "stays_balanced_without", lambda self, counts, zone: True)
+    assert is_caught("because of us, AWS's rebalance")
+
+
+def test_letting_aws_choose_the_instance_is_caught(monkeypatch):
+    def lower(self, *, decrement):
+        cloud, removal = self._context.cloud, self._removal
+        cloud.set_desired(removal.group, max(cloud.group(removal.group).desired - removal.weight, 0))
+
+    monkeypatch.setattr(Termination, "_send", lower)
+    assert is_caught("because of us, AWS's scale-in")
+
+
+def test_a_drain_timeout_on_the_wall_clock_is_caught(monkeypatch):
+    monkeypatch.setattr("clusterman.actions.context.elapsed_time", lambda clock: clock.now)
+    often(monkeypatch, disturbances.step_the_clock)
+    assert is_caught("we forced the drain")
+
+
+def test_evicting_a_protected_pod_is_caught(monkeypatch):
+    for module in ("actions.drain", "planner.scale_down.safety"):
+        monkeypatch.setattr(f"clusterman.{module}.protection_of", lambda node, mode: None)
+    assert is_caught("we removed the protected pod")
+
+
+def test_deleting_pods_past_their_budget_is_caught(monkeypatch):
+    monkeypatch.setattr(Budgets, "over_disruptions", lambda *_, **__: None)
+    monkeypatch.setattr(SimulatedCluster, "evict", lambda self, pod: self.kill(pod) or True)
+    assert is_caught("broke the disruption budget")
+
+
+def test_sending_an_unconfirmed_termination_again_is_caught(monkeypatch):
+    def send_until_confirmed(self, *, decrement):
+        try:
+            self._context.cloud.terminate(self._removal.group, self._removal.instance_id, decrement=decrement)
+        except UnconfirmedError:
+            send_until_confirmed(self, decrement=decrement)
+
+    monkeypatch.setattr(Termination, "_send", send_until_confirmed)
+    assert is_caught("decremented 2 times")
+
+
+def test_treating_an_unreachable_store_as_empty_is_caught(monkeypatch):
+    def load(self, store, real=MemoryKeeper.load):
+        try:
+            return real(self, store)
+        except StorageError:
+            self.current, self._may_save = Memory(), True
+            raise
+
+    monkeypatch.setattr(MemoryKeeper, "load", load)
+    often(monkeypatch, disturbances.fail_the_store, 6)
+    assert is_caught("we scaled down")
+
+
+def test_a_scale_down_delay_on_the_wall_clock_is_caught(monkeypatch):
+    monkeypatch.setattr(PoolManager, "align", lambda self, memory: (memory, self.clock.now()))
+    often(monkeypatch, disturbances.step_the_clock, 6)
+    assert is_caught("we scaled down")
+
+
+def test_scale_in_protection_that_is_never_removed_is_caught(monkeypatch):
+    monkeypatch.setattr(RemoveScaleInProtection, "_step", lambda self: self._outcome(Result.DONE, "skipped"))
+    often(monkeypatch, disturbances.fail_launches, 10)
+    assert is_caught("we left our scale-in protection")
+
+
+def test_a_failed_read_of_tags_that_stops_growth_is_caught(monkeypatch):
+    def observe(self, real=PoolManager.observe):
+        groups, cluster = real(self)
+        if doubts := [group.doubt for group in groups if group.doubt]:
+            raise ObservationError(doubts[0])
+        return groups, cluster
+
+    monkeypatch.setattr(PoolManager, "observe", observe)
+    often(monkeypatch, disturbances.fail_a_read, 10)
+    assert is_caught("got no launch in two cycles")
+
+
+def test_draining_on_although_termination_is_denied_is_caught(monkeypatch):
+    monkeypatch.setattr(Drain, "_give_up", lambda self, error: self._undo(Result.FAILED, str(error)))
+    monkeypatch.setattr(TerminationLog, "refusal_after", lambda self, group, time: None)
+    often(monkeypatch, disturbances.deny_termination)
+    assert is_caught("evicted again and again")
+
+
+def test_a_taint_that_is_never_removed_is_caught(monkeypatch):
+    monkeypatch.setattr(CancelDrain, "_step", lambda self: self._outcome(Result.DONE, "skipped"))
+    assert is_caught("did not converge")

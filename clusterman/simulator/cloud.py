@@ -123,6 +123,7 @@ class SimulatedCloud:
         self._serial = itertools.count(1)
         self._vanish_at: dict[tuple[str, str], float] = {}
         self._rebalance_at: dict[str, float] = {}  # groups in which AZRebalance has launched, and will terminate
+        self._balance_checked: dict[str, Group] = {}
         self.last_known: dict[str, Group] = {}  # what an adapter remembers; clear it to simulate a restart
 
     def groups(self) -> tuple[Group, ...]:
@@ -173,6 +174,8 @@ class SimulatedCloud:
 
     def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
         with self._faults.write("mark_stale"):
+            if unknown := set(instance_ids).difference(*(group.instances for group in self.by_id.values())):
+                raise ActionError(f"there is no instance {min(unknown)}")
             for instance_id in instance_ids:
                 self.change(instance_id, stale=stale)
 
@@ -259,7 +262,9 @@ class SimulatedCloud:
 
     def _rebalance(self, group: SimulatedGroup) -> None:
         """AZRebalance launches in the zone with the fewest instances, and later terminates one in another zone."""
-        if group.rebalances and group.id not in self._rebalance_at and self._can_launch(group):
+        changed = group.rebalances and self._balance_checked.get(group.id) is not group.describe()
+        if changed and group.id not in self._rebalance_at and self._can_launch(group):
+            self._balance_checked[group.id] = group.describe()
             counts = self._zone_counts(group)
             emptiest = min(group.zones, key=counts.__getitem__)
             if any(counts[i.zone] - counts[emptiest] > 1 and not i.shielded for i in group.alive):

@@ -153,6 +153,10 @@ class SimulatedCluster:
         missing = sum(w.replicas - sum(uid in self._node_of for uid in w.pods) for w in covered)
         return budget.max_unavailable - missing
 
+    def node_of(self, uid: str) -> Node | None:
+        """Returns the node that a pod is bound to."""
+        return self.nodes.get(self._node_of.get(uid, ""))
+
     def deploy(self, model: Pod, replicas: int, **settings: Any) -> Workload:
         workload = self.workloads[model.owner] = Workload(model, replicas, **settings)
         return workload

@@ -12,8 +12,8 @@ from clusterman.simulator.store import MemoryStore
 
 
 class FaultyStore(MemoryStore):
-    def __init__(self, faults: Faults) -> None:
-        super().__init__()
+    def __init__(self, faults: Faults, *, keeps_metrics: bool = True) -> None:
+        super().__init__(keeps_metrics=keeps_metrics)
         self._faults = faults
 
     def pause(self, now: float) -> Pause | None:

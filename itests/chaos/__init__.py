@@ -1,0 +1,47 @@
+"""Seeded runs of a random pool under random faults. `python -m itests.chaos 1000` runs that many.
+
+To cover a new feature, give the pool its settings in scenario.py, add what can go wrong to disturbances.py, and add
+what must hold to CHECKS. Then put a fault into the product in test_chaos.py, to show that the check can fail.
+"""
+
+from itests.chaos import disturbances, liveness, safety, scenario, terminations
+from itests.chaos.runs import Run
+
+CHECKS = (
+    terminations.NoBusyInstanceTerminated,
+    safety.NoProtectedPodRemoved,
+    safety.NoBudgetBroken,
+    safety.NoDoubleDecrement,
+    safety.NoEarlyScaleDown,
+    liveness.PendingPodsGetLaunches,
+    liveness.NoEvictionLoop,
+    liveness.PoolConverges,
+    safety.NoScaleInProtectionLeft,  # last, because it changes the world once the others are satisfied
+)
+STORM_MINUTES = 45
+LASTING_MINUTES = 45
+CALM_MINUTES = 360
+_CALM_PERIOD_MINUTES = 3  # fewer cycles make a run cheaper
+
+
+def run(seed, trace=None):
+    """Returns the finished run, with its `violations` and `counts`. `trace` receives a line for each event."""
+    this = Run(seed, scenario.build, CHECKS, trace)
+    disturbances.start_random_faults(this)
+    for _ in range(STORM_MINUTES):
+        disturbances.disturb(this)
+        this.period()
+
+    this.period_seconds = _CALM_PERIOD_MINUTES * 60
+    # Some loops show only when one fault stays and nothing else changes.
+    if disturbances.leave_one_fault(this):
+        for _ in range(LASTING_MINUTES // _CALM_PERIOD_MINUTES):
+            this.period()
+
+    disturbances.end_all(this)
+    for _ in range(CALM_MINUTES // _CALM_PERIOD_MINUTES):
+        this.period()
+        if all(check.satisfied() for check in this.checks):
+            break
+    this.finish()
+    return this

@@ -1,0 +1,35 @@
+import argparse
+import logging
+import sys
+import time
+import traceback
+from collections import Counter
+
+from itests.chaos import run
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m itests.chaos", description="Run seeded pools under faults.")
+    parser.add_argument("runs", type=int, help="the number of runs")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--trace", action="store_true", help="print every event, to diagnose a violation")
+    options = parser.parse_args()
+    logging.disable()
+    totals, failed = Counter(), 0
+    for seed in range(options.first, options.first + options.runs):
+        try:
+            result = run(seed, print if options.trace else None)
+        except Exception:
+            print(f"seed {seed}: {traceback.format_exc()}", flush=True)
+            failed += 1
+            continue
+        totals += result.counts
+        failed += bool(result.violations)
+        for violation in result.violations:
+            print(f"seed {seed}: {violation}", flush=True)
+    print(", ".join(f"{what}: {number:,}" for what, number in sorted(totals.items())))
+    print(f"{options.runs:,} runs in {time.process_time():.0f} CPU s, {failed:,} with a violation")
+    return bool(failed)
+
+
+sys.exit(main())
