@@ -15,12 +15,12 @@ from clusterman.core.resources import CPU, MEMORY
 from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, matches
 from clusterman.planner.fit.bins import Bin
 
-_MAX_SCORE: Final = 100
+MAX_SCORE: Final = 100
 _SPREAD_WEIGHT: Final = 2  # LeastAllocated and BalancedAllocation each weigh 1
 _ZONE: Final = ZONE_LABELS[0]
 _DEFAULT_MAX_SKEW: Final = {HOSTNAME: 3, _ZONE: 5}
 # What LeastAllocated counts for a pod that requests none.
-_ASSUMED_REQUESTS: Final = {CPU: 100, MEMORY: 200 * 2**20}
+ASSUMED_REQUESTS: Final = {CPU: 100, MEMORY: 200 * 2**20}
 _MIN_NODES_TO_SCORE: Final = 100
 
 
@@ -42,7 +42,7 @@ class KubeScheduler:
 
     def _feasible(self, nodes: Sequence[Bin], fits: Callable[[Bin], bool]) -> list[Bin]:
         """In a large cluster the search stops early, and the next search continues from there."""
-        enough = max(len(nodes) * max(50 - len(nodes) // 125, 5) // 100, _MIN_NODES_TO_SCORE)
+        enough = nodes_to_score(len(nodes))
         found: list[Bin] = []
         for _ in nodes:
             self._next_index = (self._next_index + 1) % len(nodes)
@@ -53,23 +53,28 @@ class KubeScheduler:
         return found
 
 
+def nodes_to_score(nodes: int) -> int:
+    """Returns how many feasible nodes end the search, in a cluster of this size."""
+    return max(nodes * max(50 - nodes // 125, 5) // 100, _MIN_NODES_TO_SCORE)
+
+
 def least_allocated(pod: Pod, node: Bin) -> int:
     """Returns the mean percentage of cpu and memory that would stay free."""
     requests, scores = dict(pod.needs.requests), []
     without_requests = [other for other in (*node.pods, *node.placed, pod) if _lacks_a_request(other)]
-    for name, assumed in _ASSUMED_REQUESTS.items():
+    for name, assumed in ASSUMED_REQUESTS.items():
         if allocatable := node.allocatable.get(name):
             free = node.free[name] - requests.get(name, 0)
             free -= assumed * sum(name not in dict(other.needs.requests) for other in without_requests)
-            scores.append(max(free, 0) * _MAX_SCORE // allocatable)
+            scores.append(max(free, 0) * MAX_SCORE // allocatable)
     return sum(scores) // len(scores) if scores else 0
 
 
 def _lacks_a_request(pod: Pod) -> bool:
     found = 0
     for name, _ in pod.needs.requests:
-        found += name in _ASSUMED_REQUESTS
-    return found < len(_ASSUMED_REQUESTS)
+        found += name in ASSUMED_REQUESTS
+    return found < len(ASSUMED_REQUESTS)
 
 
 def balanced_allocation(pod: Pod, node: Bin) -> int:
@@ -83,7 +88,7 @@ def balanced_allocation(pod: Pod, node: Bin) -> int:
         if (allocatable := node.allocatable.get(name))
     ]
     deviation = abs(shares[0] - shares[1]) / 2 if len(shares) == 2 else 0
-    return int((1 - deviation) * _MAX_SCORE)
+    return int((1 - deviation) * MAX_SCORE)
 
 
 def default_spread(pod: Pod, feasible: Sequence[Bin], nodes: Sequence[Bin]) -> list[int]:
@@ -107,4 +112,4 @@ def default_spread(pod: Pod, feasible: Sequence[Bin], nodes: Sequence[Bin]) -> l
             score += in_zone[node.labels[_ZONE]] * zone_weight + _DEFAULT_MAX_SKEW[_ZONE] - 1
         crowding.append(round(score))
     least, most = min(crowding), max(crowding)
-    return [_MAX_SCORE * (most + least - score) // most for score in crowding]
+    return [MAX_SCORE * (most + least - score) // most for score in crowding]

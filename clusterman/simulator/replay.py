@@ -9,27 +9,23 @@ from msgspec import Struct, structs
 
 from clusterman.autoscaler import Autoscaler
 from clusterman.core.metrics import Sample
-from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.policy import Policy
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, PoolId, Record
 from clusterman.core.replacements import Replacement, Stage
-from clusterman.core.resources import Resources, as_requests
+from clusterman.core.resources import Resources
 from clusterman.errors import ConfigError
 from clusterman.readings import Signals, as_set
 from clusterman.signals import PendingPodsSignal
-from clusterman.simulator.cluster import make_pod
-from clusterman.simulator.control_plane import KubernetesCluster
 from clusterman.simulator.node_groups import NodeGroup as NodeGroup
 from clusterman.simulator.node_groups import SimulatedPool
+from clusterman.simulator.pod_replay import PodReplay
 from clusterman.simulator.store import MemoryStore
 from clusterman.simulator.world import Life, World
-from clusterman.traces.demand import Job, Trace
+from clusterman.traces.demand import Trace
 
 MAX_CYCLES: Final = 5_000_000
 _PROGRESS_CYCLES: Final = 500
-# Scoring every node for every pod is too slow for a trace with more pods than this.
-MAX_SCORED_PODS: Final = 20_000
 
 
 class Scenario(Struct, frozen=True, kw_only=True):
@@ -79,9 +75,11 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
         raise ConfigError(f"that is {scenario.cycles:,} cycles, over the limit of {MAX_CYCLES:,}; move --start-time")
     trace = scenario.trace
     world = _world(scenario)
+    jobs = PodReplay(world, trace.jobs) if trace.jobs is not None else None
     pool = SimulatedPool(world, scenario.groups, _initial_sizes(scenario))
     pool.start_changes()
-    jobs = _PodReplay(world, trace.jobs) if trace.jobs is not None else None
+    if jobs:
+        jobs.start()
     steps, problems, evictions, replacements = [], dict[str, str](), list[float](), []
     with contextlib.closing(_autoscaler(world, scenario, scenario.policy)) as autoscaler:
         world.tick()
@@ -112,11 +110,7 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
 
 
 def _world(scenario: Scenario) -> World:
-    trace = scenario.trace
-    scored = trace.jobs is not None and len(trace.jobs) <= MAX_SCORED_PODS
-    world = World(trace.times[0], scenario.seed, scenario.pool, tick_seconds=math.inf, kube_scheduler=scored)
-    if isinstance(world.cluster, KubernetesCluster):
-        world.cluster.delays_pods = False  # a trace already says when each pod reached the scheduler
+    world = World(scenario.trace.times[0], scenario.seed, scenario.pool, tick_seconds=math.inf)
     sources = [
         source for given in (scenario.signal, scenario.default_signal) if given for source in as_set(given).sources
     ]
@@ -144,50 +138,3 @@ def _initial_sizes(scenario: Scenario) -> dict[str, int]:
             autoscaler.run(finish_removals=True)
             world.tick()
     return pool.sizes()
-
-
-class _PodReplay:
-    """Each pod runs for its duration. A pod that loses its node runs its remaining time on another node."""
-
-    def __init__(self, world: World, jobs: Sequence[Job]) -> None:
-        self._world = world
-        self._jobs = {f"pod-{number}": job for number, job in enumerate(jobs)}
-        self._left = {name: job.seconds for name, job in self._jobs.items()}
-        self._started: dict[str, float] = {}
-        self._running: dict[str, tuple[str, float]] = {}
-        self.occupancy = [(world.now(), Resources(), Resources())]
-        world.cluster.on_bind, world.cluster.on_leave = self._bound, self._left_node
-        for name, job in self._jobs.items():
-            world.at(job.arrival, lambda name=name: self._arrive(name))  # type: ignore[misc]
-
-    def waits(self) -> list[float]:
-        """Returns how long each pod waited to start. A pod that never started has waited until now."""
-        now = self._world.now()
-        return [self._started.get(name, now) - job.arrival for name, job in self._jobs.items() if job.arrival <= now]
-
-    def _arrive(self, name: str) -> None:
-        needs = Needs(as_requests(self._jobs[name].requests.amounts()))
-        self._world.cluster.deploy(make_pod(name, 0, needs=needs, role=Role.BATCH), 1, grace_seconds=0)
-        self._record_change(name, requested=1)
-
-    def _bound(self, pod: Pod) -> None:
-        now = self._world.now()
-        self._started.setdefault(pod.owner, now)
-        self._running[pod.owner] = pod.uid, now
-        self._record_change(pod.owner, running=1)
-        self._world.at(now + self._left[pod.owner], lambda: self._finish(pod))
-
-    def _left_node(self, pod: Pod) -> None:
-        if self._running.get(pod.owner, ("",))[0] == pod.uid:
-            self._left[pod.owner] -= self._world.now() - self._running.pop(pod.owner)[1]
-            self._record_change(pod.owner, running=-1)
-
-    def _finish(self, pod: Pod) -> None:
-        if self._running.get(pod.owner, ("",))[0] == pod.uid:
-            del self._running[pod.owner]
-            self._record_change(pod.owner, requested=-1, running=-1)
-            self._world.cluster.retire(pod.owner)
-
-    def _record_change(self, name: str, requested: int = 0, running: int = 0) -> None:
-        requests, (_, demand, served) = self._jobs[name].requests, self.occupancy[-1]
-        self.occupancy.append((self._world.now(), demand + requests * requested, served + requests * running))

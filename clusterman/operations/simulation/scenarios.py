@@ -19,7 +19,7 @@ from clusterman.operations.simulation.history import History, load_history
 from clusterman.operations.simulation.request import SimulationRequest
 from clusterman.signals import SignalSet, SignalSource
 from clusterman.signals.recorded import ReplayedSignal, recording_name
-from clusterman.simulator.replay import MAX_SCORED_PODS, NodeGroup, Scenario
+from clusterman.simulator.replay import NodeGroup, Scenario
 from clusterman.traces.demand import Trace
 from clusterman.traces.pods import without_oversized
 from clusterman.wiring.signals import build_signals
@@ -49,10 +49,6 @@ def load_scenarios(request: SimulationRequest) -> Scenarios:
         trace = _demand_for(groups, history.trace, notes).between(history.start, history.end)
         if trace.jobs is None and settings.policy.consolidation.enabled:
             notes.append("consolidation moves pods, and this demand has only totals; use --pods to simulate it")
-        if len(trace.jobs or ()) > MAX_SCORED_PODS:
-            notes.append(
-                f"with over {MAX_SCORED_PODS:,} pods, each goes to the node with the largest free share of cpu"
-            )
         scenarios.append(_scenario(settings, history, trace, groups, request.seed))
     notes = list(dict.fromkeys([*scenarios[0].trace.notes, *notes]))
     return Scenarios(scenarios, notes, [path for path in files if path])
