@@ -107,6 +107,18 @@ def test_missing_inputs_are_named(arguments, words):
     assert words in clusterman("simulate", *arguments, status=2).stderr
 
 
+def test_a_monitoring_export_in_bytes_is_refused_until_options_say_what_it_is(tmp_path):
+    (tmp_path / "d.csv").write_text("timestamp,value\n2026-03-13 12:00,224e9\n2026-03-13 13:00,224e9\n")
+    arguments = "--demand", tmp_path / "d.csv", "--node", "cpus=8,mem=32000", "--column", "mem=value"
+    assert "--unit mem=bytes" in clusterman("simulate", *arguments, status=2).stderr
+    assert simulate(*arguments, "--unit", "mem=Bytes")["node_hours"] == 10
+
+
+def test_tune_refuses_five_minutes_of_history():
+    result = clusterman("tune", *DEMAND, "--node", "cpus=8", "--start-time", "2026-03-03T11:55:00Z", status=2)
+    assert "covers 5 min, which is too short to say" in " ".join(result.stderr.split())
+
+
 @needs_shared
 def test_an_independent_model_agrees(tmp_path):
     spec = importlib.util.spec_from_file_location("referee", SHARED / "referee.py")

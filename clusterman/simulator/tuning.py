@@ -10,12 +10,15 @@ from typing import Final
 from msgspec import Struct, structs
 
 from clusterman.core.metrics import MetricType, Sample, pool_key
+from clusterman.core.wording import duration
+from clusterman.errors import ConfigError
 from clusterman.signals import SignalSource
 from clusterman.signals.forecast import ForecastSignal
 from clusterman.simulator.replay import Run, Scenario, replay
 from clusterman.simulator.scoring import Summary, summarise
 
 EARLIER_SHARE: Final = 2 / 3
+_GOOD_HISTORY_SECONDS: Final = 3 * 86400
 # For each pair, a binary search finds the highest setpoint that meets the goal. A higher setpoint costs less.
 _MARGINS_AND_DELAYS: Final = ((0.03, 0), (0.03, 1800), (0.1, 0), (0.1, 1800))
 _SETPOINTS: Final = (*(n / 100 for n in range(10, 50, 5)), *(n / 100 for n in range(50, 94, 2)), 0.95)
@@ -47,6 +50,26 @@ class Tuning(Struct, frozen=True, kw_only=True):
     trials: list[Trial]  # on the earlier part; the first is today's settings
     chosen: Trial | None  # None if nothing meets the goal
     later: list[Run]  # today's settings, and then the chosen ones
+
+
+def check_history(scenario: Scenario) -> list[str]:
+    """Raises ConfigError if the history is too short to tune on. Returns notes if the result will be weak."""
+    trace = scenario.trace
+    length = trace.times[-1] - trace.times[0]
+    # The later part must be long enough for the pool to scale up and down at least twice.
+    slowest_step = max(*(delay for _, delay in _MARGINS_AND_DELAYS), join_seconds_of(scenario), scenario.period_seconds)
+    needed = round(2 * slowest_step / (1 - EARLIER_SHARE))
+    if length < needed:
+        raise ConfigError(
+            f"the history covers {duration(length)}, which is too short to say which settings are best; "
+            f"tune needs at least {duration(needed)}, and a week is better"
+        )
+    notes = []
+    if length < _GOOD_HISTORY_SECONDS:
+        notes.append(f"the history covers only {duration(length)}, so the settings are tested on less than a whole day")
+    if len(set(trace.between(None, trace.times[0] + length * EARLIER_SHARE).values[:-1])) == 1:
+        notes.append("the demand never changes in the part that is searched, so the settings leave no room for growth")
+    return notes
 
 
 def tune(scenario: Scenario, max_unmet: float, progress: Callable[[int], None] = lambda trials: None) -> Tuning:

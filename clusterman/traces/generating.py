@@ -79,6 +79,8 @@ def _points(
         raise ValueError("end_time must be after start_time")
     if metric.frequency == "historical":
         params = metric.values.params if isinstance(metric.values, _Draw) else {}
+        if metric.daily or metric.spikes or params.keys() - {"a", "b"}:
+            raise ValueError("a historical metric takes only the params a and b, and no daily or spikes")
         a, b = params.get("a", 1), params.get("b", 0)
         for time, old in history(kind, key, start, end - 1):
             yield time, a * old + b if isinstance(old, int | float) else {name: a * n + b for name, n in old.items()}

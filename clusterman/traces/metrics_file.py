@@ -12,7 +12,7 @@ from clusterman.core.metrics import MetricType, Sample, Value
 from clusterman.core.resources import RESOURCES
 from clusterman.core.wording import moment
 from clusterman.errors import ConfigError
-from clusterman.traces.demand import LATEST_TIME
+from clusterman.traces.dates import LATEST_TIME
 from clusterman.traces.files import read_json, write_file
 
 _JSONPICKLE_KEYS = ("py/object", "default_factory")

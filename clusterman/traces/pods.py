@@ -5,58 +5,81 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from clusterman.core.resources import MB, Resources
+from clusterman.core.resources import RESOURCES, Resources
 from clusterman.core.wording import count
 from clusterman.errors import ConfigError
-from clusterman.traces.demand import LATEST_TIME, Job, Trace
-from clusterman.traces.table import Conventions, Table
+from clusterman.traces.columns import Conventions, Field
+from clusterman.traces.dates import LATEST_TIME, read_times
+from clusterman.traces.demand import RESOURCE_FIELDS, Job, Trace
+from clusterman.traces.numbers import read_amounts, read_durations
+from clusterman.traces.table import Table
+from clusterman.traces.units import DURATION_UNITS, TIME_UNITS
 
-_COLUMNS: Final = {
-    "arrival": ("arrival", "arrivaltime", "creationtime", "created", "start", "starttime", "timestamp", "time"),
-    "duration": ("duration", "durationseconds", "seconds"),
-    "end": ("end", "endtime", "deletiontime"),
-    "cpus": ("cpus", "cpu"),
-    "cpu_milli": ("cpumilli",),
-    "mem": ("mem", "memory", "memmb"),
-    "memory_mib": ("memorymib",),
-    "disk": ("disk",),
-    "gpus": ("gpus", "gpu", "numgpu"),
+MAX_PODS: Final = 500_000
+_FIELDS: Final = {
+    "arrival": Field(
+        ("arrival", "arrivaltime", "creationtime", "created", "start", "starttime", "timestamp", "time"), TIME_UNITS
+    ),
+    "duration": Field(("duration", "seconds"), DURATION_UNITS),
+    "end": Field(("end", "endtime", "deletiontime"), TIME_UNITS),
+    **RESOURCE_FIELDS,
 }
 
 
 def read_pods(path: Path, conventions: Conventions) -> Trace:
-    table = Table(path, _COLUMNS, conventions)
-    if "duration" not in table and "end" not in table:
-        raise ConfigError(f"{path}: needs a column called duration (in seconds) or end")
+    table = Table(path, _FIELDS, conventions, MAX_PODS)
+    if "duration" not in table.columns and "end" not in table.columns:
+        raise table.missing("duration", "end")
+    if not any(name in table.columns for name in RESOURCES):
+        raise table.missing(*RESOURCES)
+    notes = list(table.notes)
+    requests = _read_requests(table, notes)
+    spans = _read_spans(table)
+    last = max(arrival + (seconds or 0) for arrival, seconds in spans)
+    if unfinished := sum(seconds is None for _, seconds in spans):
+        notes.append(f"the end is blank for {count(unfinished, 'pod')}, which will run until the trace ends")
+    jobs = [
+        Job(arrival, last - arrival if seconds is None else seconds, request)
+        for (arrival, seconds), request in zip(spans, requests, strict=True)
+    ]
+    return trace_of_jobs(jobs, tuple(notes))
 
-    if not any(name in table for name in list(_COLUMNS)[3:]):
-        raise ConfigError(f"{path}: needs a column of requests, called one of {', '.join(list(_COLUMNS)[3:])}")
 
-    def amounts(*columns: tuple[str, float]) -> list[float]:
-        name, unit = next((column for column in columns if column[0] in table), ("", 0))
-        return [(number or 0) * unit for number in table.numbers(name)] if name else [0.0] * len(table.lines)
-
-    cpus, mem = amounts(("cpus", 1), ("cpu_milli", 0.001)), amounts(("mem", 1), ("memory_mib", 2**20 / MB))
-    requests = map(Resources, cpus, mem, amounts(("disk", 1)), amounts(("gpus", 1)))
-    lengths = table.numbers("duration") if "duration" in table else table.times("end")
-    jobs = []
-    for line, arrival, length, request in zip(table.lines, table.times("arrival"), lengths, requests, strict=True):
-        if arrival is None or length is None:
-            raise table.error_at(line, "needs an arrival, and a duration or an end")
-        seconds = length if "duration" in table else length - arrival
-        if seconds < 0 or arrival + seconds > LATEST_TIME:
-            raise table.error_at(
-                line, "the pod ends before it arrives" if seconds < 0 else "the pod ends after the year 3000"
-            )
+def _read_requests(table: Table, notes: list[str]) -> list[Resources]:
+    columns = []
+    for name in RESOURCES:
+        amounts = read_amounts(table, name) if name in table.columns else [0.0] * len(table.lines)
+        if blanks := sum(amount is None for amount in amounts):
+            notes.append(f"{name} is blank for {count(blanks, 'pod')}, and taken as 0")
+        columns.append([amount or 0.0 for amount in amounts])
+    requests = list(map(Resources, *columns))
+    for line, request in zip(table.lines, requests, strict=True):
         if request.gpus % 1:
-            raise table.error_at(line, f"gpus is {request.gpus:g}; a pod asks for whole GPUs")
-        jobs.append(Job(arrival, seconds, request))
-    blanks = {name: table.numbers(name).count(None) for name in list(_COLUMNS)[3:] if name in table}
-    return trace_of_jobs(
-        jobs,
-        table.notes
-        + tuple(f"{name} is blank for {count(n, 'pod')}, and taken as 0" for name, n in blanks.items() if n),
-    )
+            raise table.error_at(line, f"gpus is {request.gpus:g}; a pod must request whole GPUs")
+    return requests
+
+
+def _read_spans(table: Table) -> list[tuple[float, float | None]]:
+    """Returns each pod's arrival and how long it runs, which is None if it was still running."""
+    blank: list[float | None] = [None] * len(table.lines)
+    durations = read_durations(table, "duration") if "duration" in table.columns else blank
+    # A duration wins over an end, since the time from arrival to end may include waiting.
+    if "end" in table.columns and None in durations:
+        arrivals, ends = read_times(table, "arrival", "end")
+    else:
+        arrivals, ends = read_times(table, "arrival")[0], blank
+    spans = []
+    for line, arrival, seconds, end in zip(table.lines, arrivals, durations, ends, strict=True):
+        if arrival is None:
+            raise table.error_at(line, "has no arrival")
+        if seconds is None and end is not None:
+            seconds = end - arrival
+        if seconds is not None and seconds < 0:
+            raise table.error_at(line, "the pod ends before it arrives")
+        if arrival + (seconds or 0) > LATEST_TIME:
+            raise table.error_at(line, "the pod ends after the year 3000; see --unit duration=UNIT")
+        spans.append((arrival, seconds))
+    return spans
 
 
 def trace_of_jobs(jobs: Sequence[Job], notes: tuple[str, ...] = ()) -> Trace:
@@ -80,7 +103,9 @@ def without_oversized(trace: Trace, sizes: Sequence[Resources]) -> Trace:
     """Leaves out the pods that fit on no node, because they would count as unmet with any settings."""
     jobs = [job for job in trace.jobs or () if any(not size.short_of(job.requests) for size in sizes)]
     if not jobs:
-        raise ConfigError("no pod of the trace fits any node; give --node every resource that the pods request")
+        raise ConfigError(
+            "no pod of the trace fits any node; give --node every resource that the pods request, and check the units"
+        )
     left_out = len(trace.jobs or ()) - len(jobs)
     return (
         trace_of_jobs(jobs, (*trace.notes, f"left out {count(left_out, 'pod')} that no node could hold"))

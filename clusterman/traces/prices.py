@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from clusterman.core.wording import moment
 from clusterman.errors import ConfigError
 from clusterman.traces.files import read_json
 
@@ -58,4 +59,9 @@ def read_spot_prices(path: Path, instance_type: str | None, zone: str | None) ->
         raise ConfigError(f"{path}: give the group the instance_type and zone of one of its Linux markets: {markets}")
     if not all(0 <= change.spot_price < 1e6 for change in chosen):
         raise ConfigError(f"{path}: has a price that is negative or not a number")
-    return Prices({c.timestamp.replace(tzinfo=c.timestamp.tzinfo or UTC).timestamp(): c.spot_price for c in chosen})
+    points: dict[float, float] = {}
+    for change in chosen:
+        time = change.timestamp.replace(tzinfo=change.timestamp.tzinfo or UTC).timestamp()
+        if points.setdefault(time, change.spot_price) != change.spot_price:
+            raise ConfigError(f"{path}: has two prices at {moment(time)}; export one --product-descriptions")
+    return Prices(points)

@@ -1,6 +1,7 @@
 """Demand from a Prometheus range query, live or saved."""
 
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Final
@@ -9,12 +10,17 @@ import msgspec
 
 from clusterman import http_client
 from clusterman.core.resources import RESOURCES
+from clusterman.core.wording import count
 from clusterman.errors import ConfigError, ObservationError
+from clusterman.traces.columns import Conventions
 from clusterman.traces.demand import Trace, trace_of
 from clusterman.traces.files import read_json
+from clusterman.traces.units import RESOURCE_UNITS
 
 _POINTS_PER_QUERY: Final = 10_000
 _MAX_QUERIES: Final = 200
+# The values of the `resource` label in kube-state-metrics.
+_KUBERNETES_NAMES: Final = {"cpu": "cpus", "memory": "mem", "ephemeral_storage": "disk", "nvidia_com_gpu": "gpus"}
 
 
 class _Series(msgspec.Struct):
@@ -33,21 +39,31 @@ class _Reply(msgspec.Struct):
     warnings: list[str] = []
 
 
-def read_reply(path: Path) -> Trace:
-    """Each series is for the resource in its `resource` label, or else for cpus."""
+def read_reply(path: Path, conventions: Conventions) -> Trace:
+    """A series is for the resource in its `resource` label, or else for the one in `--column`, or else for cpus."""
+    conventions.check(RESOURCE_UNITS)
+    if len(conventions.columns) > 1 or any(heading.lower() != "value" for heading in conventions.columns.values()):
+        raise ConfigError(f"{path}: a Prometheus reply has one column; pass one option such as --column mem=value")
     reply = read_json(path, _Reply, "the reply to a Prometheus range query")
     found: dict[str, list[_Series]] = {}
     for series in _checked(reply, str(path)):
-        name = series.metric.get("resource", "cpus")
+        label = series.metric.get("resource") or next(iter(conventions.columns), None)
+        if label is None and re.search("memory|bytes|gpu", metric := series.metric.get("__name__", "")):
+            raise ConfigError(
+                f"{path}: {metric!r:.80} does not look like cpus; say what it is, as in --column mem=value"
+            )
+        name = _KUBERNETES_NAMES.get(label or "cpus", label or "cpus")
         if name not in RESOURCES:
             raise ConfigError(f"{path}: a series has resource={name!r:.40}; it must be one of {', '.join(RESOURCES)}")
         found.setdefault(name, []).append(series)
-    return _with_warnings(
-        reply.warnings, trace_of({name: _samples(s, str(path)) for name, s in found.items()}, str(path))
-    )
+    samples = {name: _samples(each, name, conventions, str(path)) for name, each in found.items()}
+    return _trace(samples, reply.warnings, str(path))
 
 
-def query_demand(url: str, queries: Mapping[str, str], start: float, end: float, step: float) -> Trace:
+def query_demand(
+    url: str, queries: Mapping[str, str], start: float, end: float, step: float, conventions: Conventions
+) -> Trace:
+    conventions.check(RESOURCE_UNITS)
     span = step * _POINTS_PER_QUERY
     if (end - start) / span > _MAX_QUERIES:
         raise ConfigError(
@@ -61,11 +77,11 @@ def query_demand(url: str, queries: Mapping[str, str], start: float, end: float,
             reply = _query(
                 url, {"query": query, "start": str(first), "end": str(min(first + span, end)), "step": str(step)}
             )
-            series[name] |= _samples(_checked(reply, f"--query {name}"), f"--query {name}")
+            series[name] |= _samples(_checked(reply, f"--query {name}"), name, conventions, f"--query {name}")
             warnings += reply.warnings
-        if not series[name]:
+        if not any(map(math.isfinite, series[name].values())):
             raise ConfigError(f"--query {name}: Prometheus has nothing for it in that time")
-    return _with_warnings(warnings, trace_of(series, "Prometheus"))
+    return _trace(series, warnings, "Prometheus")
 
 
 def _query(url: str, fields: dict[str, str]) -> _Reply:
@@ -85,16 +101,28 @@ def _checked(reply: _Reply, origin: str) -> list[_Series]:
     return reply.data.result
 
 
-def _samples(found: list[_Series], origin: str) -> dict[float, float]:
+def _samples(found: list[_Series], name: str, conventions: Conventions, origin: str) -> dict[float, float]:
     if len(found) > 1:
         raise ConfigError(f"{origin}: has {len(found)} series for one resource; wrap the query in sum()")
-    samples = {time: value for series in found for time, value in series.values if math.isfinite(value)}
-    if not all(0 <= value < 1e15 for value in samples.values()):
-        raise ConfigError(f"{origin}: has a value that is negative or above 1e15")
+    if not found:
+        return {}
+    labels = found[0].metric
+    # kube-state-metrics always gives these two resources in bytes.
+    unit = "bytes" if labels.get("resource") in ("memory", "ephemeral_storage") else labels.get("unit", "")
+    factor = RESOURCE_UNITS[name].get(conventions.units.get(name, unit), 1)
+    samples = {time: value * factor for time, value in found[0].values}
+    if not all(0 <= value < 1e15 for value in samples.values() if math.isfinite(value)):
+        raise ConfigError(f"{origin}: has a value that is negative or above 1e15; see --unit {name}=UNIT")
     return samples
 
 
-def _with_warnings(warnings: list[str], trace: Trace) -> Trace:
-    return msgspec.structs.replace(
-        trace, notes=(*trace.notes, *(f"Prometheus warns: {w}" for w in sorted(set(warnings))))
-    )
+def _trace(series: dict[str, dict[float, float]], warnings: list[str], origin: str) -> Trace:
+    finite = {name: {t: value for t, value in each.items() if math.isfinite(value)} for name, each in series.items()}
+    notes = [
+        f"left out {count(number, 'sample')} of {name} with the value NaN or Inf"
+        for name in series
+        if (number := len(series[name]) - len(finite[name]))
+    ]
+    notes += [f"Prometheus warns: {warning}" for warning in sorted(set(warnings))]
+    trace = trace_of(finite, origin)
+    return msgspec.structs.replace(trace, notes=(*trace.notes, *notes))

@@ -47,8 +47,17 @@ class Inputs:
     service_file: options.ServiceFile = None
     start_time: Annotated[str | None, _demand("--start-time", help="By default, a file's start or a week ago.")] = None
     end_time: Annotated[str | None, _demand("--end-time", help="By default, a file's end or now.")] = None
-    date_order: Annotated[Literal["dmy", "mdy"] | None, _demand("--date-order", help="For ambiguous dates.")] = None
+    date_order: Annotated[Literal["dmy", "mdy", "ymd"] | None, _demand("--date-order", help="For ambiguous dates.")] = (
+        None
+    )
     decimal: Annotated[Literal["point", "comma"] | None, _demand("--decimal", help="For ambiguous numbers.")] = None
+    columns: Annotated[
+        list[str] | None,
+        _demand("--column", metavar="NAME=HEADING", help="Map a column, as in cpus=value. Repeatable."),
+    ] = None
+    units: Annotated[
+        list[str] | None, _demand("--unit", metavar="NAME=UNIT", help="As in mem=bytes or time=ms. Repeatable.")
+    ] = None
     pool_configs: Annotated[
         list[Path] | None, _pool("--pool-config", help="A pool file. Give `simulate` several to compare them.")
     ] = None
@@ -72,10 +81,11 @@ class Inputs:
         from clusterman.cli.views.output import warn
         from clusterman.operations.simulation.request import SimulationRequest
         from clusterman.operations.unused import unused_in_simulation
-        from clusterman.traces.table import Conventions
+        from clusterman.traces.columns import Conventions
 
         if self.more_files and not self.metrics_files:
             raise ConfigError(f"{self.more_files[0]} needs a flag before it, such as --demand")
+        units = {name: unit.lower() for name, unit in _pairs("--unit", self.units).items()}
         has_source = self.cluster or self.demand or self.pods or self.prometheus or self.metrics_files
         request = SimulationRequest(
             demand=self.demand,
@@ -85,7 +95,7 @@ class Inputs:
             metrics_files=[*(self.metrics_files or ()), *(self.more_files or ())],
             start_time=self.start_time,
             end_time=self.end_time,
-            conventions=Conventions(self.date_order, self.decimal),
+            conventions=Conventions(self.date_order, self.decimal, _pairs("--column", self.columns), units),
             cluster=self.cluster if has_source else os.environ.get("CMAN_CLUSTER"),
             pool=self.pool,
             scheduler=self.scheduler,
@@ -147,6 +157,17 @@ def tune(
 def _hide_simulated_errors() -> None:
     """A simulated failure is part of the result. In the log it would look like a real one."""
     logging.disable(logging.ERROR)
+
+
+def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (name and value):
+            raise ConfigError(f"{flag}: {text!r:.60} needs a name, an equals sign and a value")
+        if pairs.setdefault(name.lower(), value) != value:
+            raise ConfigError(f"{flag}: {name:.40} is given twice")
+    return pairs
 
 
 def _parse_share(text: str) -> float:

@@ -101,6 +101,8 @@ def _parse_node(text: str, number: int) -> schema.SimulatedGroup:
     pairs = [part.partition("=") for part in text.split(",") if part.strip()]
     if not all(equals for _, equals, _ in pairs):
         raise ConfigError(f"--node: {text!r:.60} should be like cpus=8,mem=65536,price=0.38")
+    if len({key.strip().lower() for key, _, _ in pairs}) < len(pairs):
+        raise ConfigError(f"--node: {text!r:.60} has a key twice; give each group its own --node")
     findings = Findings()
     given = {"name": f"group-{number}", **{key.strip().lower(): value.strip() for key, _, value in pairs}}
     values = Checker("--node", findings).document(given, schema.SimulatedGroup)

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Final
 
+from msgspec import structs
+
 from clusterman.config.loading import load_settings
-from clusterman.core.metrics import MetricType
+from clusterman.core.metrics import MetricType, Sample
 from clusterman.core.record import PoolId
 from clusterman.core.resources import RESOURCES, Resources
 from clusterman.errors import ConfigError
@@ -33,6 +35,7 @@ _POOL_KEY: Final = re.compile(r"\w+_allocated\|cluster=([^,]+),pool=(.+)\.(kuber
 @dataclass(frozen=True, kw_only=True)
 class History:
     trace: Trace  # not yet cut to the start and end
+    is_recorded: bool  # whether it comes from the pool's metrics, whose units are certain
     start: float | None
     end: float | None
     pool: PoolId
@@ -52,7 +55,16 @@ def load_history(request: SimulationRequest, now: float) -> History:
     if demand and demand.name.lower().endswith(".json.gz"):
         files, demand = [*files, demand], None
 
-    store: Store = _store_of(files)
+    conventions, is_recorded = request.conventions, not (demand or request.pods or request.prometheus)
+    if conventions.columns and not (demand or request.pods):
+        raise ConfigError("--column applies only to a file in --demand or --pods")
+    if conventions.units and is_recorded:
+        raise ConfigError("--unit applies only to --demand, --pods and --prometheus; metrics are in cpus and MB")
+    if request.queries and not request.prometheus:
+        raise ConfigError("--query needs --prometheus")
+
+    notes: list[str] = []
+    store: Store = _store_of(files, notes)
     pool, service_file, pool_file = PoolId(request.cluster or "simulated", request.pool), request.service_file, None
     if request.cluster and (service_file or not files):
         settings = load_settings(service_file, request.cluster, request.pool, request.scheduler, request.directory)
@@ -62,11 +74,13 @@ def load_history(request: SimulationRequest, now: float) -> History:
     last, node_size = end or now, None
     first = last - _DEFAULT_SECONDS if start is None else start
     if request.pods:
-        trace = read_pods(request.pods, request.conventions)
+        trace = read_pods(request.pods, conventions)
     elif demand:
-        trace = read_reply(demand) if demand.suffix.lower() == ".json" else read_demand(demand, request.conventions)
+        trace = (read_reply if demand.suffix.lower() == ".json" else read_demand)(demand, conventions)
     elif request.prometheus:
-        trace = query_demand(request.prometheus, _queries(request.queries), first, last, _PROMETHEUS_STEP_SECONDS)
+        trace = query_demand(
+            request.prometheus, _queries(request.queries), first, last, _PROMETHEUS_STEP_SECONDS, conventions
+        )
     elif files or request.cluster:
         if files:
             pool, first, last = _pool_in(store, request), 0, math.inf
@@ -80,7 +94,8 @@ def load_history(request: SimulationRequest, now: float) -> History:
             "there is no demand to simulate; pass --demand, --pods, --prometheus, or --cluster and --pool"
         )
     return History(
-        trace=trace,
+        trace=structs.replace(trace, notes=(*notes, *trace.notes)),
+        is_recorded=is_recorded,
         start=start,
         end=end,
         pool=pool,
@@ -91,13 +106,15 @@ def load_history(request: SimulationRequest, now: float) -> History:
     )
 
 
-def _store_of(files: Sequence[Path]) -> MemoryStore:
+def _store_of(files: Sequence[Path], notes: list[str]) -> MemoryStore:
     """If two files have the same metric, the later file is used."""
-    by_key = {
-        key: list(samples)
-        for path in files
-        for key, samples in itertools.groupby(read_metrics(path), lambda sample: (sample.kind, sample.key))
-    }
+    by_key: dict[tuple[MetricType, str], list[Sample]] = {}
+    for path in files:
+        for key, group in itertools.groupby(read_metrics(path), lambda sample: (sample.kind, sample.key)):
+            samples = list(group)
+            if by_key.get(key, samples) != samples:
+                notes.append(f"{path} replaces all of {key[1]} from an earlier file")
+            by_key[key] = samples
     store = MemoryStore()
     store.add_samples(itertools.chain.from_iterable(by_key.values()))
     return store
@@ -119,4 +136,6 @@ def _queries(texts: Sequence[str]) -> dict[str, str]:
     queries = {name.strip(): query for name, _, query in (text.partition("=") for text in texts)}
     if not queries or not all(name in RESOURCES and query for name, query in queries.items()):
         raise ConfigError(f"--prometheus needs --query RESOURCE=EXPRESSION, for any of {', '.join(RESOURCES)}")
+    if len(queries) < len(texts):
+        raise ConfigError("--query: a resource has two queries; add them together in one expression")
     return queries

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from clusterman.traces.table import Conventions
+from clusterman.traces.columns import Conventions
 
 
 @dataclass(frozen=True, kw_only=True)

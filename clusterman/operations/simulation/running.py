@@ -13,7 +13,7 @@ from clusterman.simulator.replay import replay
 from clusterman.simulator.report import render_report
 from clusterman.simulator.scoring import Summary, summarise
 from clusterman.simulator.timeline import timeline_csv
-from clusterman.simulator.tuning import MAX_TRIALS, Tuning, join_seconds_of, tune
+from clusterman.simulator.tuning import MAX_TRIALS, Tuning, check_history, join_seconds_of, tune
 from clusterman.times import seconds_in
 from clusterman.traces.files import write_file
 
@@ -77,6 +77,10 @@ def run_tuning(request: SimulationRequest, listener: Listener, max_unmet: float)
     scenarios = _prepare(request, listener)
     if len(scenarios.all) > 1:
         raise ConfigError("tune starts from one pool's settings; pass one --pool-config")
+    cautions = check_history(scenarios.all[0])
+    for caution in cautions:
+        listener.note(caution)
+    notes = [*scenarios.notes, *cautions]
     with listener.progress("tuning", MAX_TRIALS) as advance:
         tuning = tune(scenarios.all[0], max_unmet, advance)
     later, chosen = [summarise(run) for run in tuning.later], tuning.chosen
@@ -85,14 +89,14 @@ def run_tuning(request: SimulationRequest, listener: Listener, max_unmet: float)
         listener.note(problem)
     if request.report:
         title = "Tuning, tested on the later part of the history"
-        write_file(request.report, render_report(title, tuning.later, later, scenarios.notes, tuning))
+        write_file(request.report, render_report(title, tuning.later, later, notes, tuning))
     return TuningResult(
         goal=max_unmet,
         tuning=tuning,
         later=later,
         settings=chosen.knobs.settings(join_seconds_of(scenarios.all[0])) if chosen else None,
         saving=1 - later[1].cost / later[0].cost if chosen and later[0].cost else None,
-        notes=[*scenarios.notes, *problems],
+        notes=[*notes, *problems],
         succeeded=chosen is not None and not problems,
     )
 

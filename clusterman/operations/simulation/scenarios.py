@@ -22,6 +22,7 @@ from clusterman.signals.recorded import ReplayedSignal, recording_name
 from clusterman.simulator.replay import NodeGroup, Scenario
 from clusterman.traces.demand import Trace
 from clusterman.traces.pods import without_oversized
+from clusterman.traces.scale import check_scale
 from clusterman.wiring.signals import build_signals
 
 
@@ -46,11 +47,13 @@ def load_scenarios(request: SimulationRequest) -> Scenarios:
         if len({group.name for group in groups}) < len(groups):
             raise ConfigError(f"{pool_file}: simulation.groups: each group needs a unique name")
         check_direct_groups(groups)
+        if not history.is_recorded:
+            notes += check_scale(history.trace, [group.size for group in groups], request.conventions.units)
         trace = _demand_for(groups, history.trace, notes).between(history.start, history.end)
         if trace.jobs is None and settings.policy.consolidation.enabled:
             notes.append("consolidation moves pods, and this demand has only totals; use --pods to simulate it")
         scenarios.append(_scenario(settings, history, trace, groups, request.seed))
-    notes = list(dict.fromkeys([*scenarios[0].trace.notes, *notes]))
+    notes = list(dict.fromkeys([*(note for each in scenarios for note in each.trace.notes), *notes]))
     return Scenarios(scenarios, notes, [path for path in files if path])
 
 
