@@ -18,6 +18,7 @@ from clusterman.simulator.replay import Run, Scenario, replay
 from clusterman.simulator.scoring import Summary, summarise
 
 EARLIER_SHARE: Final = 2 / 3
+_MIN_HISTORY_SECONDS: Final = 3600  # twice the longest scale-down delay that is tried
 _GOOD_HISTORY_SECONDS: Final = 3 * 86400
 # For each pair, a binary search finds the highest setpoint that meets the goal. A higher setpoint costs less.
 _MARGINS_AND_DELAYS: Final = ((0.03, 0), (0.03, 1800), (0.1, 0), (0.1, 1800))
@@ -56,9 +57,9 @@ def check_history(scenario: Scenario) -> list[str]:
     """Raises ConfigError if the history is too short to tune on. Returns notes if the result will be weak."""
     trace = scenario.trace
     length = trace.times[-1] - trace.times[0]
-    # The later part must be long enough for the pool to scale up and down at least twice.
-    slowest_step = max(*(delay for _, delay in _MARGINS_AND_DELAYS), join_seconds_of(scenario), scenario.period_seconds)
-    needed = round(2 * slowest_step / (1 - EARLIER_SHARE))
+    # The later part must be long enough for the pool to react at least twice.
+    slowest_step = max(join_seconds_of(scenario), scenario.period_seconds)
+    needed = max(_MIN_HISTORY_SECONDS, round(2 * slowest_step / (1 - EARLIER_SHARE)))
     if length < needed:
         raise ConfigError(
             f"the history covers {duration(length)}, which is too short to say which settings are best; "

@@ -15,24 +15,30 @@ from clusterman.errors import ConfigError
 from clusterman.traces.dates import LATEST_TIME
 from clusterman.traces.files import read_json, write_file
 
+_FloatValue = float | dict[str, float]
 _JSONPICKLE_KEYS = ("py/object", "default_factory")
 
 
 def read_metrics(path: Path) -> list[Sample]:
     samples = []
-    for kind, metrics in read_json(path, dict[str, dict[str, Any]], "a metrics file").items():
+    # One metric is decoded at a time, to keep the peak memory low.
+    for kind, metrics in read_json(path, dict[str, dict[str, msgspec.Raw]], "a metrics file").items():
         if kind not in list(MetricType):
             raise ConfigError(f"{path}: {kind!r:.40} is not one of the metric types, {', '.join(MetricType)}")
-        for key, points in metrics.items():
+        for key, raw in metrics.items():
             if key in _JSONPICKLE_KEYS:
                 continue
             try:
+                points = msgspec.json.decode(raw, type=list[Any])
                 values = dict(map(_point, points))
-            except (ValueError, TypeError, KeyError, OverflowError, msgspec.ValidationError):
-                raise ConfigError(f"{path}: {key:.100} must be a list of [time, value], with finite numbers") from None
+            except (ValueError, TypeError, KeyError, OverflowError, RecursionError, msgspec.DecodeError):
+                raise ConfigError(
+                    f"{path}: {key:.100} must be a list of [time, value], with epoch seconds and finite numbers"
+                ) from None
             if len(values) < len(points):
                 raise ConfigError(f"{path}: {key:.100} has two points at one time; keep one")
-            samples += [Sample(MetricType(kind), key, time, value) for time, value in sorted(values.items())]
+            metric_type = MetricType(kind)
+            samples += [Sample(metric_type, key, time, value) for time, value in sorted(values.items())]
     return samples
 
 
@@ -47,7 +53,8 @@ def _point(point: Any) -> tuple[int, Value]:
     time, value = point["py/tuple"] if isinstance(point, dict) else point
     time = time["timestamp"] if isinstance(time, dict) else time
     seconds = arrow.get(time).int_timestamp if isinstance(time, str) else int(time)
-    value = msgspec.convert(value, float | dict[str, float], strict=False)
+    if not isinstance(value, float):
+        value = msgspec.convert(value, _FloatValue, strict=False)
     if not 0 <= seconds < LATEST_TIME or not all(
         map(math.isfinite, value.values() if isinstance(value, dict) else [value])
     ):

@@ -1,10 +1,12 @@
 import pytest
 
+from clusterman import ConfigError
 from clusterman.core.metrics import MetricType, Sample
 from clusterman.core.resources import Resources
 from clusterman.signals import PendingPodsSignal, RequiredMetric, SignalSource
 from clusterman.simulator.replay import NodeGroup, Scenario, replay
 from clusterman.simulator.scoring import bill, summarise
+from clusterman.simulator.tuning import check_history
 from clusterman.simulator.world import Life
 from clusterman.traces.demand import Job, Trace
 from clusterman.traces.pods import trace_of_jobs
@@ -103,6 +105,18 @@ def test_failures_are_seeded_and_the_fallback_group_replaces_the_lost_capacity()
     assert all(life.ready >= life.launched for life in first.lives)
     assert {life.group for life in first.lives} == {"spot", "on-demand"}
     assert summarise(first).interruptions > 5
+
+
+@pytest.mark.parametrize(("length", "period"), [(5, 60), (59, 60), (300, 3600)])
+def test_a_short_history_cannot_be_tuned_on(length, period):
+    with pytest.raises(ConfigError, match="too short to say"):
+        check_history(scenario({0: 8, length: 16}, period_seconds=period))
+
+
+def test_a_weak_history_gets_a_note():
+    assert "covers only 2 h" in check_history(scenario({0: 8, 10: 16, 120: 8}))[0]
+    assert "never changes" in check_history(scenario({0: 8, 9000: 16, 10_000: 8}))[0]
+    assert check_history(scenario({0: 8, 10: 16, 10_000: 8})) == []
 
 
 def test_pods_are_placed_by_fit_and_wait_for_their_nodes():
