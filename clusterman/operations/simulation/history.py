@@ -60,8 +60,6 @@ def load_history(request: SimulationRequest, now: float) -> History:
         raise ConfigError("--column applies only to a file in --demand or --pods")
     if conventions.units and is_recorded:
         raise ConfigError("--unit applies only to --demand, --pods and --prometheus; metrics are in cpus and MB")
-    if request.queries and not request.prometheus:
-        raise ConfigError("--query needs --prometheus")
 
     notes: list[str] = []
     store: Store = _store_of(files, notes)
