@@ -33,3 +33,4 @@ def _own_state(monkeypatch, tmp_path):
     logging.disable(logging.NOTSET)
     logging.getLogger("clusterman").setLevel(logging.WARNING)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -2,20 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
 from msgspec import Struct, structs
 
 from clusterman.aws.listing import with_doubt
 from clusterman.aws.reads import Reads
-from clusterman.aws.session import Session, reading
+from clusterman.aws.session import Session
+from clusterman.aws.spot_history import spot_price_history
 from clusterman.core.groups import Group, Instance
-from clusterman.errors import ObservationError
 
 _VALID_SECONDS: Final = 300
-_PRODUCTS: Final = ["Linux/UNIX", "Linux/UNIX (Amazon VPC)"]
 
 
 class PurchaseOptions(Struct, frozen=True):
@@ -24,35 +22,6 @@ class PurchaseOptions(Struct, frozen=True):
     spot_instances: frozenset[str] = frozenset()
     launches_spot: bool = False
     launches_on_demand: bool = True
-
-
-def spot_price_history(
-    session: Session, types: Collection[str], start: float, end: float
-) -> list[tuple[float, str, str, float]]:
-    """Returns each change as (time, type, zone, price), oldest first. The first may be from before `start`."""
-    if not types:
-        return []  # AWS treats an empty list as all types
-    with reading("read the spot prices"):
-        pages = (
-            session.client("ec2")
-            .get_paginator("describe_spot_price_history")
-            .paginate(
-                InstanceTypes=sorted(types),
-                ProductDescriptions=_PRODUCTS,
-                StartTime=datetime.fromtimestamp(start, UTC),
-                EndTime=datetime.fromtimestamp(end, UTC),
-            )
-        )
-        entries = [entry for page in pages for entry in page.get("SpotPriceHistory", ())]
-    try:
-        return sorted(
-            {
-                (e["Timestamp"].timestamp(), e["InstanceType"], e["AvailabilityZone"], float(e["SpotPrice"]))
-                for e in entries
-            }
-        )
-    except (KeyError, ValueError) as error:
-        raise ObservationError(f"could not read the spot prices: an entry is malformed ({error})") from error
 
 
 class Prices:

@@ -62,7 +62,7 @@ class Session:
     ) -> None:
         self._region, self._endpoint_url, self._access_key_file = region, endpoint_url, access_key_file
         self._session: Any = None
-        self._clients: dict[tuple[str, CallLimits], Any] = {}
+        self._clients: dict[tuple[str, CallLimits, str | None], Any] = {}
         self._lock = threading.Lock()
         self._no_credentials_at: float | None = None
 
@@ -71,12 +71,18 @@ class Session:
         with contextlib.suppress(*_CREDENTIAL_LOOKUP_ERRORS):  # the first call looks them up again
             self.client("autoscaling")
 
-    def client(self, service: str, limits: CallLimits = RETRIED) -> Any:
+    @property
+    def region(self) -> str:
+        return self._region or str(self.client("ec2").meta.region_name)
+
+    def client(self, service: str, limits: CallLimits = RETRIED, region: str | None = None) -> Any:
+        """Pass `region` for a service that the session's own region may not have."""
+        key = service, limits, region
         with self._lock:
             self._retry_credentials()
-            if (service, limits) not in self._clients:
-                self._clients[service, limits] = self._connect(service, limits)
-            return self._clients[service, limits]
+            if key not in self._clients:
+                self._clients[key] = self._connect(*key)
+            return self._clients[key]
 
     def close(self) -> None:
         with self._lock:
@@ -100,7 +106,7 @@ class Session:
         )
         return boto3.Session(botocore_session=core, region_name=self._region, **self._keys())
 
-    def _connect(self, service: str, limits: CallLimits) -> Any:
+    def _connect(self, service: str, limits: CallLimits, region: str | None) -> Any:
         config = Config(
             connect_timeout=limits.connect_seconds,
             read_timeout=limits.read_seconds,
@@ -111,7 +117,7 @@ class Session:
         endpoint = self._endpoint_url and self._endpoint_url.replace("{svc}", service)
         try:
             self._session = self._session or self._new_session()
-            client = self._session.client(service, endpoint_url=endpoint, config=config)
+            client = self._session.client(service, region_name=region, endpoint_url=endpoint, config=config)
             if self._no_credentials_at is None and not self._session.get_credentials():
                 self._no_credentials_at = time.monotonic()
         except _CREDENTIAL_LOOKUP_ERRORS:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Final
 
-from clusterman.aws.prices import spot_price_history
+from clusterman.aws.spot_history import spot_price_history
 from clusterman.core.wording import count, figure, some
 from clusterman.errors import ClustermanError
 from clusterman.operations.collect import collect_pool, instance_types, price_samples

@@ -5,9 +5,10 @@ import pytest
 from clusterman import PoolId
 from clusterman.aws.cloud import AwsCloud
 from clusterman.aws.descriptions import purchase_options_of
-from clusterman.aws.prices import Prices, PurchaseOptions, spot_price_history
+from clusterman.aws.prices import Prices, PurchaseOptions
 from clusterman.aws.reads import Reads
 from clusterman.aws.session import Session
+from clusterman.aws.spot_history import spot_price_history
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, InstanceType
 from clusterman.errors import ObservationError
