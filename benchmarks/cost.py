@@ -74,7 +74,7 @@ def show_phases(run, bounds):
             old, new = (_counted(node.type for node in nodes) for nodes in (move.old, move.new))
             print(
                 f"    at {move.since:.0f} s, {move.stage}: {old} -> {new};"
-                f" saves ${move.saving:.3f}/h for {move.evictions} evictions"
+                f" saves ${move.saving:.3f}/h for {move.evictions} evictions{move.note and '; ' + move.note}"
             )
     for message, count in Counter(run.failures).items():
         print(f"  failed {count} times: {message}")

@@ -95,6 +95,7 @@ def lower_bound(types, apps, phase):
     """Returns the hourly cost of the cheapest instances that cover the total requests, as if pods could be split."""
     solver = highspy.Highs()
     solver.silent()
+    solver.setOptionValue("threads", 1)  # as in the planner, because a process has one pool of HiGHS threads
     counts = [(kind, solver.addIntegral(obj=kind.price)) for kind in types]
     requests = {CPU: lambda app: app.millicpus, MEMORY: lambda app: app.mib * MIB, PODS: lambda app: 1}
     for name, request in requests.items():
