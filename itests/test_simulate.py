@@ -154,3 +154,18 @@ def test_the_public_pod_trace_and_spot_prices_replay(tmp_path):
     )
     assert pods["lower_bound_node_hours"] < pods["node_hours"]
     assert 0 == pods["median_wait_seconds"] <= pods["p99_wait_seconds"] <= 360
+
+
+def test_the_consolidating_example_replaces_the_node_that_a_large_job_left(tmp_path):
+    (tmp_path / "pods.csv").write_text("arrival,duration,cpus,mem\n0,1800,30,250000\n600,21600,1,2000\n")
+    arguments = ("--pods", tmp_path / "pods.csv", "--pool-config", ROOT / "examples/pools/consolidating.yaml")
+    result = simulate(*arguments)
+    assert result["replacements"] == 1
+    assert result["evictions"] == 1
+    assert result["cost"] < simulate(*arguments, "--set", "consolidation.enabled=false")["cost"] / 2
+
+
+def test_a_note_says_that_totals_are_not_consolidated():
+    result = simulate(*DEMAND, "--pool-config", ROOT / "examples/pools/consolidating.yaml")
+    assert any("use --pods" in note for note in result["notes"])
+    assert result["replacements"] is None

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from clusterman.autoscaler import Autoscaler
 from clusterman.core.metrics import Sample
-from clusterman.core.policy import Policy
+from clusterman.core.policy import ConsolidationPolicy, Policy
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, PoolId, Record
 from clusterman.core.replacements import Replacement, Stage
@@ -22,7 +22,7 @@ from clusterman.simulator.node_groups import SimulatedPool
 from clusterman.simulator.pod_replay import PodReplay
 from clusterman.simulator.store import MemoryStore
 from clusterman.simulator.world import Life, World
-from clusterman.traces.demand import Trace
+from clusterman.traces.demand import Job, Trace
 
 MAX_CYCLES: Final = 5_000_000
 _PROGRESS_CYCLES: Final = 500
@@ -127,11 +127,23 @@ def _autoscaler(world: World, scenario: Scenario, policy: Policy) -> Autoscaler:
 
 def _initial_sizes(scenario: Scenario) -> dict[str, int]:
     """Returns the group sizes that the autoscaler chooses for a pool that already serves the first sample."""
-    world = _world(scenario)
+    world, trace = _world(scenario), scenario.trace
+    if trace.jobs is None:
+        world.cluster.bulk = trace.values[0]
+    else:
+        # Totals could be met by nodes that are too small for any of the pods.
+        first = [Job(job.arrival, math.inf, job.requests) for job in trace.jobs if job.arrival <= trace.times[0]]
+        PodReplay(world, first).start()
     pool = SimulatedPool(world, scenario.groups, {}, instant=True)
-    world.cluster.bulk = scenario.trace.values[0]
     no_limits = {"target_capacity_margin": 0, "max_weight_to_add": None, "max_weight_to_remove": 10**9}
-    policy = structs.replace(scenario.policy, scale_down_delay_seconds=0, min_node_age_seconds=0, **no_limits)
+    no_limits |= {"max_tasks_to_kill": 10**9}
+    policy = structs.replace(
+        scenario.policy,
+        scale_down_delay_seconds=0,
+        min_node_age_seconds=0,
+        consolidation=ConsolidationPolicy(),
+        **no_limits,
+    )
     with contextlib.closing(_autoscaler(world, scenario, policy)) as autoscaler:
         # In the first cycle all demand is pending, so it launches too much. The second corrects that.
         for _ in range(2):

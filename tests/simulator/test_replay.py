@@ -2,6 +2,7 @@ import pytest
 
 from clusterman import ConfigError
 from clusterman.core.metrics import MetricType, Sample
+from clusterman.core.policy import ConsolidationPolicy
 from clusterman.core.resources import Resources
 from clusterman.signals import PendingPodsSignal, RequiredMetric, SignalSource
 from clusterman.simulator.replay import NodeGroup, Scenario, replay
@@ -129,3 +130,43 @@ def test_pods_are_placed_by_fit_and_wait_for_their_nodes():
     assert run.steps[-2].target == 1
     assert summary.median_wait_seconds == 330
     assert summary.minutes_short == 5.5
+
+
+def direct_type(name, cpus, price, **fields):
+    fields = {"direct_group": "nodes", "join_seconds": 60, **fields}
+    return NodeGroup(name=name, size=Resources(cpus), prices=Prices({0: price}), **fields)
+
+
+def after_a_large_job(*groups, enabled=True):
+    """A large job runs for half an hour. Two small pods join it on its node, and run for six hours."""
+    jobs = [Job(0, 1800, Resources(28)), Job(600, 21_600, Resources(1)), Job(600, 21_600, Resources(1))]
+    policy = generous(setpoint=1, consolidation=ConsolidationPolicy(enabled=enabled))
+    groups = groups or (direct_type("small", 4, 0.2), direct_type("large", 32, 1.6))
+    return replay(scenario({}, *groups, trace=trace_of_jobs(jobs), policy=policy))
+
+
+def test_consolidation_replaces_the_node_that_a_large_job_left():
+    run = after_a_large_job()
+    summary = summarise(run)
+    assert [life.group for life in run.lives] == ["large", "small"]
+    assert summary.replacements == 1
+    assert summary.evictions == 2
+    assert summary.cost < summarise(after_a_large_job(enabled=False)).cost / 3
+
+
+def test_the_warm_up_is_left_out_of_evictions_and_replacements():
+    summary = summarise(after_a_large_job(), since=3 * 3600)
+    assert summary.evictions == 0
+    assert summary.replacements == 0
+
+
+def test_a_type_whose_launches_fail_never_runs():
+    run = after_a_large_job(direct_type("small", 4, 0.2, launch_failure_share=1), direct_type("large", 32, 1.6))
+    assert [life.group for life in run.lives] == ["large"]
+
+
+@pytest.mark.parametrize("direct_group", [None, "nodes"])
+def test_growth_follows_the_price_of_the_moment(direct_group):
+    rising = NodeGroup(name="rising", size=Resources(8), prices=Prices({0: 1, 1800: 3}), direct_group=direct_group)
+    run = replay(scenario({0: 8, 60: 16, 70: 16}, rising, node_group("steady", 2, direct_group=direct_group)))
+    assert [life.group for life in run.lives] == ["rising", "steady"]
