@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ def clusterman(*arguments):
     return run("-m", "clusterman", *arguments)
 
 
-def test_the_demo_has_a_rush_an_orphan_and_no_harm(tmp_path):
+def test_the_demo_has_a_rush_an_orphan_a_saving_and_no_harm(tmp_path):
     result = clusterman("demo", "--report", tmp_path / "demo.html")
     assert "pool" in (tmp_path / "demo.html").read_text()
     assert result.returncode == 0
@@ -27,11 +28,14 @@ def test_the_demo_has_a_rush_an_orphan_and_no_harm(tmp_path):
     for words in (
         "grows 12 to 30",
         "it did not become a ready node",
-        "drains 30 to 26",
+        "replaced 4 m5.2xlarge by 4 c6a.2xlarge: saves $0.31 an hour",
         "0 nodes terminated with work still running",
     ):
         assert words in result.stdout
     assert "\x1b" not in result.stdout
+    cost, unpriced, saving = map(float, re.findall(r"\$([\d.]+)", result.stdout.partition("The money")[2]))
+    assert saving == pytest.approx(unpriced - cost, abs=0.011)
+    assert saving > 0.1 * unpriced
 
 
 def test_a_name_beyond_ascii_is_printed_in_any_locale(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ def demo(
         Path | None, typer.Option(help="Where to write the report.", show_default="a temporary file")
     ] = None,
 ) -> None:
-    """Watch the real autoscaler run a simulated pool for a day. Needs no cloud and no cluster.
+    """Watch the real autoscaler run a simulated pool for a day, and see the money saved. Needs no cluster.
 
     Example: clusterman demo --report day.html
     """

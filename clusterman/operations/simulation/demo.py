@@ -1,6 +1,7 @@
 """Writes the report of the demo's day."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from clusterman.simulator.replay import Run
@@ -9,8 +10,8 @@ from clusterman.simulator.scoring import summarise
 from clusterman.traces.files import write_file
 
 
-def write_demo_report(run: Run, path: Path | None) -> Path:
+def write_demo_report(runs: Sequence[Run], path: Path | None) -> Path:
     """Without a path, the report goes in a new temporary folder. Returns where it was written."""
     path = path or Path(tempfile.mkdtemp(prefix="clusterman-")) / "demo.html"
-    write_file(path, render_report("A day in the demo's pool", [run], [summarise(run)], ()))
+    write_file(path, render_report("A day in the demo's pool", runs, [summarise(run) for run in runs], ()))
     return path
