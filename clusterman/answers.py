@@ -14,8 +14,9 @@ from clusterman.core.resources import Request
 from clusterman.errors import SignalError
 from clusterman.history import required_series
 from clusterman.ports import Store
-from clusterman.signals import PendingPodsSignal, PoolView, SignalContext, SignalSource
+from clusterman.signals import Outlook, PendingPodsSignal, PoolView, SignalContext, SignalSource
 from clusterman.signals.child import ChildSignal
+from clusterman.signals.plugins import outlook_safely
 
 _BRIEF_SECONDS: Final = 0.1
 
@@ -26,6 +27,7 @@ class Answer(Struct, frozen=True):
     request: Request | None
     error: str | None = None
     doubts: tuple[Reason, ...] = ()
+    outlook: Outlook | None = None
 
 
 class Asker:
@@ -36,19 +38,19 @@ class Asker:
         self._in_use, self._must_close = threading.Lock(), False
         self._briefly = Bounded(_BRIEF_SECONDS)
 
-    def ask(self, view: PoolView, now: float) -> Answer:
+    def ask(self, view: PoolView, now: float, horizon: float = 0) -> Answer:
         try:
             with self._in_use:
-                return self._evaluate(view, now)
+                return self._evaluate(view, now, horizon)
         finally:
             self._close_if_due()
 
-    def ask_briefly(self, view: PoolView, now: float) -> Answer | None:
+    def ask_briefly(self, view: PoolView, now: float, horizon: float = 0) -> Answer | None:
         """Returns None if the signal is busy or slow."""
         if isinstance(self.source.signal, PendingPodsSignal):  # it has no state, and cannot block
-            return self._evaluate(view, now)
+            return self._evaluate(view, now, horizon)
         try:
-            return None if self._in_use.locked() else self._briefly(lambda: self.ask(view, now))
+            return None if self._in_use.locked() else self._briefly(lambda: self.ask(view, now, horizon))
         except TimeoutError:
             return None
 
@@ -67,18 +69,26 @@ class Asker:
             finally:
                 self._in_use.release()
 
-    def _evaluate(self, view: PoolView, now: float) -> Answer:
+    def _evaluate(self, view: PoolView, now: float, horizon: float) -> Answer:
         source, context = self.source, None
         try:
             metrics, doubts = self._metrics(now)
-            context = SignalContext(now=now, parameters=source.parameters, metrics=metrics, pool=view)
+            context = SignalContext(
+                now=now, parameters=source.parameters, metrics=metrics, pool=view, horizon_seconds=horizon
+            )
             request = source.signal.evaluate(context)
             if not isinstance(request, Request):
                 raise SignalError(f"it returned {type(request).__name__}, not a Request")
         except Exception as error:  # a signal may be the user's own code
             cause = str(error) if isinstance(error, SignalError) else f"{type(error).__name__}: {error}"
             return Answer(source, context, None, cause or "it gave no reason")
-        return Answer(source, context, request, doubts=tuple(doubts))
+        outlook = None
+        try:
+            outlook = outlook_safely(source.signal, context)
+        except SignalError as error:
+            message = f"outlook() of signal {source.name} failed, so nothing is removed: {error}"
+            doubts.append(Reason(ReasonCode.SIGNAL_FAILED, message))
+        return Answer(source, context, request, doubts=tuple(doubts), outlook=outlook)
 
     def _metrics(self, now: float) -> tuple[dict[str, list[Point]], list[Reason]]:
         source, metrics, doubts = self.source, dict[str, list[Point]](), []

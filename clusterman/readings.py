@@ -50,7 +50,7 @@ class SignalReader:
         def answer_of(source: SignalSource) -> Answer:
             if self._times_closed != times_closed:  # asking would start its process again
                 return _awaited(source)
-            return earlier.get(id(source)) or self._askers[id(source)].ask(view, state.now)
+            return earlier.get(id(source)) or self._askers[id(source)].ask(view, state.now, _horizon(state))
 
         reading, answers = self._combine(answer_of, state.now)
         if self._times_closed == times_closed:
@@ -63,7 +63,7 @@ class SignalReader:
 
         def answer_of(source: SignalSource) -> Answer:
             follows = source.signal.follows_pending_pods
-            fresh = self._askers[id(source)].ask_briefly(view, state.now) if follows else None
+            fresh = self._askers[id(source)].ask_briefly(view, state.now, _horizon(state)) if follows else None
             return fresh or earlier.get(id(source)) or _awaited(source)
 
         return self._combine(answer_of, state.now)[0]
@@ -88,11 +88,12 @@ class SignalReader:
             asker.close()
 
     def _combine(self, answer_of: Callable[[SignalSource], Answer], now: float) -> tuple[Reading, list[Answer]]:
-        asked, totals, doubts = list[Answer](), [], list[Reason]()
+        asked, totals, peaks, doubts = list[Answer](), [], [], list[Reason]()
         for signals in self._sets:
             answers = [answer_of(source) for source in signals.sources]
             asked += answers
             totals.append(_combined((answer.request for answer in answers), signals.combine))
+            peaks.append(_combined(map(_peak, answers), signals.combine))
             then = "nothing is removed" if signals is self._sets[-1] else "the default signal is used"
             for answer in answers:
                 doubts += answer.doubts
@@ -103,6 +104,7 @@ class SignalReader:
                 break
 
         answered = [answer.source for answer in asked if answer.request is not None]
+        outlooks = [answer.outlook for answer in asked if answer.outlook]
         limits, failures = self._limits(now)
         doubts += failures
         doubts += [Reason(ReasonCode.REMOVALS_FORBIDDEN, limit.why) for limit in limits if limit.forbid_removals]
@@ -115,6 +117,8 @@ class SignalReader:
             notes=tuple(Reason(ReasonCode.SIGNAL_LIMITS, limit.why) for limit in limits if not limit.forbid_removals),
             min_capacity=max((limit.min_capacity for limit in limits if limit.min_capacity is not None), default=None),
             max_capacity=min((limit.max_capacity for limit in limits if limit.max_capacity is not None), default=None),
+            outlook=_combined(peaks, "max") if outlooks else Request(),
+            outlook_min_capacity=max((outlook.min_capacity for outlook in outlooks), default=0),
         )
         return reading, asked
 
@@ -140,6 +144,16 @@ class SignalReader:
             target=state.target,
             margin=state.policy.target_capacity_margin,
         )
+
+
+def _horizon(state: PoolState) -> float:
+    consolidation = state.policy.consolidation
+    return consolidation.payback_seconds if consolidation.enabled else 0
+
+
+def _peak(answer: Answer) -> Request | None:
+    """A signal without an outlook is expected to go on asking for the same."""
+    return _combined((answer.request, answer.outlook.request), "max") if answer.outlook else answer.request
 
 
 def _awaited(source: SignalSource) -> Answer:

@@ -56,6 +56,7 @@ class Reading(Struct, frozen=True):
     target: int | None = None  # set by an operator, in place of the request
     # The most that a forecast or a schedule expects to ask for within consolidation's payback time.
     outlook: Request = Request()
+    outlook_min_capacity: int = 0
 
 
 def in_force(setting: _Temporary | None, now: float) -> _Temporary | None:

@@ -1,6 +1,6 @@
 """From a request to what the pool should hold. docs/sizing.md works an example through."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.plan import Reason, Usage
 from clusterman.core.reasons import ReasonCode
@@ -24,6 +24,7 @@ class Goal(Struct, frozen=True, kw_only=True):
     peaks: tuple[tuple[float, float], ...] = ()
     reasons: tuple[Reason, ...] = ()
     doubts: tuple[Reason, ...] = ()
+    coming_minimum: int = 0  # a min_capacity that a schedule will soon set
 
 
 def set_goal(pool: PoolState, reading: Reading) -> tuple[PoolState, Goal]:
@@ -32,7 +33,7 @@ def set_goal(pool: PoolState, reading: Reading) -> tuple[PoolState, Goal]:
         pool = pool.within(reading.target, reading.target)
         return pool, _manual_goal(pool, reading.target)
     pool = pool.within(reading.min_capacity, reading.max_capacity)
-    return pool, _size(pool, reading.request)
+    return pool, structs.replace(_size(pool, reading.request), coming_minimum=reading.outlook_min_capacity)
 
 
 def _size(pool: PoolState, request: Request) -> Goal:

@@ -3,7 +3,16 @@
 from clusterman.core.metrics import MetricType
 from clusterman.core.resources import Request, Resources
 from clusterman.errors import SignalError
-from clusterman.signals.base import Limits, PoolView, RequiredMetric, Signal, SignalContext, SignalSet, SignalSource
+from clusterman.signals.base import (
+    Limits,
+    Outlook,
+    PoolView,
+    RequiredMetric,
+    Signal,
+    SignalContext,
+    SignalSet,
+    SignalSource,
+)
 from clusterman.signals.external import ExternalSignal
 from clusterman.signals.pending_pods import PendingPodsSignal
 
@@ -11,6 +20,7 @@ __all__ = [
     "ExternalSignal",
     "Limits",
     "MetricType",
+    "Outlook",
     "PendingPodsSignal",
     "PoolView",
     "Request",

@@ -26,6 +26,7 @@ class SignalContext(Struct, frozen=True, kw_only=True):
     parameters: Mapping[str, Any]
     metrics: Mapping[str, Sequence[Point]]
     pool: PoolView
+    horizon_seconds: float = 0  # how far `outlook` should look ahead; 0 while consolidation is off
 
 
 class Signal(ABC):
@@ -50,6 +51,13 @@ class Signal(ABC):
         """Returns the limits on the pool that are active now."""
         return None
 
+    def outlook(self, context: SignalContext) -> "Outlook | None":
+        """Returns the most that it expects to ask for within `context.horizon_seconds`. It is called after `evaluate`.
+
+        Consolidation leaves room for that. It never makes the pool grow.
+        """
+        return None
+
     def close(self) -> None:  # noqa: B027 - most signals hold nothing
         """Releases connections or processes."""
 
@@ -61,6 +69,13 @@ class Limits(Struct, frozen=True, kw_only=True):
     min_capacity: int | None = None
     max_capacity: int | None = None
     forbid_removals: bool = False
+
+
+class Outlook(Struct, frozen=True):
+    """The highest request, and the highest `min_capacity`, that a signal expects soon."""
+
+    request: Request = Request()
+    min_capacity: int = 0
 
 
 class RequiredMetric(Struct, frozen=True):

@@ -2,7 +2,7 @@ import math
 
 from clusterman.core.metrics import MetricType
 from clusterman.core.resources import RESOURCES, Request
-from clusterman.signals.base import RequiredMetric, Signal, SignalContext
+from clusterman.signals.base import Outlook, RequiredMetric, Signal, SignalContext
 from clusterman.signals.forecasting.forecaster import HISTORY_MINUTES, Forecaster
 
 
@@ -34,6 +34,11 @@ class ForecastSignal(Signal):
                 self._forecasters[name].observe(int(context.now // 60), value)
                 amounts[name] = round(self._forecasters[name].request(value), 6)
         return Request(**amounts)
+
+    def outlook(self, context: SignalContext) -> Outlook:
+        minutes = math.ceil(context.horizon_seconds / 60) + self._join_minutes
+        forecasters = (self._forecasters or {}).items()
+        return Outlook(Request(**{name: round(each.expected_peak(minutes), 6) for name, each in forecasters}))
 
     def close(self) -> None:
         self._forecasters = None

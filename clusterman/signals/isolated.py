@@ -12,9 +12,9 @@ import msgspec
 
 from clusterman.core.resources import Request, Resources
 from clusterman.errors import SignalError
-from clusterman.signals.base import Limits, RequiredMetric, Signal, SignalContext
+from clusterman.signals.base import Limits, Outlook, RequiredMetric, Signal, SignalContext
 from clusterman.signals.child import DEFAULT_MAX_MEMORY_MB, Child, ChildSignal
-from clusterman.signals.plugins import evaluate_safely, limits_safely, load_class, user_errors
+from clusterman.signals.plugins import evaluate_safely, limits_safely, load_class, outlook_safely, user_errors
 
 _HOST: Final = "import sys; from clusterman.signals.isolated import host; host(*sys.argv[1:])"
 _CLOSE_SECONDS: Final = 0.5
@@ -35,6 +35,8 @@ class _Reply(msgspec.Struct):
     error: str = ""
     limits: Limits | None = None
     limits_error: str = ""
+    outlook: Outlook | None = None
+    outlook_error: str = ""
 
 
 def host(target: str, directory: str) -> None:
@@ -67,6 +69,10 @@ def _evaluate(signal: Signal, context: SignalContext, reply: _Reply) -> None:
         reply.limits = limits_safely(signal, context.now)
     except SignalError as error:
         reply.limits_error = f"{error!s:.500}"
+    try:
+        reply.outlook = None if reply.error else outlook_safely(signal, context)
+    except SignalError as error:
+        reply.outlook_error = f"{error!s:.500}"
 
 
 def _describe(signal: Signal) -> _Description:
@@ -86,7 +92,7 @@ def _encode(value: object) -> bytes:
 
 
 class IsolatedSignal(ChildSignal):
-    """Its attributes and limits are those of the child's latest reply, so reading them never waits."""
+    """Its attributes, limits and outlook are those of the child's latest reply, so reading them never waits."""
 
     def __init__(
         self, target: str, directory: str, timeout_seconds: float, max_memory_mb: float = DEFAULT_MAX_MEMORY_MB
@@ -95,7 +101,8 @@ class IsolatedSignal(ChildSignal):
         self._timeout, self._max_memory_mb = timeout_seconds, max_memory_mb
         self._description: _Description | None = None  # from the running child
         self._limits: Limits | None = None
-        self._limits_error = ""
+        self._outlook: Outlook | None = None
+        self._limits_error = self._outlook_error = ""
 
     def own_metrics(self) -> tuple[RequiredMetric, ...]:
         if self._child and self._child.process.poll() is not None:
@@ -108,6 +115,7 @@ class IsolatedSignal(ChildSignal):
     def evaluate(self, context: SignalContext) -> Request:
         reply = self._ask(context)
         self._limits, self._limits_error = reply.limits, reply.limits_error
+        self._outlook, self._outlook_error = reply.outlook, reply.outlook_error
         if reply.request is None:
             raise SignalError(reply.error)
         return reply.request
@@ -116,6 +124,11 @@ class IsolatedSignal(ChildSignal):
         if self._limits_error:
             raise SignalError(self._limits_error)
         return self._limits
+
+    def outlook(self, context: SignalContext) -> Outlook | None:
+        if self._outlook_error:
+            raise SignalError(self._outlook_error)
+        return self._outlook
 
     def close(self) -> None:
         if self._child and self._child.process.stdin:

@@ -12,7 +12,7 @@ from typing import Final
 
 from clusterman.core.resources import Request
 from clusterman.errors import SignalError
-from clusterman.signals.base import Limits, Signal, SignalContext
+from clusterman.signals.base import Limits, Outlook, Signal, SignalContext
 
 ENTRY_POINTS: Final = "clusterman.signals"
 
@@ -57,6 +57,19 @@ def limits_safely(signal: Signal, now: float) -> Limits | None:
     return Limits(
         why=str(limits.why), min_capacity=least, max_capacity=most, forbid_removals=bool(limits.forbid_removals)
     )
+
+
+def outlook_safely(signal: Signal, context: SignalContext) -> Outlook | None:
+    with user_errors():
+        outlook = signal.outlook(context) if context.horizon_seconds and hasattr(signal, "outlook") else None
+    if outlook is None:
+        return None
+    if not (isinstance(outlook, Outlook) and isinstance(outlook.request, Request)):
+        raise SignalError("it must return None, or an Outlook that holds a Request")
+    try:
+        return Outlook(outlook.request, int(outlook.min_capacity))
+    except (TypeError, ValueError, OverflowError):
+        raise SignalError("min_capacity must be a finite number") from None
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from cronsim import CronSim
 from msgspec import Struct
 
 from clusterman.core.resources import RESOURCES, Request
-from clusterman.signals.base import Limits, Signal, SignalContext
+from clusterman.signals.base import Limits, Outlook, Signal, SignalContext
 
 _HOUR = 3600
 
@@ -31,8 +31,15 @@ class ScheduleSignal(Signal):
 
     def evaluate(self, context: SignalContext) -> Request:
         """Returns the largest request of the open windows. A resource that only closed windows name is zero."""
+        return self._largest([window for window in self._windows if self._is_open(window, context.now, self._lead)])
+
+    def outlook(self, context: SignalContext) -> Outlook:
+        soon = [w for w in self._windows if self._is_open(w, context.now, self._lead + context.horizon_seconds)]
+        return Outlook(self._largest(soon), max((window.min_capacity or 0 for window in soon), default=0))
+
+    def _largest(self, windows: Sequence[Window]) -> Request:
         named = {name for window in self._windows for name in window.request.stated()}
-        asked = [window.request.stated() for window in self._windows if self._is_open(window, context.now, self._lead)]
+        asked = [window.request.stated() for window in windows]
         return Request(
             **{name: max((each.get(name, 0) for each in asked), default=0) for name in RESOURCES if name in named}
         )

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 _LONGEST_GREETING: Final = 1 << 16
 _LONGEST_PAYLOAD: Final = 64 << 20
-_NOT_IN_THE_PROTOCOL: Final = ("limits", "own_metrics", "spare_pods", "follows_pending_pods", "asks_outside")
+_NOT_IN_THE_PROTOCOL: Final = ("limits", "outlook", "own_metrics", "spare_pods", "follows_pending_pods", "asks_outside")
 _ACK, _ERROR = b"\x01", b"\x02"
 
 

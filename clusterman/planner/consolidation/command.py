@@ -79,8 +79,11 @@ def start_drains(ledger: Ledger, replacement: Replacement, old: Sequence[Member]
     left = pool.total - Resources.total(supplied_by(pool, member, follows_pods=context.follows_pods) for member in old)
     if short := left.short_of(context.need * (1 - pool.policy.target_capacity_margin / 2)):
         return Blocker(ReasonCode.STILL_NEEDED, f"demand has risen, and too few {short[0]} would be left")
-    if fork.targets.total - sum(member.instance.weight for member in old) < pool.policy.min_capacity:
+    weight_left = fork.targets.total - sum(member.instance.weight for member in old)
+    if weight_left < pool.policy.min_capacity:
         return Blocker(ReasonCode.STILL_NEEDED, "the pool would fall below min_capacity")
+    if weight_left < ledger.goal.coming_minimum and len(replacement.new) < len(old):
+        return Blocker(ReasonCode.STILL_NEEDED, "a schedule will soon raise min_capacity")
     if not keeps_zones_balanced(pool, list(old), []):
         return Blocker(ReasonCode.ZONE_BALANCE, "the zones of a group would be left unbalanced")
     turns, homeless = _predict(Layout(pool), old)

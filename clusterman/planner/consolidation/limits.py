@@ -34,7 +34,8 @@ def move_limits(
     yield Limit(ledger.budgets.weight_left, removed=weight)
     if math.isfinite(tasks := ledger.budgets.tasks_left):
         yield Limit(tasks, removed=lambda candidate: len(candidate.movers))
-    yield Limit(max(total - policy.min_capacity, 0), weight, lambda offer: -new_weight(offer))
+    least = max(policy.min_capacity, ledger.goal.coming_minimum)
+    yield Limit(max(total - least, 0), weight, lambda offer: -new_weight(offer))
     step = math.inf if policy.max_weight_to_add is None else policy.max_weight_to_add - added
     if math.isfinite(room := min(policy.ceiling - total, step)):
         yield Limit(max(room, 0), added=new_weight)

@@ -122,7 +122,7 @@ def _search_if_due(ledger: Ledger, memory: Consolidation, context: Context) -> t
     nodes = [(m.instance.id, pool.age(m) >= after) for group in pool.groups.values() for m in group.serving]
     # Room that was kept for a past or expected peak may have been released.
     held_for_peak = (memory.demand.level * 1.05).short_of(context.need)
-    outline = _digest((sorted(nodes), memory.demand.level, held_for_peak, pool.policy))
+    outline = _digest((sorted(nodes), memory.demand.level, held_for_peak, ledger.goal.coming_minimum, pool.policy))
     if outline == memory.outline and pool.now - memory.searched_at < _LOOK_AGAIN_SECONDS:
         return memory, None
     details = _digest((_details(pool), context.need))

@@ -39,6 +39,13 @@ class Steps:
         if (past := k - self.ahead) >= 0 and observed and self.observed[past]:
             self.rise[past] = self.value[past + 1 : k + 1].max() - self.value[past]
 
+    def usual_rise(self, minutes: int, period: int, times: int) -> float | None:
+        """The median rise within `minutes`, at this point of the last few periods. None if none was observed."""
+        starts = (self.count - 1 - n * period // self.minutes for n in range(1, times + 1))
+        length = math.ceil(minutes / self.minutes) + 1
+        rises = [self.value[k : k + length].max() - self.value[k] for k in starts if k >= 0 and self.observed[k]]
+        return float(np.median(rises)) if rises else None
+
     def describe(self, at: Indices) -> tuple[Floats, Floats, Floats]:
         """Returns for each step: predictors of the coming rise, predictors of the error's size, and the recent peak."""
         column, now = at[:, None], self.value[at][:, None]

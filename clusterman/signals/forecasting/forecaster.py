@@ -64,6 +64,14 @@ class Forecaster:
         self._held = max(need if change_is_near else in_use, min(self._held, need + band))
         return self._held
 
+    def expected_peak(self, minutes: int) -> float:
+        """The latest demand, plus its usual rise in the next `minutes`. The fitted model does not look that far."""
+        if (steps := self._steps) is None:
+            return 0.0
+        daily, weekly = steps.usual_rise(minutes, 1440, 7), steps.usual_rise(minutes, 7 * 1440, 4)
+        rise = steps.usual_rise(minutes, 60, 24) if daily is None else max(daily, weekly or 0)
+        return self._history[-1][0] + (rise or 0)
+
     def _advance(self) -> Steps:
         step_minutes = math.gcd(self._divisor, _LONGEST_STEP_MINUTES) if self._changes > _CHANGES_TO_DETECT_STEP else 1
         latest = self._minute - (self._minute - self._changed_at) % step_minutes
