@@ -141,7 +141,7 @@ class AutoScalingGroups:
         ]
 
     def _complete(self, descriptions: list[Description], *, whole_pool: bool) -> tuple[Group, ...]:
-        catalog = self._context.catalog
+        lookups = self._context.lookups
         self._session.client("ec2")  # creating it takes a while, which must not count as a slow read
         zones = {
             entry["InstanceId"]: entry.get("AvailabilityZone", "")
@@ -151,19 +151,19 @@ class AutoScalingGroups:
             if _is_alive(entry) or entry["LifecycleState"] == "Terminating:Wait"
         }
         facts = self._ec2.facts(zones, forget_others=whole_pool)
-        templates = catalog.load_launch_settings(
+        templates = lookups.load_launch_settings(
             launch_source_of(description)
             for description in descriptions
             if not any(_is_alive(e) and e["InstanceId"] in facts.details for e in description.get("Instances", ()))
         )
-        types = catalog.load_types(name for description in descriptions for name in type_names_of(description, catalog))
+        types = lookups.load_types(name for description in descriptions for name in type_names_of(description, lookups))
         groups, purchases = [], []
         for description in descriptions:
-            group = to_group(description, catalog, facts.details, facts.tags)
+            group = to_group(description, lookups, facts.details, facts.tags)
             group = structs.replace(group, priority=self._priorities.get(group.id, 0))
             group = with_failed_reads(group, description.get("DesiredCapacityType"), facts.doubt, types, templates)
             groups.append(self._with_refresh(group, read=not whole_pool))
-            purchases.append(purchase_options_of(description, group, catalog, facts.details))
+            purchases.append(purchase_options_of(description, group, lookups, facts.details))
         if whole_pool:
             groups = self._failures.added_to(groups, self._launch_failure)
         return self._context.prices.priced(list(zip(groups, purchases, strict=True)), refresh=whole_pool)

@@ -42,7 +42,7 @@ class Catalogue:
         elapsed: Callable[[], float] = time.monotonic,
         wait_seconds: float = WAIT_SECONDS,
     ) -> None:
-        """A daemon passes 0 for `wait_seconds`."""
+        """`wait_seconds` limits the wait for a first load. A reload is never waited for."""
         self._session, self._wait_seconds = session, wait_seconds
         self.prices = PriceBook(session, on_demand_prices, now, elapsed, wait_seconds)
         self._listed = Feed(

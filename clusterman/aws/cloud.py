@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
 from clusterman.aws.auto_scaling import AutoScalingGroups
-from clusterman.aws.catalog import Catalog
+from clusterman.aws.catalogue import WAIT_SECONDS, Catalogue
 from clusterman.aws.context import CloudContext
 from clusterman.aws.ec2 import mark_stale
 from clusterman.aws.fleet_apis import Ec2FleetApi, FleetApi, SpotFleetApi
 from clusterman.aws.fleets import Fleets
+from clusterman.aws.group_prices import GroupPrices
 from clusterman.aws.listing import LastKnown
-from clusterman.aws.prices import Prices
+from clusterman.aws.lookups import Lookups
 from clusterman.aws.reads import Reads
 from clusterman.aws.session import Session
 from clusterman.core.discovery import GroupSelector
@@ -33,14 +34,18 @@ class AwsCloud:
         on_demand_prices: Mapping[str, float],
         now: Callable[[], float] = time.time,
         elapsed: Callable[[], float] = time.monotonic,
+        wait_seconds: float = WAIT_SECONDS,
     ) -> None:
+        """`wait_seconds` limits the wait for the first prices. Later ones are never waited for."""
         self._session, self._pool = session, pool
         self._selectors: dict[str, list[GroupSelector]] = {}
         for selector in selectors:
             self._selectors.setdefault(selector.kind, []).append(selector)
         reads = Reads()
-        catalog, prices = Catalog(session, reads, elapsed), Prices(session, on_demand_prices, reads, now, elapsed)
-        context = CloudContext(session, pool, reads, catalog, prices, now, elapsed, len(self._selectors) == 1)
+        lookups = Lookups(session, reads, elapsed)
+        self.catalogue = Catalogue(session, on_demand_prices, now, elapsed, wait_seconds)
+        prices, alone = GroupPrices(self.catalogue.prices, lookups), len(self._selectors) == 1
+        context = CloudContext(session, pool, reads, lookups, self.catalogue, prices, now, elapsed, alone)
         self._auto_scaling = AutoScalingGroups(context, self._selectors.get("asg", ()))
         self._kinds: dict[str, AutoScalingGroups | Fleets] = {
             kind: Fleets(_APIS[kind], context, own) if kind in _APIS else self._auto_scaling

@@ -8,9 +8,9 @@ from typing import Any, Final
 
 from msgspec import structs
 
-from clusterman.aws.catalog import Catalog, LaunchSource, launch_source
 from clusterman.aws.ec2 import CORDONED_TAG, STALE_TAG, InstanceDetails, InstanceTags
-from clusterman.aws.prices import PurchaseOptions
+from clusterman.aws.group_prices import PurchaseOptions
+from clusterman.aws.lookups import LaunchSource, Lookups, launch_source
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, Instance, InstanceType, Lifecycle
 from clusterman.core.quantities import amount_of, truth_of
@@ -57,14 +57,14 @@ def launch_source_of(description: Description) -> LaunchSource | None:
     return launch_source(template, description.get("LaunchConfigurationName"))
 
 
-def type_names_of(description: Description, catalog: Catalog) -> list[str | None]:
+def type_names_of(description: Description, lookups: Lookups) -> list[str | None]:
     overrides = description.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}).get("Overrides", ())
     named = [entry.get("InstanceType") for entry in (*overrides, *description.get("Instances", ()))]
-    return [*named, catalog.launch_settings(launch_source_of(description)).type]
+    return [*named, lookups.launch_settings(launch_source_of(description)).type]
 
 
 def to_group(
-    description: Description, catalog: Catalog, details: Mapping[str, InstanceDetails], instance_tags: InstanceTags
+    description: Description, lookups: Lookups, details: Mapping[str, InstanceDetails], instance_tags: InstanceTags
 ) -> Group:
     name = description["AutoScalingGroupName"]
     mixed = description.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
@@ -72,7 +72,7 @@ def to_group(
     weights = {override["InstanceType"]: int(override.get("WeightedCapacity") or 1) for override in overrides}
 
     def weight_of(instance_type: str) -> int:
-        counted = catalog.weight_in(description.get("DesiredCapacityType"), instance_type)
+        counted = lookups.weight_in(description.get("DesiredCapacityType"), instance_type)
         return counted or weights.get(instance_type) or min(weights.values(), default=1)
 
     instances = tuple(
@@ -88,9 +88,9 @@ def to_group(
     configuration = description.get("LaunchConfigurationName")
     names = list(weights) or sorted({instance.type for instance in instances if instance.alive and instance.type})
     if not names and not mixed.get("Overrides"):
-        names = list(filter(None, [catalog.launch_settings(launch_source_of(description)).type]))
+        names = list(filter(None, [lookups.launch_settings(launch_source_of(description)).type]))
     types: tuple[InstanceType, ...] = tuple(
-        structs.replace(catalog.instance_type(n), weight=weight_of(n)) for n in names
+        structs.replace(lookups.instance_type(n), weight=weight_of(n)) for n in names
     )
 
     suspended = {process["ProcessName"] for process in description.get("SuspendedProcesses", ())}
@@ -113,7 +113,7 @@ def to_group(
 
 
 def purchase_options_of(
-    description: Description, group: Group, catalog: Catalog, details: Mapping[str, InstanceDetails]
+    description: Description, group: Group, lookups: Lookups, details: Mapping[str, InstanceDetails]
 ) -> PurchaseOptions:
     described = [instance for instance in group.alive if instance.id in details]
     spot = frozenset(instance.id for instance in described if details[instance.id].spot)
@@ -125,7 +125,7 @@ def purchase_options_of(
     if described:
         # The instances show the purchase option, so a steady cycle does not have to read the launch template.
         return PurchaseOptions(spot, bool(spot), on_demand > 0)
-    settings = catalog.launch_settings(launch_source_of(description))
+    settings = lookups.launch_settings(launch_source_of(description))
     return PurchaseOptions(spot, settings.spot, not settings.spot)
 
 

@@ -35,6 +35,7 @@ class Feed(Generic[_V]):
         self.error: str | None = None  # of the last load
         self._lock = threading.Lock()
         self._expires: dict[str, float] = {}
+        self._tried: set[str] = set()
         self._thread: threading.Thread | None = None
         self._retry_at, self._retry_seconds = -math.inf, 0.0
 
@@ -48,7 +49,10 @@ class Feed(Generic[_V]):
         self._expires = {key: self._elapsed() + self._valid_seconds - age for key, age in ages.items()}
 
     def load(self, keys: Collection[str]) -> bool:
-        """Starts to load the keys that are new or expired, and returns at once. Returns whether a load started."""
+        """Starts to load the keys that are new or expired, and returns at once.
+
+        Returns whether a key is being loaded for the first time. Only such a load is worth waiting for.
+        """
         with self._lock:
             now = self._elapsed()
             if self.loading or now < self._retry_at:
@@ -58,7 +62,9 @@ class Feed(Generic[_V]):
                 # A daemon thread, so that a call that hangs does not delay the exit of the process.
                 self._thread = threading.Thread(target=self._load, args=(due,), name="clusterman-aws-feed", daemon=True)
                 self._thread.start()
-            return bool(due)
+            first = not self._tried.issuperset(due)
+            self._tried.update(due)
+            return first
 
     def wait(self, seconds: float) -> None:
         if self._thread is not None:

@@ -5,26 +5,26 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import structs
 
-from clusterman.aws.catalog import Catalog, launch_source
 from clusterman.aws.descriptions import with_details, with_node_template
 from clusterman.aws.ec2 import InstanceDetails, InstanceTags
 from clusterman.aws.fleet_apis import Fleet, LaunchOption
-from clusterman.aws.prices import PurchaseOptions
+from clusterman.aws.group_prices import PurchaseOptions
+from clusterman.aws.lookups import Lookups, launch_source
 from clusterman.core.groups import Group, Instance, Lifecycle
 
 
 def fleet_to_group(
     fleet: Fleet,
     members: Mapping[str, str],
-    catalog: Catalog,
+    lookups: Lookups,
     details: Mapping[str, InstanceDetails],
     instance_tags: InstanceTags,
 ) -> tuple[Group, PurchaseOptions]:
     """`members` holds the type of each instance that is still alive."""
-    options = [_resolved(option, catalog) for option in fleet.options]
+    options = [_resolved(option, lookups) for option in fleet.options]
 
     def weight_of(name: str, launch: InstanceDetails | None = None) -> int:
-        return catalog.weight_in(fleet.unit, name) or math.ceil(_configured_weight(options, name, launch))
+        return lookups.weight_in(fleet.unit, name) or math.ceil(_configured_weight(options, name, launch))
 
     instances = []
     for instance_id, name in members.items():
@@ -60,7 +60,7 @@ def fleet_to_group(
         zones=tuple(sorted(zones)),
         stale=fleet.cancelled,
         state=fleet.state,
-        types=tuple(structs.replace(catalog.instance_type(name), weight=weight_of(name)) for name in names),
+        types=tuple(structs.replace(lookups.instance_type(name), weight=weight_of(name)) for name in names),
         cannot_launch="it has been cancelled" if fleet.cancelled else fixed or unusable,
         cannot_shrink=unusable if fleet.maintained else None,
         doubt=unusable,
@@ -74,20 +74,20 @@ def fleet_to_group(
     return with_node_template(group, tags, [fleet.recipe]), purchase
 
 
-def load_catalog(catalog: Catalog, fleets: Sequence[Fleet], running_types: Iterable[str]) -> tuple[str | None, ...]:
+def load_lookups(lookups: Lookups, fleets: Sequence[Fleet], running_types: Iterable[str]) -> tuple[str | None, ...]:
     """Loads what `fleet_to_group` needs. Returns the doubts about the types, the templates and the subnets."""
     options = [option for fleet in fleets for option in fleet.options]
-    templates = catalog.load_launch_settings(launch_source(option.template) for option in options)
-    subnets = catalog.load_zones(subnet for option in options for subnet in option.subnets)
-    types = catalog.load_types([*running_types, *(_resolved(option, catalog).type for option in options)])
+    templates = lookups.load_launch_settings(launch_source(option.template) for option in options)
+    subnets = lookups.load_zones(subnet for option in options for subnet in option.subnets)
+    types = lookups.load_types([*running_types, *(_resolved(option, lookups).type for option in options)])
     return types, templates, subnets
 
 
-def _resolved(option: LaunchOption, catalog: Catalog) -> LaunchOption:
+def _resolved(option: LaunchOption, lookups: Lookups) -> LaunchOption:
     return structs.replace(
         option,
-        type=catalog.launch_settings(launch_source(option.template)).type if option.template else option.type,
-        zones=(*option.zones, *catalog.zones_of(option.subnets)),
+        type=lookups.launch_settings(launch_source(option.template)).type if option.template else option.type,
+        zones=(*option.zones, *lookups.zones_of(option.subnets)),
     )
 
 

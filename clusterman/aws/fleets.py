@@ -13,7 +13,7 @@ from msgspec import structs
 from clusterman.aws.context import CloudContext
 from clusterman.aws.ec2 import Ec2
 from clusterman.aws.fleet_apis import Fleet, FleetApi
-from clusterman.aws.fleet_descriptions import fleet_to_group, load_catalog
+from clusterman.aws.fleet_descriptions import fleet_to_group, load_lookups
 from clusterman.aws.fleet_selection import FleetSelection
 from clusterman.aws.fleet_target import FleetTarget
 from clusterman.aws.launch_failures import LaunchFailures, failure_in_history
@@ -222,21 +222,21 @@ class Fleets:
     def _complete(
         self, fleets: Sequence[Fleet], members: Mapping[str, Mapping[str, str]], *, whole_pool: bool
     ) -> tuple[Group, ...]:
-        catalog = self._context.catalog
+        lookups = self._context.lookups
         ids = {instance_id for listed in members.values() for instance_id in listed} - self._terminated.keys()
         # AWS refreshes a fleet's instance list only periodically, so it can include terminated instances.
         gone, states = self._ec2.in_states(ids, _GONE, forget_others=whole_pool)
         ids -= gone
         facts = self._ec2.facts(dict.fromkeys(ids, ""), forget_others=whole_pool)
-        lookups = load_catalog(catalog, fleets, (name for listed in members.values() for name in listed.values()))
+        doubts = load_lookups(lookups, fleets, (name for listed in members.values() for name in listed.values()))
         groups, purchases = [], []
         for fleet in fleets:
             alive = {instance_id: name for instance_id, name in members[fleet.id].items() if instance_id in ids}
-            group, purchase = fleet_to_group(fleet, alive, catalog, facts.details, facts.tags)
+            group, purchase = fleet_to_group(fleet, alive, lookups, facts.details, facts.tags)
             if fleet.maintained and not group.cannot_launch:
                 group = self._with_target(group)
             group = structs.replace(group, priority=(self._priorities or {}).get(fleet.id, 0))
-            groups.append(with_failed_reads(group, fleet.unit, joined(states, facts.doubt), *lookups))
+            groups.append(with_failed_reads(group, fleet.unit, joined(states, facts.doubt), *doubts))
             purchases.append(purchase)
         if whole_pool:
             groups = self._with_failures(groups, {fleet.id: fleet for fleet in fleets})

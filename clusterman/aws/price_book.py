@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import Any, Final, NamedTuple
 
 from clusterman.aws.feed import Feed
-from clusterman.aws.list_rates import estimate_price
-from clusterman.aws.price_list import CachedPrice, PriceCache, currency_of, read_on_demand_prices
+from clusterman.aws.price_estimates import estimate_price
+from clusterman.aws.pricing_api import CachedPrice, PriceCache, currency_of, read_on_demand_prices
 from clusterman.aws.session import Session
 from clusterman.aws.spot_history import spot_price_history
 from clusterman.core.groups import InstanceType

@@ -38,6 +38,7 @@ class Instance(Struct, frozen=True):
     market: Market | None = None
     reserved: bool = False  # it runs in a capacity reservation
     launch_token: str | None = None  # of the Launch that asked for it
+    estimated_price: bool = False  # `price` is a guess, so max_hourly_cost does not count it
 
     @property
     def alive(self) -> bool:
@@ -53,6 +54,7 @@ class InstanceType(Struct, frozen=True):
     labels: Labels = {}
     price: float | None = None  # the most that an hour of a new instance may cost; None if unknown
     allocatable: Amounts = {}  # what its node is predicted to offer to pods; empty if nothing is predicted
+    estimated_price: bool = False  # as in Instance
 
 
 class LaunchResult(Struct, frozen=True):

@@ -57,7 +57,8 @@ class Connections:
 
 
 def connect(settings: Settings, mode: Mode) -> Connections:
-    adapters = Adapters(settings)
+    urgent = not (mode.once or mode.dry_run)
+    adapters = Adapters(settings, urgent=urgent)
     if mode.once or settings.mesos:
         scheduler = adapters.scheduler
     else:
@@ -76,7 +77,7 @@ def connect(settings: Settings, mode: Mode) -> Connections:
         scheduler=scheduler,
         store=adapters.store_for(lambda: elector is None or elector.leading, dry_run=mode.dry_run),
         clock=SystemClock(),
-        new_cloud=lambda changed: Adapters(changed).cloud,
+        new_cloud=lambda changed: Adapters(changed, urgent=urgent).cloud,
         elector=elector,
         inbox=inbox,
         events=events,

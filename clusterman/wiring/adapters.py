@@ -31,9 +31,18 @@ class Adapters:
     """One pool's cloud, scheduler and stores, each created on first use."""
 
     def __init__(
-        self, settings: Settings, *, clients: Clients | None = None, scheduler: Scheduler | None = None
+        self,
+        settings: Settings,
+        *,
+        clients: Clients | None = None,
+        scheduler: Scheduler | None = None,
+        urgent: bool = False,
     ) -> None:
-        """Pass `clients` or `scheduler` to share them between pools. The caller then closes them."""
+        """Pass `clients` or `scheduler` to share them between pools. The caller then closes them.
+
+        A service that must react at once is `urgent`: it does not wait for prices.
+        """
+        self._urgent = urgent
         self.settings, self._shared_scheduler = settings, scheduler
         self._opened = contextlib.ExitStack()
         self._clients = clients or self._opened.enter_context(contextlib.closing(Clients(settings)))
@@ -49,10 +58,15 @@ class Adapters:
 
     @cached_property
     def cloud(self) -> Cloud:
+        from clusterman.aws import catalogue, reads
         from clusterman.aws.cloud import AwsCloud
 
         aws = self.settings.aws
-        return AwsCloud(self.session, self.settings.pool, aws.groups, aws.on_demand_prices)
+        wait = catalogue.WAIT_SECONDS
+        if self._urgent:
+            # Otherwise the first cycle after each restart could grow past the cost limit.
+            wait = 0 if self.settings.policy.max_hourly_cost is None else reads.WAIT_SECONDS
+        return AwsCloud(self.session, self.settings.pool, aws.groups, aws.on_demand_prices, wait_seconds=wait)
 
     @cached_property
     def scheduler(self) -> Scheduler:

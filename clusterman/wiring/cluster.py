@@ -38,7 +38,7 @@ def cluster_pools(
                     kind = WatchingScheduler if watch else KubernetesScheduler
                     schedulers[annotations] = kind(clients.api, annotations)
                 scheduler = schedulers[annotations]
-            adapters = Adapters(settings, clients=clients, scheduler=scheduler)
+            adapters = Adapters(settings, clients=clients, scheduler=scheduler, urgent=True)
             adapters.manager()  # raises now if the pool's adapters cannot be built
             loaded.append(adapters)
         except ConfigError as error:

@@ -6,10 +6,10 @@ import time
 import pytest
 
 from clusterman import ConfigError, PoolId
-from clusterman.aws.catalog import Catalog
 from clusterman.aws.cloud import AwsCloud
 from clusterman.aws.descriptions import lifecycle_of, to_group, type_names_of
 from clusterman.aws.ec2 import Ec2
+from clusterman.aws.lookups import Lookups
 from clusterman.aws.reads import Reads
 from clusterman.aws.session import Session
 from clusterman.core.discovery import GroupSelector
@@ -214,9 +214,9 @@ def test_weights(moto, unit, instance, weight):
         "MixedInstancesPolicy": {"LaunchTemplate": {"Overrides": overrides}},
         "Instances": [{"InstanceId": "i-1", "LifecycleState": "InService", **instance}],
     }
-    catalog = Catalog(Session(REGION, moto.door.url), Reads(), time.monotonic)
-    assert catalog.load_types(type_names_of(description, catalog)) is None
-    assert to_group(description, catalog, {}, {}).fulfilled == weight
+    lookups = Lookups(Session(REGION, moto.door.url), Reads(), time.monotonic)
+    assert lookups.load_types(type_names_of(description, lookups)) is None
+    assert to_group(description, lookups, {}, {}).fulfilled == weight
 
 
 @pytest.mark.parametrize(

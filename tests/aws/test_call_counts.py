@@ -34,6 +34,7 @@ def test_fifty_groups_named_one_by_one(moto):
         "DescribeTags": 1,
         "DescribeLaunchTemplateVersions": 2,
         "DescribeInstanceTypes": 1,
+        "GetProducts": 6,
     }
     moto.door.calls.clear()
     cloud.groups()

@@ -9,8 +9,8 @@ from msgspec import structs
 from clusterman import Autoscaler, PoolId, PoolManager
 from clusterman.actions.task import ActionContext
 from clusterman.aws import reads
-from clusterman.aws.catalog import Catalog
 from clusterman.aws.cloud import AwsCloud
+from clusterman.aws.lookups import Lookups
 from clusterman.aws.session import Session
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.matching import NodeFinder
@@ -244,11 +244,11 @@ def test_pods_stop_waiting_for_an_instance_whose_launch_time_is_unknown(pool):
 @pytest.mark.parametrize("name", ["m5.large", "c5.xlarge", "r5.12xlarge", "m5.metal"])
 @pytest.mark.parametrize("unit", ["vcpu", "memory-mib"])
 def test_a_weight_is_estimated_from_the_name_while_the_type_is_unknown(moto_server, session, name, unit):
-    catalog = Catalog(session, reads.Reads(), time.monotonic)
-    estimate = catalog.weight_in(unit, name)
-    catalog.load_types([name])
-    assert catalog.instance_type(name).resources
-    assert estimate == catalog.weight_in(unit, name)
+    lookups = Lookups(session, reads.Reads(), time.monotonic)
+    estimate = lookups.weight_in(unit, name)
+    lookups.load_types([name])
+    assert lookups.instance_type(name).resources
+    assert estimate == lookups.weight_in(unit, name)
 
 
 def test_a_group_with_estimated_weights_does_not_shrink():
@@ -265,9 +265,9 @@ def test_a_group_with_estimated_weights_does_not_shrink():
 def test_an_unknown_instance_type_does_not_hide_the_others(moto, session):
     invalid = ec2_error_reply("InvalidInstanceType")
     moto.door.spoil["DescribeInstanceTypes"] = lambda call: invalid if "m0.large" in call.values() else None
-    catalog = Catalog(session, reads.Reads(), time.monotonic)
-    assert catalog.load_types(["c5.large", "m0.large", "m5.large"]) is None
-    assert catalog.instance_type("m5.large").resources["cpu"] == 2000
+    lookups = Lookups(session, reads.Reads(), time.monotonic)
+    assert lookups.load_types(["c5.large", "m0.large", "m5.large"]) is None
+    assert lookups.instance_type("m5.large").resources["cpu"] == 2000
 
 
 def test_a_launch_template_keeps_its_last_known_type(pool):

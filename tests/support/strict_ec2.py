@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import boto3
 from botocore import xform_name
-from botocore.exceptions import ReadTimeoutError
+from botocore.exceptions import EndpointConnectionError, ReadTimeoutError
 
 from clusterman import Autoscaler, PoolManager
 from clusterman.aws.cloud import AwsCloud
@@ -52,6 +52,8 @@ def _client():
 class StrictEc2:
     """Stands in for a Session. Inject faults with botocore's method names, such as describe_tags."""
 
+    region = REGION
+
     def __init__(self, world, kind):
         self.world, self.kind, self.fleets = world, kind, {}
         self.calls, self.changes, self.refused, self.spot_prices = Counter(), [], [], {}
@@ -76,7 +78,9 @@ class StrictEc2:
         manager = PoolManager(self.cloud(), self.world.cluster, self.world)
         return Autoscaler(self.world.pool, policy, manager, self.world.store, signal=signal)
 
-    def client(self, service, limits=None):
+    def client(self, service, limits=None, region=None):
+        if service == "pricing":
+            raise EndpointConnectionError(endpoint_url="strict")
         _client().answer = self._answer
         return _client()
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from clusterman.core.groups import Instance
 from clusterman.core.resources import TOLERANCE
 from clusterman.planner.pool.group_state import GroupState, weight_of
 from clusterman.planner.pool.members import State
@@ -10,7 +11,10 @@ from clusterman.planner.pool.state import PoolState
 
 
 class CostLimit:
-    """The hourly cost of the targets, which leave out stale and draining instances."""
+    """The hourly cost of the targets, which leave out stale and draining instances.
+
+    An estimated price counts as unknown, so that a guess does not block growth.
+    """
 
     def __init__(self, pool: PoolState, limit: float) -> None:
         self.limit = limit
@@ -22,10 +26,7 @@ class CostLimit:
         self._staying: dict[str, tuple[int, float]] = {}
         for group, group_state in pool.groups.items():
             members = [m for m in group_state.members if not m.stale and m.state is not State.DRAINING]
-            prices = (
-                m.instance.weight * self._rates[group] if m.instance.price is None else m.instance.price
-                for m in members
-            )
+            prices = (_cost_of(m.instance, self._rates[group]) for m in members)
             self._staying[group] = weight_of(members), math.fsum(prices)
 
     def cost(self, targets: Mapping[str, int]) -> float:
@@ -54,10 +55,16 @@ class CostLimit:
         return running + left // self._rates[group] if self._rates[group] else math.inf
 
 
+def _cost_of(instance: Instance, rate: float) -> float:
+    return instance.weight * rate if instance.price is None or instance.estimated_price else instance.price
+
+
 def _rate(group_state: GroupState) -> float | None:
     """The most that a new unit of weight may cost."""
     group = group_state.cloud
     for priced in (group.types, group.alive):
-        if rates := [each.price / each.weight for each in priced if each.price is not None]:
+        if rates := [
+            each.price / each.weight for each in priced if each.price is not None and not each.estimated_price
+        ]:
             return max(rates)
     return None

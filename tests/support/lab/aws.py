@@ -64,7 +64,7 @@ class Proxy(ThreadingHTTPServer):
         return self.ever_called - {action for statement in policy["Statement"] for action in statement["Action"]}
 
     def writes(self):
-        return [action for action in self.actions() if not action.startswith(("Describe", "ListBucket", "GetObject"))]
+        return [action for action in self.actions() if not action.startswith(("Describe", "List", "Get"))]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -84,6 +84,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.calls.append((action, parameters, time.monotonic()))
         self.server.ever_called.add(f"{self.headers['Authorization'].split('/')[3]}:{action}")
         reply = self.server.spoil.get(action, lambda parameters: None)(parameters)
+        if reply is None and action == "GetProducts":
+            reply = 200, '{"PriceList": []}'  # moto has no Pricing API
         if isinstance(reply, tuple):
             status, data = reply[0], reply[1].encode()
         else:

@@ -1,4 +1,4 @@
-"""Facts that rarely change: instance types, launch templates and the zones of subnets.
+"""Looks up what a group's description only names: instance types, launch templates and subnets.
 
 Each `load_` method reads what is missing or old in a few batched calls, and returns a doubt if that fails. The other
 methods answer from the cache, which keeps the last known values.
@@ -14,10 +14,11 @@ from botocore.exceptions import ClientError
 from msgspec import Struct
 
 from clusterman.aws.ec2 import MAX_FILTER_VALUES, batches, ec2_items
+from clusterman.aws.instance_types import to_type_facts, type_labels
 from clusterman.aws.reads import Reads
 from clusterman.aws.session import Session, code_of
 from clusterman.core.groups import InstanceType
-from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU
+from clusterman.core.resources import CPU, MEMORY
 
 _K = TypeVar("_K")
 _VALID_SECONDS: Final = 600
@@ -26,8 +27,6 @@ _MAX_CONFIGURATIONS: Final = 50
 # With more templates than this, it is cheaper to list the latest and default versions of the whole account.
 _FEW_TEMPLATES: Final = 3
 _MAX_LISTED_VERSIONS: Final = 1000
-_GPUS: Final = {"NVIDIA": NVIDIA_GPU, "AMD": AMD_GPU}
-_ARCHITECTURES: Final = {"x86_64": "amd64", "arm64": "arm64"}
 _GIB_PER_VCPU: Final = {"c": 2, "r": 8}  # by the first letter of the family; most others have 4
 
 
@@ -53,7 +52,7 @@ def launch_source(template: Mapping[str, str] | None, configuration: str | None 
     return LaunchSource("LaunchConfigurationName", configuration) if configuration else None
 
 
-class Catalog:
+class Lookups:
     def __init__(self, session: Session, reads: Reads, elapsed: Callable[[], float]) -> None:
         self._session, self._reads, self._elapsed = session, reads, elapsed
         self._types: dict[str, InstanceType] = {}
@@ -63,7 +62,7 @@ class Catalog:
 
     def instance_type(self, name: str) -> InstanceType:
         """If the type is not known, it has no resources, and its group grows by one trial node."""
-        return self._types.get(name) or InstanceType(name, labels=_type_labels(name))
+        return self._types.get(name) or InstanceType(name, labels=type_labels(name))
 
     def weight_in(self, unit: str | None, name: str) -> int | None:
         """Returns None unless capacity is counted in vCPUs or MiB."""
@@ -105,7 +104,7 @@ class Catalog:
                 for entry in ec2_items(
                     self._session, "describe_instance_types", "InstanceTypes[]", InstanceTypes=batch
                 ):
-                    self._types[entry["InstanceType"]] = _to_instance_type(entry)
+                    self._types[entry["InstanceType"]] = to_type_facts(entry).kind
             except ClientError as error:
                 if not code_of(error).startswith("InvalidInstanceType"):
                     raise
@@ -166,21 +165,3 @@ def _estimated_resources(name: str) -> dict[str, int]:
     if match := re.search(r"(\d*)xl", size):
         vcpus = 4 * int(match[1] or 1)
     return {CPU: vcpus * 1000, MEMORY: vcpus * _GIB_PER_VCPU.get(name[0], 4) * 2**30}
-
-
-def _type_labels(name: str) -> dict[str, str]:
-    return {"node.kubernetes.io/instance-type": name, "beta.kubernetes.io/instance-type": name}
-
-
-def _to_instance_type(entry: Mapping[str, Any]) -> InstanceType:
-    name = entry["InstanceType"]
-    resources = {CPU: entry["VCpuInfo"]["DefaultVCpus"] * 1000, MEMORY: entry["MemoryInfo"]["SizeInMiB"] * 2**20}
-    for gpu in entry.get("GpuInfo", {}).get("Gpus", ()):
-        if resource := _GPUS.get(gpu.get("Manufacturer", "NVIDIA")):
-            # A fractional GPU is listed with a count of 0 and advertised as 1.
-            resources[resource] = resources.get(resource, 0) + max(gpu.get("Count", 0), 1)
-    labels = _type_labels(name)
-    for architecture in entry.get("ProcessorInfo", {}).get("SupportedArchitectures", ()):
-        if architecture in _ARCHITECTURES:
-            labels["kubernetes.io/arch"] = _ARCHITECTURES[architecture]
-    return InstanceType(name, 1, resources, labels)

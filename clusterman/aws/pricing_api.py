@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Final
+from urllib.parse import urlsplit
 
 import msgspec
 import platformdirs
@@ -38,6 +39,7 @@ _ENDPOINTS: Final = {
     "": "us-east-1",
 }
 _CURRENCIES: Final = {"cn-": "CNY", "eusc-": "EUR", "": "USD"}
+_AWS_DOMAINS: Final = (".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu", ".aws", ".amazonwebservices.com.cn")
 _CACHE_VERSION: Final = 1
 
 
@@ -54,7 +56,11 @@ def read_on_demand_prices(session: Session, names: Sequence[str], *, retry: bool
     region = session.region
     if (endpoint := pricing_region_of(region)) is None:
         raise ObservationError(f"AWS has no Pricing API for {region}")
-    paginator = session.client("pricing", RETRIED if retry else ONCE, endpoint).get_paginator("get_products")
+    client = session.client("pricing", RETRIED if retry else ONCE, endpoint)
+    if _is_at_aws(client) and not _is_at_aws(session.client("ec2")):
+        # The credentials are for an emulator or a gateway, so they are not sent to AWS.
+        raise ObservationError("EC2's endpoint is overridden, but Pricing's is not; set AWS_ENDPOINT_URL_PRICING too")
+    paginator = client.get_paginator("get_products")
 
     def read(wanted: Sequence[str], **terms: str) -> Iterator[tuple[str, float]]:
         for choice in [{"instanceType": name} for name in wanted] if len(wanted) <= _FEW_TYPES else [{}]:
@@ -69,6 +75,11 @@ def read_on_demand_prices(session: Session, names: Sequence[str], *, retry: bool
     metal = [name for name in names if ".metal" in name and name not in found]
     found = dict(read(metal, tenancy="Dedicated", productFamily="Compute Instance (bare metal)")) | found
     return {name: found[name] for name in names if name in found}
+
+
+def _is_at_aws(client: Any) -> bool:
+    host = urlsplit(client.meta.endpoint_url).hostname or ""
+    return host.endswith(_AWS_DOMAINS)
 
 
 def _prices_in(item: Mapping[str, Any], currency: str) -> Iterator[tuple[str, float]]:
