@@ -21,7 +21,22 @@ LEASE_SECONDS: Final = 15
 
 
 class LeaseElector:
-    def __init__(self, api: Api, namespace: str, name: str, identity: str, seconds: float = LEASE_SECONDS) -> None:
+    def __init__(
+        self,
+        api: Api,
+        namespace: str,
+        name: str,
+        identity: str,
+        seconds: float = LEASE_SECONDS,
+        *,
+        parent: "LeaseElector | None" = None,
+    ) -> None:
+        """With a `parent`, it competes and leads only while that one leads.
+
+        Replicas that run several pools share one parent Lease, so that they never split the pools between them.
+        """
+        self._parent = parent
+        self._previous_holder: str | None = None
         self._api, self._name, self._identity, self._seconds = api, name, identity, seconds
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._timeout = seconds / 5
@@ -31,12 +46,16 @@ class LeaseElector:
         self._renewed_at = float("-inf")
         self._seen: tuple[object, float] = None, 0.0
         self.holder: str | None = None
-        self.problem: str | None = "the Lease has not been read yet"
+        self.problem: str | None = None if parent else "the Lease has not been read yet"
 
     @property
     def leading(self) -> bool:
         """Becomes False a third of a lease before another replica may take over, even if renewal is stuck."""
-        return time.monotonic() - self._renewed_at < self._seconds * 2 / 3
+        return self._may_compete and time.monotonic() - self._renewed_at < self._seconds * 2 / 3
+
+    @property
+    def _may_compete(self) -> bool:
+        return self._parent is None or self._parent.leading
 
     def start(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
@@ -57,7 +76,10 @@ class LeaseElector:
         while True:
             was_leading = self.leading
             try:
-                self._acquire_or_renew()
+                if self._may_compete:
+                    self._acquire_or_renew()
+                else:
+                    self._renewed_at, self.holder = float("-inf"), None
                 self.problem = None
             except ClustermanError as error:
                 lost_a_race = isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT
@@ -79,8 +101,11 @@ class LeaseElector:
         self.holder = spec.get("holderIdentity") or None
         if self.holder not in (None, self._identity):
             self._renewed_at = float("-inf")
-            if time.monotonic() - self._seen[1] < spec.get("leaseDurationSeconds", self._seconds):
+            # A process that has lost the parent Lease has stopped acting, so its other Leases need not expire.
+            deposed = self._parent is not None and self.holder == self._parent._previous_holder
+            if not deposed and time.monotonic() - self._seen[1] < spec.get("leaseDurationSeconds", self._seconds):
                 return
+            self._previous_holder = self.holder
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         ours = {
             **spec,

@@ -66,3 +66,41 @@ def test_the_holders_clock_is_ignored(server, start_elector, renewed):
     assert [request.command for request in server.requests][:2] == ["GET", "GET"], (
         "it did not wait for the lease to expire"
     )
+
+
+@pytest.fixture
+def start_replica(server):
+    """A process that runs the pools web and ci."""
+    electors = []
+
+    def start_replica(identity):
+        api = Api(Credentials(server.kubeconfig, None))
+        parent = LeaseElector(api, "ns", "all", identity, 1.5)
+        pools = [LeaseElector(api, "ns", name, identity, 1.5, parent=parent) for name in ("web", "ci")]
+        for elector in (*pools, parent):
+            elector.start(lambda: None)
+            electors.append(elector)
+        return pools
+
+    for name in ("all", "web", "ci"):
+        server.routes[name] = Lease({})
+    yield start_replica
+    for elector in electors:
+        elector.close()
+
+
+def held_by(identity, seconds):
+    return Lease({"holderIdentity": identity, "leaseDurationSeconds": seconds})
+
+
+def test_replicas_never_split_the_pools(start_replica):
+    replicas = [start_replica(name) for name in "abc"]
+    wait_for(lambda: sum(pool.leading for pools in replicas for pool in pools) == 2, "both pools", every=0.01)
+    assert sorted(sum(pool.leading for pool in pools) for pools in replicas) == [0, 0, 2]
+
+
+def test_a_new_leader_takes_the_old_leaders_pools_at_once_but_not_another_daemons(server, start_replica):
+    server.routes.update(all=held_by("crashed", 0), web=held_by("crashed", 600), ci=held_by("per-pool daemon", 600))
+    web, ci = start_replica("us")
+    wait_for(lambda: web.leading and ci.holder, "the takeover", every=0.01)
+    assert (ci.leading, ci.holder) == (False, "per-pool daemon")
