@@ -25,6 +25,8 @@ class LogFormat(StrEnum):
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry = {"time": moment(record.created), "level": record.levelname.lower(), "message": record.getMessage()}
+        if pool := getattr(record, "pool", None):
+            entry["pool"] = pool
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)
         return json.dumps(entry)
@@ -38,7 +40,8 @@ class _EscapingFormatter(logging.Formatter):
         self._inner = inner
 
     def format(self, record: logging.LogRecord) -> str:
-        plain = {"msg": escaped(record.getMessage()), "args": None, "exc_info": None, "exc_text": None}
+        prefix = f"[{pool}] " if (pool := getattr(record, "pool", None)) else ""
+        plain = {"msg": escaped(prefix + record.getMessage()), "args": None, "exc_info": None, "exc_text": None}
         line = self._inner.format(logging.makeLogRecord(vars(record) | plain))
         traceback = self.formatException(record.exc_info).split("\n") if record.exc_info else []
         return "\n  ".join([line, *map(escaped, traceback)])

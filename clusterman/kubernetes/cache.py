@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from msgspec import structs
 
+from clusterman.core.migrations import Migration
 from clusterman.core.nodes import Cluster, Node
 from clusterman.core.pods import Pod, Rejection
 from clusterman.core.record import PoolId
@@ -21,9 +22,13 @@ PODS: Final = "/api/v1/pods"
 AnyMirror = Mirror[Any, Any]
 
 
+def _with_its_pool(raw: NodeMigration) -> tuple[tuple[str, str], Migration | None]:
+    pool = raw.spec.cluster, raw.spec.pool
+    return pool, to_migration(raw, PoolId(*pool))
+
+
 class ClusterCache:
-    def __init__(self, api: Api, safe_to_evict: tuple[str, ...], migrating: PoolId | None = None) -> None:
-        """`migrating` is the pool whose NodeMigrations are read."""
+    def __init__(self, api: Api, safe_to_evict: tuple[str, ...]) -> None:
         lock = self._lock = threading.Lock()
         self.on_unschedulable: Callable[[Pod], None] = lambda pod: None
         self.on_interrupted: Callable[[Node], None] = lambda node: None
@@ -43,9 +48,7 @@ class ClusterCache:
         self.namespaces = Mirror(api, "/api/v1/namespaces", wire.Object, lambda raw: raw.metadata.labels or {}, lock)
         topologies = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
         self.topologies = Mirror(api, topologies, wire.ResourceTopology, to_topology, lock, self._node_changed)
-        self.migrations = migrating and Mirror(
-            api, MIGRATIONS, NodeMigration, lambda raw: to_migration(raw, migrating), lock
-        )
+        self.migrations = Mirror(api, MIGRATIONS, NodeMigration, _with_its_pool, lock)
 
         self._bound: dict[str, dict[str, Pod]] = {}
         self._pending: dict[str, Pod] = {}
@@ -54,10 +57,10 @@ class ClusterCache:
         self._changed: set[str] = set()
         self._with_claims = self._selecting_namespaces = 0
 
-    def extras(self) -> list[AnyMirror]:
+    def extras(self, migrating: PoolId | None) -> list[AnyMirror]:
         """Returns the mirrors that the current pods need, besides those of nodes and pods."""
         mirrors: list[AnyMirror] = [self.budgets, self.topologies]
-        if self.migrations:
+        if migrating:
             mirrors.append(self.migrations)
         if self._with_claims:
             mirrors += [self.claims, self.volumes]
@@ -70,7 +73,11 @@ class ClusterCache:
             return not mirror.items
         return mirror in (self.topologies, self.migrations) and status == HTTPStatus.NOT_FOUND
 
-    def cluster(self, doubts: tuple[str, ...], *, has_all_claims: bool = True) -> Cluster:
+    def cluster(
+        self, doubts: tuple[str, ...], migrating: PoolId | None = None, *, has_all_claims: bool = True
+    ) -> Cluster:
+        """`migrating` is the pool whose NodeMigrations are included."""
+        wanted = migrating and (migrating.cluster, migrating.pool)
         with self._lock:
             for name in self._changed:
                 self._rebuild(name)
@@ -90,7 +97,7 @@ class ClusterCache:
                 budgets=tuple(self.budgets.items.values()),
                 volumes=volumes,
                 namespaces=dict(self.namespaces.items),
-                migrations=tuple(self.migrations.items.values()) if self.migrations else (),
+                migrations=tuple(each for pool, each in self.migrations.items.values() if each and pool == wanted),
                 doubts=doubts,
             )
 

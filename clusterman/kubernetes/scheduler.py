@@ -1,10 +1,11 @@
 """Reads the cluster, and makes the changes that a drain needs."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
-from typing import Any, Final
+from typing import Any, Final, Self
 from urllib.parse import quote
 
 from msgspec import structs
@@ -32,18 +33,26 @@ class KubernetesScheduler:
     def __init__(
         self, api: Api, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT, migrating: PoolId | None = None
     ) -> None:
-        self._api, self._safe_to_evict = api, safe_to_evict
-        self.cache = ClusterCache(api, safe_to_evict, migrating)
+        """`migrating` is the pool whose NodeMigrations are read."""
+        self._api, self._safe_to_evict, self._migrating = api, safe_to_evict, migrating
+        self.cache = ClusterCache(api, safe_to_evict)
+
+    def for_pool(self, migrating: PoolId | None) -> Self:
+        """The same cache and watches, with one pool's NodeMigrations."""
+        view = copy.copy(self)
+        view._migrating = migrating
+        return view
 
     def cluster(self) -> Cluster:
         cache = self.cache
         with _raising(ObservationError):
             problems: dict[AnyMirror, str | None] = {each: self._refresh(each) for each in (cache.nodes, cache.pods)}
         # While these are read, a watch may bring a pod that needs more of them.
-        while unread := [mirror for mirror in cache.extras() if mirror not in problems]:
+        while unread := [mirror for mirror in cache.extras(self._migrating) if mirror not in problems]:
             problems |= zip(unread, self._refresh_extras(unread), strict=True)
         doubts = (doubt for mirror, problem in problems.items() for doubt in (problem, mirror.doubt()) if doubt)
-        return cache.cluster(tuple(doubts), has_all_claims=not (problems.get(cache.claims) or cache.claims.unreadable))
+        has_all_claims = not (problems.get(cache.claims) or cache.claims.unreadable)
+        return cache.cluster(tuple(doubts), self._migrating, has_all_claims=has_all_claims)
 
     def _refresh(self, mirror: AnyMirror) -> str | None:
         """Updates the nodes or the pods. Returns why they may be out of date, or None. Raises ApiError."""
