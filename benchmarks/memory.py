@@ -62,7 +62,8 @@ class SteadyCloud:
 
 
 def autoscaler(kubeconfig, nodes):
-    import clusterman.cli.running  # noqa: F401 - the daemon's libraries are part of its memory
+    import clusterman.cli.app
+    import clusterman.daemon.process  # noqa: F401 - the daemon's libraries are part of its memory
 
     pool, scheduler = (
         PoolId("bench", "default"),
