@@ -20,7 +20,7 @@ from clusterman.core.clock_step import MIN_STEP_SECONDS
 from clusterman.core.groups import Group
 from clusterman.core.memory import Memory
 from clusterman.core.nodes import Cluster
-from clusterman.core.plan import Outcome, Plan
+from clusterman.core.plan import Outcome, Plan, Result
 from clusterman.core.policy import DrainPolicy
 from clusterman.errors import ObservationError
 from clusterman.ports import Clock, Cloud, Scheduler
@@ -44,7 +44,8 @@ class PoolManager:
         self._running: dict[str, Task] = {}
         self._outcomes: list[tuple[Outcome, float]] = []  # each with the elapsed time at which it arrived
         self._elapsed, self._aligner = self._context.elapsed, MemoryAligner(self.clock)
-        self._leased = False
+        self._leased = self._fell_short = False
+        self._failing: set[str] = set()  # direct groups whose latest launch failed
         self._order = EvictionOrder(self._elapsed)
         self._context.removing = lambda instance_id: isinstance(self._tasks.get(instance_id), Drain)
 
@@ -149,6 +150,11 @@ class PoolManager:
             for outcome, at in arrived
         )
 
+    def take_shortfall(self) -> bool:
+        """Whether a launch has not delivered since the last call, so that a growth-only cycle is due at once."""
+        fell_short, self._fell_short = self._fell_short, False
+        return fell_short
+
     def close(self, seconds: float = 4.0) -> None:
         self.halt()
         self._runner.close(seconds)
@@ -197,6 +203,12 @@ class PoolManager:
             return
         self._outcomes.append((progress, self._elapsed()))
         logger.log(logging.ERROR if progress.failed else logging.INFO, "%s", progress.message)
+        if isinstance(task, LaunchInstances):
+            # After a second failure in a row, a cycle would only ask the same again.
+            self._fell_short |= progress.result is Result.DEFERRED or (
+                progress.failed and task.group not in self._failing
+            )
+            self._failing = self._failing | {task.group} if progress.failed else self._failing - {task.group}
         if isinstance(task, Resize) and progress.failed:
             # The plan's removals in that group depend on the resize.
             for drain in [drain for drain in self._drains() if drain.group == task.group]:

@@ -32,10 +32,14 @@ class LaunchInstances(Task):
         try:
             result = cloud.launch(launch)
         except UnconfirmedError as error:
-            # Not repeated here. A later cycle first looks for instances that have the token.
+            # The token is stored, and the next cycle sends it again.
             wanted = count(launch.count, "instance")
             return self._outcome(Result.UNCONFIRMED, f"{self.group} may or may not have launched {wanted}: {error}")
         return self._report(result)
+
+    def crashed(self, error: BaseException) -> Outcome:
+        """The call may have been made."""
+        return structs.replace(super().crashed(error), result=Result.UNCONFIRMED)
 
     def _report(self, result: LaunchResult) -> Outcome:
         launch = self._launch

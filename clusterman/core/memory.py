@@ -6,6 +6,7 @@ from typing import Final
 from msgspec import Struct, structs
 
 from clusterman.core.clock_step import ClockStep
+from clusterman.core.launches import Launches, LaunchReport
 from clusterman.core.nodes import NumaZone
 from clusterman.core.plan import Action, Outcome, Result
 from clusterman.core.pods import Port, Rejection
@@ -19,6 +20,11 @@ TERMINATION_ECHO_SECONDS: Final = 120
 LONGEST_DRAIN_BACKOFF_SECONDS: Final = 7 * 86_400
 _REFUSAL_RETRY_SECONDS: Final = 600
 _MAX_REFUSAL_RETRY_SECONDS: Final = 1800
+_GROUP_FAILURES: Final = {
+    (Action.RESIZE, Result.FAILED),
+    (Action.LAUNCH, Result.FAILED),
+    (Action.LAUNCH, Result.UNCONFIRMED),
+}
 
 
 class DaemonPod(Struct, frozen=True):
@@ -147,6 +153,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     stuck_taints: frozenset[str] = frozenset()  # instances whose drain taint we failed to remove
     clock_step: ClockStep = ClockStep()
     consolidation: Consolidation = Consolidation()
+    launches: Launches = Launches()
 
     def just_ended(self, instance_id: str, now: float) -> bool:
         return instance_id in self.ended and now - self.ended[instance_id] < TERMINATION_ECHO_SECONDS
@@ -159,7 +166,18 @@ class Memory(Struct, frozen=True, omit_defaults=True):
         """This memory, updated with the outcomes of the actions."""
         ended, backoffs, groups = dict(self.ended), dict(self.drain_backoffs), dict(self.groups)
         recycling, refusals, stuck_taints = self.recycling, dict(self.refusals), self.stuck_taints
+        launches, added = {each.launch.token: each for each in self.launches.open}, self.added
         for outcome in outcomes:
+            if (report := outcome.launch) and outcome.result is not Result.UNCONFIRMED:
+                groups[outcome.subject] = _avoiding(groups.get(outcome.subject, GroupMemory()), report, outcome.time)
+                if (sent := launches.get(report.token)) and sent.unlisted is None:
+                    replied = report.instances or report.unavailable
+                    launches[report.token] = (
+                        sent.answered(report, outcome.time) if replied else sent.refused(outcome.time)
+                    )
+                    if launches[report.token].unlisted is not None:
+                        # What did not launch must not use up max_weight_to_add, or the next offering would wait.
+                        added = max(added - sent.launch.count + len(report.instances), 0)
             if outcome.action is Action.REMOVE:
                 if outcome.result in (Result.DONE, Result.UNCONFIRMED):
                     ended[outcome.subject] = outcome.time
@@ -174,7 +192,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
                     backoffs[outcome.subject] = refusal.until + _REFUSAL_RETRY_SECONDS
             elif outcome.action is Action.WITHDRAW and outcome.failed:
                 stuck_taints |= {outcome.subject}
-            elif outcome.action is Action.RESIZE and outcome.result is Result.FAILED:
+            elif (outcome.action, outcome.result) in _GROUP_FAILURES:
                 group = groups.get(outcome.subject, GroupMemory())
                 if group.backoff is None or group.backoff.until <= outcome.time:
                     backoff = back_off(group.backoff, outcome.time, outcome.message, policy)
@@ -187,6 +205,8 @@ class Memory(Struct, frozen=True, omit_defaults=True):
             recycling=recycling,
             refusals=refusals,
             stuck_taints=stuck_taints,
+            launches=Launches(tuple(launches.values()), self.launches.tokens),
+            added=added,
         )
 
     def after_clock_step(self, seconds: float, now: float) -> "Memory":
@@ -211,6 +231,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
                 unfilled_since=optional(group.unfilled_since),
                 backoff=group.backoff and moved(group.backoff),
                 shielded_at=group.shielded_at and past(group.shielded_at),
+                unavailable={key: moved(backoff) for key, backoff in group.unavailable.items()},
             )
 
         recycling = Recycling(
@@ -237,6 +258,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
             },
             recycling=recycling,
             consolidation=self.consolidation.with_times(past, future),
+            launches=self.launches.with_times(past, future),
             drains={key: replace(history, last_at=past(history.last_at)) for key, history in self.drains.items()},
             evicted={
                 key: replace(each, last_at=past(each.last_at), refused_at=each.refused_at and past(each.refused_at))
@@ -250,6 +272,11 @@ def doubled_backoff(attempts: int, policy: Policy) -> float:
     """The seconds to wait after this many drains that gained nothing."""
     first = policy.draining.backoff_seconds
     return max(min(first * 2.0 ** min(attempts - 1, 30), LONGEST_DRAIN_BACKOFF_SECONDS), first)
+
+
+def _avoiding(group: GroupMemory, report: LaunchReport, now: float) -> GroupMemory:
+    failed = {each.key: Backoff(now, now + each.seconds, 1, each.cause) for each in report.unavailable}
+    return structs.replace(group, unavailable={**group.unavailable, **failed})
 
 
 def _after_refusal(last: Backoff | None, outcome: Outcome) -> Backoff:

@@ -39,6 +39,7 @@ class Snapshot(Struct, frozen=True):
     pause: Pause | None = None
     offset: float = 0.0
     history: Resources | None = None  # resources per weight when the pool last had nodes
+    pool_id: str = ""  # with the cluster's name, which keeps the tokens of its launches apart from all others
 
 
 class Reading(Struct, frozen=True):

@@ -55,7 +55,7 @@ class Observer:
         if pause and self._ignores_pause(pause):
             pause = None
         offset = journal.offset(now)
-        snapshot = Snapshot(now, groups, cluster, pause, offset.weight if offset else 0.0)
+        snapshot = Snapshot(now, groups, cluster, pause, offset.weight if offset else 0.0, pool_id=str(journal.pool))
         state = self._previous.renewed(snapshot, memory) if self._previous else PoolState(snapshot, self.policy, memory)
         if keeper.restart_delay_if_unknown(state):
             state = state.renewed(snapshot, keeper.current)

@@ -41,6 +41,7 @@ def merged(one: Memory, other: Memory) -> Memory:
         refusals={**older.refusals, **newer.refusals},
         peaks=falling((*older.peaks, *newer.peaks)),
         added=newer.added,
+        launches=newer.launches.merged_with(older.launches),
         groups=groups,
         trials={**newer.trials, **{pod: trial for pod, trial in older.trials.items() if trial.futile_at}},
         rejections=tuple({each.uid: each for each in (*newer.rejections, *older.rejections)}.values()),
@@ -108,6 +109,7 @@ def _merged_group(older: GroupMemory, newer: GroupMemory, *, missed_marks: bool)
         fulfilled=newer.fulfilled,
         backoff=max(filter(None, (older.backoff, newer.backoff)), key=lambda backoff: backoff.until, default=None),
         shielded=tuple(sorted({*older.shielded, *newer.shielded})),
+        unavailable={**older.unavailable, **newer.unavailable},
         shielded_at=max(older.shielded_at, newer.shielded_at),
         # A target that counted the marked nodes would make them look newly stale, and they would be replaced twice.
         target=older.target if missed_marks or newer.target is None else newer.target,

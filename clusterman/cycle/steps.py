@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from msgspec import structs
+
 from clusterman.core.plan import Outcome, Plan, Reason
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import Record
@@ -79,7 +81,8 @@ class Cycle:
         except ObservationError as error:
             return journal.record(self._failure(error), (), dry_run=True)
         decision = decide(state, observer.with_store_doubts(reading))
-        keeper.hold(decision.memory)
+        # Its launches are never sent, so they must not count as upcoming nodes.
+        keeper.hold(structs.replace(decision.memory, launches=state.memory.launches))
         return journal.record(decision.plan, (), dry_run=True)
 
     def stand_by(self) -> None:

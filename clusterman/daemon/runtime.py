@@ -128,7 +128,10 @@ class Runtime:
             self._periodic = None
         with self._surviving_bugs():
             self._continue_periodic()
-        return self._autoscaler.manager.advance()
+        delay = self._autoscaler.manager.advance()
+        if self._autoscaler.manager.take_shortfall():
+            self._ask_for_growth()
+        return delay
 
     def stand_by(self) -> None:
         self._acting, self._periodic, self._crash = False, None, None

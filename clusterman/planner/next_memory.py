@@ -7,6 +7,7 @@ from msgspec import structs
 from clusterman.core.memory import GroupMemory, Memory, Recycling, back_off
 from clusterman.core.plan import GroupChange, Plan
 from clusterman.core.replacements import Consolidation
+from clusterman.planner.launches import next_launches
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.backoffs import next_drain_backoffs, next_drain_histories, next_evicted
@@ -53,6 +54,7 @@ def next_memory(
         rejections=pool.rejections,
         recycling=recycling,
         consolidation=consolidation,
+        launches=next_launches(pool, plan.launches),
         afforded=growth.afforded,
     )
 

@@ -28,6 +28,7 @@ from clusterman.simulator.instance_types import SimulatedType, TypedGroup
 from clusterman.simulator.store import MemoryStore
 
 _NOT_READY = Taint("node.kubernetes.io/not-ready")
+_FOLLOW_UP_SECONDS = 2
 _MIDNIGHT = 1_767_225_600.0
 _G = TypeVar("_G", bound=SimulatedGroup)
 
@@ -146,6 +147,10 @@ class World:
         """Runs one cycle, and continues its actions until the next cycle is due."""
         due = self._now + period
         record = autoscaler.run()
+        # As in the daemon, a launch that falls short is followed by a growth-only cycle.
+        while autoscaler.manager.take_shortfall() and self._now + _FOLLOW_UP_SECONDS < due:
+            self.sleep(_FOLLOW_UP_SECONDS)
+            autoscaler.run(growth_only=True)
         autoscaler.manager.wait(due - self._now)
         self.sleep(max(due - self._now, 0))
         return record

@@ -4,8 +4,10 @@ import time
 
 import pytest
 
+from clusterman.core.offerings import Market
 from clusterman.daemon import runtime
 from clusterman.errors import ObservationError
+from clusterman.simulator.instance_types import SimulatedType
 from tests.support import receivers
 from tests.support.builders import *
 from tests.support.daemon import lease, slow_signals
@@ -178,3 +180,13 @@ def test_a_stuck_loop_fails_both_probes(start):
     daemon.world.sleep(600)
     assert "no progress" in daemon.runtime.unhealthy()
     assert "no progress" in daemon.runtime.unready()
+
+
+def test_a_launch_that_falls_short_starts_a_growth_cycle(start):
+    world, kind = World(), SimulatedType("small", size(4), price=0.1, spot_price=0.03)
+    group = world.add_direct_group("a", [kind], zones=("z",), markets=tuple(Market), stock={"small/z/spot": 0})
+    daemon = start(world)
+    daemon.run_for(5)
+    daemon.add_pod()
+    daemon.run_for(2)
+    assert [instance.market for instance in group.alive] == [Market.ON_DEMAND]

@@ -29,6 +29,7 @@ from clusterman.planner.pool.demand import Demand, assess_demand
 from clusterman.planner.pool.group_state import GroupState, node_size
 from clusterman.planner.pool.members import Member, State, members_of
 from clusterman.planner.pool.offers import Offers
+from clusterman.planner.pool.upcoming import with_upcoming
 
 _REJECTIONS_REPORTED_SECONDS = 900
 _MOST_REJECTIONS = 200
@@ -40,6 +41,7 @@ class PoolState:
         self.finder = NodeFinder(snapshot.cluster.nodes)
         pending_needs = {pod.needs for pod in snapshot.cluster.pending}
         awaited = {name for needs in pending_needs for name, _ in needs.requests if is_extended(name)}
+        clouds = (with_upcoming(group, memory.launches.open, self.now) for group in snapshot.groups)
         self.groups = {
             group.id: GroupState(
                 group,
@@ -48,7 +50,7 @@ class PoolState:
                 policy,
                 memory.groups.get(group.id, GroupMemory()),
             )
-            for group in sorted(snapshot.groups, key=lambda group: group.id)
+            for group in sorted(clouds, key=lambda group: group.id)
         }
         groups = self.groups.values()
         self.target = sum(group.target for group in groups)
@@ -65,7 +67,7 @@ class PoolState:
             and all(map(operator.is_, snapshot.groups, before.groups))
             and snapshot.history == before.history
             and not (memory.recycling.marks or any(group.stale for group in self.groups.values()))
-            and not (snapshot.cluster.pending or before.cluster.pending or self.not_serving)
+            and not (snapshot.cluster.pending or before.cluster.pending or self.not_serving or memory.launches.open)
             and not any(group.unfilled or group.backoff or group.unavailable for group in self.groups.values())
             and not any(group.backoff or group.unavailable for group in memory.groups.values())
         )
