@@ -15,7 +15,7 @@ def direct(nodes=0, **settings):
 def test_pending_pods_get_nodes_by_a_launch_alone():
     world, _ = direct()
     deploy(world, "web", 3, 2)
-    records = minutes(world, 10)
+    records = minutes(world, 10, Asks(cpus=1))
     assert not world.cluster.pending
     assert {outcome.action for record in records for outcome in record.outcomes} == {Action.LAUNCH}
 
