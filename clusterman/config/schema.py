@@ -22,6 +22,7 @@ Share = Annotated[float, Meta(ge=0, le=1, description="a fraction from 0 to 1")]
 Interval = Annotated[float, Meta(gt=0, le=1e6, description="a number of seconds above 0")]
 Duration = Annotated[float | str, Meta(description="a duration, such as 30m or 14d")]
 Texts = Annotated[list[Text], Meta(description="a list of names, such as [a, b]")]
+Tags = Annotated[dict[str, str], Meta(description="a mapping of tag keys to text; put quotes around true or 1")]
 
 
 class Section(Struct):
@@ -120,7 +121,7 @@ class PendingPodsParameters(Section):
 
 class Groups(Section):
     tag: Text | None = None
-    tags: Annotated[dict[str, str], Meta(description="a mapping of tag keys to text; put quotes around true or 1")] = {}
+    tags: Tags = {}
     priority: Integer = 0
     aws_api_cache_bucket: Unused = None
 
@@ -144,10 +145,40 @@ class SpotFleets(Fleets):
     s3: S3Folder | None = None
 
 
+class DirectLimits(Section):
+    cpus: Count | None = None
+    memory: Annotated[str, Meta(max_length=32, description="a size with a unit, such as 4000Gi")] | None = None
+    gpus: Count | None = None
+
+
+_TypePatterns = Annotated[
+    list[Text], Meta(max_length=2000, description="a list of up to 2,000 types or patterns, such as [c6a.*, m6a.large]")
+]
+
+
+class DirectGroup(Section):
+    name: Annotated[
+        str, Meta(pattern=r"^[A-Za-z0-9][-\w.]{0,62}$", description="text of up to 63 letters, digits, -, _ and .")
+    ] = "default"
+    launch_template: Text | None = None
+    launch_template_version: Annotated[int | str, Meta(description="a number, $Latest or $Default")] | None = None
+    like_group: Text | None = None
+    subnets: Annotated[list[Text], Meta(max_length=50, description="a list of up to 50 subnet ids")] = []
+    instance_types: _TypePatterns = field(default_factory=lambda: ["*"])
+    exclude_instance_types: _TypePatterns = []
+    markets: Annotated[
+        list[Literal["spot", "on-demand"]], Meta(min_length=1, description="[on-demand], [spot] or [spot, on-demand]")
+    ] = field(default_factory=lambda: ["on-demand"])
+    priority: Integer = 0
+    tags: Tags = {}
+    limits: DirectLimits = field(default_factory=DirectLimits)
+
+
 class ResourceGroup(Section):
     asg: AutoScalingGroups | None = None
     sfr: SpotFleets | None = None
     fleet: Fleets | None = None
+    ec2: DirectGroup | None = None
 
 
 class MigrationTrigger(Section):

@@ -8,6 +8,7 @@ import msgspec
 
 from clusterman.config import schema
 from clusterman.config.checking import Findings
+from clusterman.config.direct import check_names, direct_spec
 from clusterman.config.layers import read_layer
 from clusterman.core.discovery import GroupSelector
 
@@ -23,6 +24,7 @@ def selectors_of(merged: schema.PoolFile, pool_file: Path, findings: Findings) -
     if not merged.resource_groups:
         findings.error(origin, "resource_groups", "is needed, as in `resource_groups: [{asg: {name: my-group}}]`")
     selectors = tuple(_selectors(merged, origin, findings))
+    check_names(merged.resource_groups, origin, findings)
     # Clusterman's tag does not name the scheduler, so a Mesos pool and a Kubernetes pool with the same name
     # would terminate each other's nodes as orphans.
     other_file = pool_file.with_suffix(".kubernetes" if pool_file.suffix == ".mesos" else ".mesos")
@@ -30,7 +32,7 @@ def selectors_of(merged: schema.PoolFile, pool_file: Path, findings: Findings) -
         theirs = msgspec.convert(read_layer(other_file, schema.PoolFile, Findings()).values, schema.PoolFile)
         claims = {_claim(selector) for selector in _selectors(theirs, origin, Findings())}
         for selector in selectors:
-            if _claim(selector) in claims:
+            if _claim(selector) in claims and not selector.direct:  # a direct group's tags name the scheduler
                 findings.error(
                     origin, "resource_groups", f"{other_file} claims the same groups by {selector}; change one"
                 )
@@ -47,8 +49,11 @@ def _selectors(pool: schema.PoolFile, origin: str, findings: Findings) -> Iterat
             f"resource_groups[{position}]",
             [kind for kind in _REQUIRED_KEYS if getattr(entry, kind) is not None],
         )
-        if not kinds:
-            findings.error(origin, key, "needs asg, sfr or fleet, as in `- asg: {name: my-group}`")
+        if entry.ec2:
+            spec = direct_spec(entry.ec2, origin, f"{key}.ec2", findings)
+            yield GroupSelector(priority=entry.ec2.priority, kind="ec2", direct=spec)
+        elif not kinds:
+            findings.error(origin, key, "needs asg, sfr, fleet or ec2, as in `- asg: {name: my-group}`")
         for kind in kinds:
             groups = getattr(entry, kind)
             one, many = (groups.name, groups.names) if kind == "asg" else (groups.id, groups.ids)

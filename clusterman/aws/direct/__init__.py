@@ -1,0 +1,1 @@
+"""Direct groups: instances that are launched with CreateFleet and belong to no AWS group."""
