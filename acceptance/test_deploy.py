@@ -176,4 +176,5 @@ def test_the_units_command_names_the_pool(tmp_path):
 def test_the_iam_policy_allows_nothing_that_is_never_called():
     source = "".join(path.read_text() for path in (DEPLOY.parent / "clusterman/aws").rglob("*.py")).replace("_", "")
     for statement in json.loads((DEPLOY / "iam-policy.json").read_text())["Statement"]:
-        assert [action for action in statement["Action"] if action.partition(":")[2].lower() not in source] == []
+        actions = set(statement["Action"]) - {"ec2:RunInstances", "iam:PassRole"}  # CreateFleet needs these two
+        assert [action for action in actions if action.partition(":")[2].lower() not in source] == []

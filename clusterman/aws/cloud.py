@@ -1,4 +1,4 @@
-"""A pool's Auto Scaling groups, Spot Fleets and EC2 Fleets, behind one interface."""
+"""A pool's Auto Scaling groups, Spot Fleets, EC2 Fleets and direct groups, behind one interface."""
 
 import re
 import time
@@ -8,6 +8,7 @@ from typing import Final
 from clusterman.aws.auto_scaling import AutoScalingGroups
 from clusterman.aws.catalogue import WAIT_SECONDS, Catalogue
 from clusterman.aws.context import CloudContext
+from clusterman.aws.direct.groups import DirectGroups
 from clusterman.aws.ec2 import mark_stale
 from clusterman.aws.fleet_apis import Ec2FleetApi, FleetApi, SpotFleetApi
 from clusterman.aws.fleets import Fleets
@@ -16,11 +17,13 @@ from clusterman.aws.listing import LastKnown
 from clusterman.aws.lookups import Lookups
 from clusterman.aws.reads import Reads
 from clusterman.aws.session import Session
-from clusterman.core.discovery import GroupSelector
-from clusterman.core.groups import Group
+from clusterman.core.discovery import DIRECT_PREFIX, GroupSelector
+from clusterman.core.groups import Group, LaunchResult
+from clusterman.core.offerings import Launch
 from clusterman.core.record import PoolId
 from clusterman.errors import ObservationError, UnconfirmedError
 
+_Kind = AutoScalingGroups | Fleets | DirectGroups
 _APIS: Final[dict[str, FleetApi]] = {"sfr": SpotFleetApi(), "fleet": Ec2FleetApi()}
 _FLEET_ID: Final = re.compile(r"(sfr|fleet)-[-0-9a-f]{17,}")
 
@@ -47,11 +50,13 @@ class AwsCloud:
         prices, alone = GroupPrices(self.catalogue.prices, lookups), len(self._selectors) == 1
         context = CloudContext(session, pool, reads, lookups, self.catalogue, prices, now, elapsed, alone)
         self._auto_scaling = AutoScalingGroups(context, self._selectors.get("asg", ()))
-        self._kinds: dict[str, AutoScalingGroups | Fleets] = {
-            kind: Fleets(_APIS[kind], context, own) if kind in _APIS else self._auto_scaling
+        self._direct = DirectGroups(context, self._selectors.get("ec2", ()))
+        others: dict[str, _Kind] = {"asg": self._auto_scaling, "ec2": self._direct}
+        self._kinds: dict[str, _Kind] = {
+            kind: Fleets(_APIS[kind], context, own) if kind in _APIS else others[kind]
             for kind, own in self._selectors.items()
         }
-        self._owners: dict[str, AutoScalingGroups | Fleets] = {}
+        self._owners: dict[str, _Kind] = {}
         self._last_known = LastKnown(elapsed)
         self._failed = False
 
@@ -89,6 +94,9 @@ class AwsCloud:
             raise
         self._last_known.resized(group_id, desired)
 
+    def launch(self, launch: Launch) -> LaunchResult:
+        return self._direct.launch(launch)
+
     def shield(self, group_id: str, instance_ids: Sequence[str], *, shielded: bool) -> None:
         self._owner(group_id).shield(group_id, instance_ids, shielded=shielded)
 
@@ -98,7 +106,9 @@ class AwsCloud:
     def mark_stale(self, instance_ids: Sequence[str], *, stale: bool) -> None:
         mark_stale(self._session, instance_ids, stale=stale)
 
-    def _owner(self, group_id: str) -> AutoScalingGroups | Fleets:
+    def _owner(self, group_id: str) -> _Kind:
         """If the group has not been listed yet, the format of its id shows its kind."""
+        if group_id.startswith(DIRECT_PREFIX):
+            return self._direct
         match = _FLEET_ID.fullmatch(group_id)
         return self._owners.get(group_id) or self._kinds.get(match[1] if match else "asg", self._auto_scaling)

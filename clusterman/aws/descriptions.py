@@ -21,7 +21,7 @@ from clusterman.core.zones import ZoneRule
 logger = logging.getLogger(__name__)
 
 Description = Mapping[str, Any]
-_NODE_TEMPLATE: Final = "k8s.io/cluster-autoscaler/node-template/"
+NODE_TEMPLATE: Final = "k8s.io/cluster-autoscaler/node-template/"
 
 
 def tags_of(description: Description) -> dict[str, str]:
@@ -130,7 +130,7 @@ def purchase_options_of(
 
 
 def with_node_template(group: Group, tags: Mapping[str, str], launch_inputs: list[Any]) -> Group:
-    hints = _under(tags, _NODE_TEMPLATE)
+    hints = _under(tags, NODE_TEMPLATE)
     recipe = json.dumps([*launch_inputs, hints], sort_keys=True, default=str)
     return structs.replace(
         group,

@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from clusterman.aws.descriptions import Description
 from clusterman.aws.direct.launch_setup import LaunchSetup
+from clusterman.aws.direct.shortfalls import FleetError
 from clusterman.aws.direct.tags import launch_tags
 from clusterman.core.discovery import DirectSpec
 from clusterman.core.groups import Instance, Lifecycle
@@ -66,12 +67,19 @@ def instances_in(reply: Description, launch: Launch, setup: LaunchSetup) -> tupl
             launch_token=launch.token,
         )
         for batch in reply.get("Instances", ())
-        for offering in [offering_in(batch, launch, setup) or launch.choices[0]]
+        for offering in [_offering_in(batch, launch, setup) or launch.choices[0]]
         for instance_id in batch.get("InstanceIds", ())
     )
 
 
-def offering_in(entry: Description, launch: Launch, setup: LaunchSetup) -> Offering | None:
+def errors_in(reply: Description, launch: Launch, setup: LaunchSetup) -> list[FleetError]:
+    return [
+        FleetError(entry.get("ErrorCode", ""), entry.get("ErrorMessage", ""), _offering_in(entry, launch, setup))
+        for entry in reply.get("Errors", ())
+    ]
+
+
+def _offering_in(entry: Description, launch: Launch, setup: LaunchSetup) -> Offering | None:
     """Returns the choice that a batch of instances or an error is about, if it names one."""
     override = entry.get("LaunchTemplateAndOverrides", {}).get("Overrides", {})
     kind = entry.get("InstanceType") or override.get("InstanceType")

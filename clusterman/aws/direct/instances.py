@@ -133,4 +133,6 @@ def _to_instance(entry: Description, own_tags: Mapping[str, str]) -> Instance:
         launch_token=own_tags.get(tags.TOKEN),
     )
     marks = {(instance.id, key): own_tags[key] for key in (STALE_TAG, CORDONED_TAG) if key in own_tags}
-    return with_details(instance, InstanceDetails(entry["LaunchTime"].timestamp(), entry.get("PrivateIpAddress")), marks)
+    return with_details(
+        instance, InstanceDetails(entry["LaunchTime"].timestamp(), entry.get("PrivateIpAddress")), marks
+    )

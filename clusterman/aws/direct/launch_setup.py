@@ -12,15 +12,19 @@ from clusterman.aws.direct.tags import can_borrow
 from clusterman.aws.ec2 import ec2_items
 from clusterman.aws.session import Session, code_of
 from clusterman.core.discovery import DirectSpec
+from clusterman.core.offerings import Market
 from clusterman.core.resources import DISK
 from clusterman.core.selectors import ZONE_LABELS
 
-MARKET_LABELS: Final = ("karpenter.sh/capacity-type", "eks.amazonaws.com/capacityType")
+MARKET_LABELS: Final = {
+    Market.ON_DEMAND: {"karpenter.sh/capacity-type": "on-demand", "eks.amazonaws.com/capacityType": "ON_DEMAND"},
+    Market.SPOT: {"karpenter.sh/capacity-type": "spot", "eks.amazonaws.com/capacityType": "SPOT"},
+}
 _ARCHITECTURES: Final = {"x86_64": "amd64", "arm64": "arm64"}
 # A borrowed group's hints about these describe its own instances, and not every type, zone and market.
 _VARYING_LABELS: Final = (
     *ZONE_LABELS,
-    *MARKET_LABELS,
+    *MARKET_LABELS[Market.SPOT],
     "node.kubernetes.io/instance-type",
     "beta.kubernetes.io/instance-type",
     "topology.ebs.csi.aws.com/zone",
@@ -36,7 +40,7 @@ class LaunchSetup(Struct, frozen=True, kw_only=True):
     name: str  # of the template
     version: int  # what `$Latest` or `$Default` stood for when it was read
     image: str
-    architecture: str | None  # as Kubernetes names it; None if the image cannot be described
+    architecture: str  # as Kubernetes names it
     subnets: Mapping[str, str]  # by zone
     tags: Mapping[str, str]  # for instances and volumes
     hints: Mapping[str, str]  # node-template tags, which are not sent to AWS
@@ -62,9 +66,9 @@ def read_setup(session: Session, spec: DirectSpec) -> LaunchSetup:
     if not data.get("ImageId"):
         raise SetupError(f"launch template {name} has no image; set its ImageId")
     architecture = _read_architecture(session, data["ImageId"])
-    subnets, problems = _read_subnets(session, subnet_ids, chosen=bool(spec.subnets))
     if architecture is None:
-        problems.append(f"image {data['ImageId']} of launch template {name} was not found; check its ImageId")
+        raise SetupError(f"image {data['ImageId']} of launch template {name} was not found; check its ImageId")
+    subnets, problems = _read_subnets(session, subnet_ids, chosen=bool(spec.subnets))
     in_template = (tags_of(each) for each in data.get("TagSpecifications", ()) if each["ResourceType"] == "instance")
     return LaunchSetup(
         template=template,

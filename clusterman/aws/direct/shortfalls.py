@@ -46,6 +46,9 @@ class FleetError(NamedTuple):
     message: str
     offering: Offering | None  # None if the error is about the whole request
 
+    def __str__(self) -> str:
+        return f"AWS answered CreateFleet with {self.code}: {self.message}"
+
     @property
     def is_refusal(self) -> bool:
         return self.code not in SHORTFALLS and (self.code.startswith(_REFUSALS) or self.offering is None)
