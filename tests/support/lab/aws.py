@@ -39,6 +39,15 @@ def fleet_instances(ec2, fleet_id):
     return sorted(instance["InstanceId"] for instance in listed["ActiveInstances"])
 
 
+def direct_instances(ec2, name="default"):
+    """The running instances of a direct group."""
+    filters = [
+        {"Name": "tag:clusterman:group", "Values": [name]},
+        {"Name": "instance-state-name", "Values": ["running"]},
+    ]
+    return [each for found in ec2.describe_instances(Filters=filters)["Reservations"] for each in found["Instances"]]
+
+
 def _tagging(resource, tags):
     listed = [{"Key": key, "Value": value} for key, value in (POOL_TAGS if tags is None else tags).items()]
     return {"TagSpecifications": [{"ResourceType": resource, "Tags": listed}]} if listed else {}
@@ -181,6 +190,14 @@ class Aws:
             **_tagging("fleet", tags),
             **settings,
         )["FleetId"]
+
+    def add_launch_template(self, name="nodes", architecture="x86_64", **data):
+        """Returns the `ec2` entry of a pool file that launches from it, in three zones."""
+        images = self.ec2.describe_images(Owners=["amazon"])["Images"]
+        image = next(each["ImageId"] for each in images if each["Architecture"] == architecture)
+        self.ec2.create_launch_template(LaunchTemplateName=name, LaunchTemplateData={"ImageId": image, **data})
+        subnets = {each["AvailabilityZone"]: each["SubnetId"] for each in self.ec2.describe_subnets()["Subnets"]}
+        return {"launch_template": name, "subnets": [subnets[REGION + letter] for letter in "abc"]}
 
     def group(self, name):
         return self.autoscaling.describe_auto_scaling_groups(AutoScalingGroupNames=[name])["AutoScalingGroups"][0]

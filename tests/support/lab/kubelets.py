@@ -8,7 +8,7 @@ from functools import cached_property
 import boto3
 
 from tests.support.lab import kube
-from tests.support.lab.aws import REGION, fleet_instances, is_fleet
+from tests.support.lab.aws import REGION, direct_instances, fleet_instances, is_fleet
 
 
 class Kubelets(threading.Thread):
@@ -21,6 +21,7 @@ class Kubelets(threading.Thread):
 
     def reset(self):
         self.shapes = {}  # by group or fleet id: keyword arguments of kube.node. Other groups' instances never join.
+        self.sizes = {}  # by instance type: what the node of a direct group has allocatable
         self.join_seconds = 0.0
         self.failed_boots = 0  # how many of the next instances never join
         self.never_join = set()
@@ -45,6 +46,7 @@ class Kubelets(threading.Thread):
                 # Instances first: a pod that is listed after its instance is gone was running when it was terminated.
                 groups = self._autoscaling.describe_auto_scaling_groups()["AutoScalingGroups"]
                 groups += map(self._as_group, filter(is_fleet, list(self.shapes)))
+                groups += (self._as_direct_group(name) for name in list(self.shapes) if name.startswith("ec2:"))
                 pods = self._api.list("/api/v1/pods")
                 self._sync_nodes(groups, pods)
                 self._sync_pods(pods)
@@ -58,12 +60,20 @@ class Kubelets(threading.Thread):
         instances = [{"InstanceId": i, "AvailabilityZone": f"{REGION}a"} for i in fleet_instances(self._ec2, fleet_id)]
         return {"AutoScalingGroupName": fleet_id, "Instances": instances}
 
+    def _as_direct_group(self, group_id):
+        instances = []
+        for each in direct_instances(self._ec2, group_id.removeprefix("ec2:")):
+            kind = each["InstanceType"]
+            labels = {**self.shapes[group_id]["labels"], "node.kubernetes.io/instance-type": kind}
+            instances.append({**each, **each["Placement"], "shape": {"labels": labels, **self.sizes[kind]}})
+        return {"AutoScalingGroupName": group_id, "Instances": instances}
+
     def _sync_nodes(self, groups, pods):
         nodes = {node["spec"].get("providerID", "").rpartition("/")[2]: node for node in self._api.list(kube.NODES)}
         alive = set()
         for group in groups:
-            shape = self.shapes.get(group["AutoScalingGroupName"])
             for instance in group["Instances"]:
+                shape = instance.get("shape") or self.shapes.get(group["AutoScalingGroupName"])
                 instance_id = instance["InstanceId"]
                 alive.add(instance_id)
                 if instance_id not in self._first_seen:
