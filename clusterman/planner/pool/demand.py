@@ -14,16 +14,15 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_requests
 from clusterman.core.snapshot import Snapshot
 from clusterman.core.wording import duration, some
-from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.fit.rules import Rules
-from clusterman.planner.pool.devices import promised_devices
-from clusterman.planner.pool.group_choice import GroupChooser, Obstacle, Purchase
+from clusterman.planner.pool.group_choice import Obstacle, Purchase
 from clusterman.planner.pool.group_state import GroupState
-from clusterman.planner.pool.members import Member, State, is_lasting
+from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.offers import Offers
 from clusterman.planner.pool.purchase_plan import buy_cheapest, place_as_scheduled
+from clusterman.planner.pool.room import Room
 
 # The scheduler retries a pod within seconds of room appearing. After this long, it knows something that we do not.
 SCHEDULER_GRACE_SECONDS: Final = 180
@@ -65,30 +64,33 @@ def may_be_ours(pod: Pod, policy: Policy) -> bool:
     return label == policy.pool or (label is None and policy.claim_unlabelled_pods)
 
 
+def exclusion(pod: Pod, policy: Policy, now: float) -> Reason | None:
+    """Why the pod is no reason for the pool to grow."""
+    if pod.ignored:
+        return Reason(ReasonCode.POD_IGNORED, "an annotation says not to scale up for it")
+    if policy.pod_priority_cutoff is not None and pod.priority < policy.pod_priority_cutoff:
+        return Reason(ReasonCode.POD_IGNORED, f"priority is below pod_priority_cutoff ({policy.pod_priority_cutoff})")
+    if now - pod.created > policy.pending_pods_max_scheduling_seconds:
+        limit = duration(policy.pending_pods_max_scheduling_seconds)
+        return Reason(ReasonCode.POD_IGNORED, f"older than pending_pods_max_scheduling_seconds ({limit})")
+    return None
+
+
+def describe(obstacles: Mapping[str, Obstacle]) -> str:
+    by_message: dict[str, list[str]] = {}
+    for group, obstacle in obstacles.items():
+        by_message.setdefault(obstacle.message, []).append(group)
+    return "; ".join(f"{message} ({some(groups, 5)})" for message, groups in by_message.items())
+
+
 class _Assessment:
     def __init__(
         self, groups: Mapping[str, GroupState], offers: Offers, snapshot: Snapshot, policy: Policy, memory: Memory
     ) -> None:
-        self._offers, self._replaced = offers, memory.consolidation.draining
-        self._groups, self._now, self._policy, self._memory = groups, snapshot.now, policy, memory
+        self._groups, self._offers, self._now, self._policy = groups, offers, snapshot.now, policy
         self._packing_state = PackingState(snapshot.cluster)
-        self._members: dict[str, Member] = {}
-        bins = [
-            bin
-            for group_state in groups.values()
-            for member in group_state.members
-            if (bin := self._bin(group_state, member))
-        ]
-        # Newest first, so that a pod lands on the node that was launched for it.
-        bins.sort(key=lambda bin: (-bin.created, bin.name))
-        self._bins = {bin.name: bin for bin in bins}
-
-        def bin_list(*states: State) -> BinList:
-            return BinList(bin for bin in bins if self._members[bin.name].state in states)
-
-        self._existing = bin_list(State.SERVING), bin_list(State.STARTING, State.BOOTING), bin_list(State.DRAINING)
-        room = policy.ceiling - sum(group.target - group.stuck for group in groups.values())
-        self._chooser = GroupChooser(groups, offers, self._packing_state, bins, snapshot.now, room)
+        room = Room(groups, offers, self._packing_state, snapshot.now, policy, memory)
+        self._members, self._bins, self._existing, self._chooser = room.members, room.bins, room.existing, room.chooser
         self._growable = {name for name, group in groups.items() if not group.cloud.stale}
         self._pods = 0
         self._filters: dict[str, dict[Hashable, Rules]] = {}
@@ -135,72 +137,23 @@ class _Assessment:
             over_limit=bool(self._chooser.over_limit),
         )
 
-    def _bin(self, group_state: GroupState, member: Member) -> Bin | None:
-        node, instance, state = member.node, member.instance, member.state
-        # A small new node costs less than keeping one that a replacement has nearly emptied.
-        if self._memory.just_ended(instance.id, self._now) or (
-            state is State.DRAINING and instance.id in self._replaced
-        ):
-            return None
-        if node is None:
-            if state is not State.BOOTING or member.stale:
-                return None
-            template = next(
-                (t for t in group_state.templates if t.instance_type == instance.type), group_state.templates[0]
-            )
-            if group_state.cloud.direct:
-                template = group_state.template_of(instance.type)
-            launched = self._now if instance.launched is None else instance.launched
-            bin = Bin.of_template(template, instance.id, group_state.id, instance.zone, launched)
-            if instance.market and instance.market in group_state.cloud.market_labels:
-                bin.labels = {**bin.labels, **group_state.cloud.market_labels[instance.market]}
-            self._packing_state.topology.add_site(bin)
-        elif state is State.STARTING:
-            bin = Bin.of_node(node, group_state.id)
-            usual = {taint for template in group_state.seen_templates for taint in template.taints}
-            lasting = (taint for taint in node.taints if is_lasting(taint, self._policy))
-            bin.taints = tuple(taint for taint in lasting if taint in usual or not group_state.seen_templates)
-            promised = promised_devices(group_state.cloud, instance.type, group_state.remembered)
-            bin.free |= {name: amount for name, amount in promised.items() if not node.allocatable.get(name)}
-        elif state is State.SERVING or (state is State.DRAINING and node.ready and self._can_be_untainted(member)):
-            bin = Bin.of_node(node, group_state.id)
-        else:
-            return None
-        self._members[bin.name] = member
-        return bin
-
-    def _can_be_untainted(self, member: Member) -> bool:
-        return not (member.stale or member.drained_by_other or member.instance.id in self._memory.stuck_taints)
-
     def _distinction(self, pod: Pod) -> tuple[Reason | None, bool, float | None]:
         """What sets a pod apart from its equals: an exclusion, its pool label, or nodes that it has been refused."""
         trial = self._earlier.get(pod.uid, _NO_TRIAL)
-        return self._exclusion(pod, trial), self._policy.pool_label_key in pod.labels, trial.refused_through
-
-    def _exclusion(self, pod: Pod, trial: Trial) -> Reason | None:
-        policy = self._policy
-        if pod.ignored:
-            return Reason(ReasonCode.POD_IGNORED, "an annotation says not to scale up for it")
-        if policy.pod_priority_cutoff is not None and pod.priority < policy.pod_priority_cutoff:
-            return Reason(
-                ReasonCode.POD_IGNORED, f"priority is below pod_priority_cutoff ({policy.pod_priority_cutoff})"
-            )
-        if self._now - pod.created > policy.pending_pods_max_scheduling_seconds:
-            limit = duration(policy.pending_pods_max_scheduling_seconds)
-            return Reason(ReasonCode.POD_IGNORED, f"older than pending_pods_max_scheduling_seconds ({limit})")
-        return _FUTILE if trial.futile_at is not None else None
+        excluded = exclusion(pod, self._policy, self._now) or (_FUTILE if trial.futile_at is not None else None)
+        return excluded, self._policy.pool_label_key in pod.labels, trial.refused_through
 
     def _admit(self, pods: list[Pod]) -> Packing | None:
         """None if the pods are not this pool's, or are no reason to grow."""
-        exclusion, labelled, refused_through = self._distinction(pods[0])
+        excluded, labelled, refused_through = self._distinction(pods[0])
         packing = Packing(self._packing_state, pods, refused_through)
         if not labelled and not self._chooser.admits(packing.rules):
             return None
         self._pods += len(pods)
-        if exclusion:
+        if excluded:
             for pod in pods:
                 self._remember(pod, self._earlier.get(pod.uid, _NO_TRIAL))
-            self._report(exclusion, (), pods)
+            self._report(excluded, (), pods)
             return None
         return packing
 
@@ -289,10 +242,7 @@ class _Assessment:
 
     def _note_leftovers(self, pods: list[Pod], obstacles: dict[str, Obstacle]) -> int:
         """Report the pods with no place, and say how many of them count as demand."""
-        by_message: dict[str, list[str]] = {}
-        for group, obstacle in obstacles.items():
-            by_message.setdefault(obstacle.message, []).append(group)
-        detail = "; ".join(f"{message} ({some(groups, 5)})" for message, groups in by_message.items())
+        detail = describe(obstacles)
         holders = tuple(group for group, obstacle in obstacles.items() if obstacle.could_hold)
         disproved = [group for group, obstacle in obstacles.items() if obstacle.disproved]
         futile = bool(disproved) and not holders and not any(self._has_nodes_coming(group) for group in disproved)
