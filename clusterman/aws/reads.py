@@ -1,7 +1,6 @@
 """Reads that a cycle can do without. The caller waits a short time, and then goes on with the last known facts."""
 
 import logging
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Final, TypeVar
 
 from clusterman.aws.session import reading
+from clusterman.bounded import on_thread
 from clusterman.errors import ObservationError
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ class Reads:
             usual = SHORT_WAIT_SECONDS if failing else WAIT_SECONDS + extra_seconds
             # A read that is slow but works must not cause a doubt in every cycle.
             seconds = max(usual, min(2 * health.seconds, _LONGEST_WAIT_SECONDS))
-            attempt = _in_background(lambda: _attempt(what, call, health))
+            attempt = on_thread(lambda: _attempt(what, call, health))
             try:
                 return attempt.result(seconds)
             except TimeoutError:
@@ -83,17 +83,3 @@ def _attempt(what: str, call: Callable[[], _T], health: _Health) -> _T:
         raise
     health.error, health.seconds = None, time.monotonic() - started
     return result
-
-
-def _in_background(call: Callable[[], _T]) -> Future[_T]:
-    """Uses a daemon thread, because an executor would make the process wait for a hung call when it exits."""
-    future: Future[_T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="clusterman-aws-read", daemon=True).start()
-    return future
