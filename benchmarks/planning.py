@@ -17,12 +17,13 @@ from clusterman.planner.decide import decide
 from clusterman.planner.pool.state import PoolState
 
 MOST_SECONDS, MOST_GROWTH = 0.5, 15
+REPEATS = 3
 
 
 def timed(snapshot, policy, request):
-    """The best of three, each on nodes whose totals have not been worked out yet."""
+    """The best of several runs, each on nodes whose totals have not been worked out yet."""
     best = math.inf
-    for _ in range(3):
+    for _ in range(REPEATS):
         cold = structs.replace(snapshot.cluster, nodes=tuple(structs.replace(node) for node in snapshot.cluster.nodes))
         gc.collect()
         began = time.process_time()
