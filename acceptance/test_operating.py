@@ -3,7 +3,6 @@
 import gzip
 import json
 import os
-import shutil
 import subprocess
 
 import pytest
@@ -11,7 +10,7 @@ import urllib3
 import yaml
 from playwright.sync_api import sync_playwright
 
-from acceptance.test_simulation import QUIET
+from tests.support.browser import new_page
 from tests.support.lab import kube
 from tests.support.lab.kube import pod
 from tests.support.lab.kubelets import node_name
@@ -66,12 +65,12 @@ def test_a_newcomer_goes_from_saved_files_to_a_live_daemon(lab, tmp_path):
     concerns = {finding["check"] for finding in lines(call("doctor", "--json")) if finding["level"] != "ok"}
     assert concerns == {"IAM tag", "scale-in protection", "other autoscalers"}
 
-    rehearsal = lab.daemon("autoscale", "--dry-run", env=env)
-    rehearsal.wait_for(rehearsal.records, "a dry run")
-    assert [removal["node"] for removal in rehearsal.records()[0]["removals"]] == [from_files["removals"][0]["node"]]
+    dry_run = lab.daemon("autoscale", "--dry-run", env=env)
+    dry_run.wait_for(dry_run.records, "a dry run")
+    assert [removal["node"] for removal in dry_run.records()[0]["removals"]] == [from_files["removals"][0]["node"]]
     assert "(dry run)  target 3 to 2" in call("history", "--changes")
     assert "it needs 16 cpu, with only 4 cpu free" in call("why", "pod/default/huge")
-    assert (rehearsal.terminate(), writes(lab, start)) == (0, [])
+    assert (dry_run.terminate(), writes(lab, start)) == (0, [])
 
     live = lab.daemon("autoscale", env=env)
     live.wait_for(lambda: lab.aws.desired() == 2, "the idle node to go")
@@ -97,8 +96,7 @@ def test_an_operator_takes_control_from_a_daemon_and_reads_its_page(lab, tmp_pat
     daemon.wait_for(lambda: daemon.records()[-1]["current_target"] == 2, "a paused cycle")
 
     with sync_playwright() as playwright:
-        path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))))
-        page, requests, errors = playwright.chromium.launch(executable_path=path, args=QUIET).new_page(), [], []
+        page, requests, errors = new_page(playwright), [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: errors.append(message.text))
         page.goto(f"http://{daemon.address}/")

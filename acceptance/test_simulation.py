@@ -10,12 +10,12 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+from tests.support.browser import new_page
 from tests.support.lab import kube
 from tests.support.lab.lab import CLUSTERMAN
 from tests.support.lab.processes import TOOLS, free_port, wait_for
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 
 def test_a_replay_of_the_labs_metrics_gives_the_labs_targets(lab, tmp_path):
@@ -77,8 +77,7 @@ def test_the_report_draws_offline_explains_on_hover_and_keeps_names_as_text(tmp_
     )
     subprocess.run(command, check=True, capture_output=True)
     with sync_playwright() as playwright:
-        path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))))
-        page, requests, errors = playwright.chromium.launch(executable_path=path, args=QUIET).new_page(), [], []
+        page, requests, errors = new_page(playwright), [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("pageerror", lambda error: errors.append(error))
         page.goto((tmp_path / "report.html").as_uri())

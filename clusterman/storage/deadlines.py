@@ -20,7 +20,7 @@ _SECONDS: Final = 3.5
 # A signal may read weeks of metrics.
 _METRICS_FACTOR: Final = 6
 # The share of the deadline that a call gets while the store is known to be slow.
-_IMPATIENT_SHARE: Final = 1 / 14
+_SHORT_SHARE: Final = 1 / 14
 
 
 class _Lane:
@@ -77,8 +77,8 @@ class DeadlineStore:
         # Waiting for an abandoned write to end also keeps it from landing after a newer one.
         if lane.abandoned and not lane.abandoned.done():
             raise StorageError(f"the store ({self._name}) has still not answered an earlier request")
-        patience = self._seconds * _IMPATIENT_SHARE
-        seconds = factor * (patience if lane.slow or self._state.slow else self._seconds)
+        short = self._seconds * _SHORT_SHARE
+        seconds = factor * (short if lane.slow or self._state.slow else self._seconds)
         result: Future[_T] = Future()
 
         def run() -> None:
@@ -86,7 +86,7 @@ class DeadlineStore:
             try:
                 value = call()
             except Exception as error:
-                lane.slow = time.monotonic() - began > patience
+                lane.slow = time.monotonic() - began > short
                 result.set_exception(error)
             else:
                 lane.slow = False

@@ -9,13 +9,13 @@ def test_it_records_what_a_cycle_would_and_changes_nothing():
     world = pool(3)
     run_on(world, nodes(world), 2)
     add_pending(world, 3, 2)
-    survey = collect_pool(world.pool, Policy(), PoolManager(world.cloud, world.cluster, world), world.store)
+    state = collect_pool(world.pool, Policy(), PoolManager(world.cloud, world.cluster, world), world.store)
     keys = (pool_key(name, world.pool) for name in ("cpus_allocated", "cpus_pending"))
     assert [world.store.series(MetricType.SYSTEM, key, 0, 2e9) for key in keys] == [[(world.now(), 6)]] * 2
     assert list(world.faults.calls) == []
     assert world.store.memory() == Memory()
     assert world.store.records(0, 2e9, 9) == []
-    assert instance_types(survey) == {"m5.xlarge"}
+    assert instance_types(state) == {"m5.xlarge"}
 
 
 def test_a_markets_newest_price_is_stamped_at_its_intervals_end():
