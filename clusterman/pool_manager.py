@@ -11,6 +11,7 @@ from clusterman.actions.context import ActionContext
 from clusterman.actions.drain import CancelDrain, Drain
 from clusterman.actions.eviction_order import EvictionOrder
 from clusterman.actions.first_drain import hold_all_but_the_first
+from clusterman.actions.label import LabelNode
 from clusterman.actions.launch import LaunchInstances
 from clusterman.actions.resize import RemoveScaleInProtection, Resize
 from clusterman.actions.runners import InlineRunner, Runner
@@ -23,7 +24,7 @@ from clusterman.core.nodes import Cluster
 from clusterman.core.plan import Outcome, Plan, Result
 from clusterman.core.policy import DrainPolicy
 from clusterman.errors import ObservationError
-from clusterman.ports import Clock, Cloud, Scheduler
+from clusterman.ports import Clock, Cloud, Labeller, Scheduler
 
 logger = logging.getLogger(__name__)
 
@@ -40,12 +41,13 @@ class PoolManager:
         self.clock = clock or SystemClock()
         self._context = ActionContext(cloud, scheduler, self.clock)
         self._runner = runner or InlineRunner(self.clock)
-        self._tasks: dict[str, Task] = {}  # by group id, instance id or launch token; each has one action at a time
+        self._tasks: dict[str, Task] = {}  # by group id, instance id, node name or token; one action each
         self._running: dict[str, Task] = {}
         self._outcomes: list[tuple[Outcome, float]] = []  # each with the elapsed time at which it arrived
         self._elapsed, self._aligner = self._context.elapsed, MemoryAligner(self.clock)
         self._leased = self._fell_short = False
         self._failing: set[str] = set()  # direct groups whose latest launch failed
+        self._launched: frozenset[str] = frozenset()  # the instances of direct groups
         self._order = EvictionOrder(self._elapsed)
         self._context.removing = lambda instance_id: isinstance(self._tasks.get(instance_id), Drain)
 
@@ -69,6 +71,7 @@ class PoolManager:
         groups = self._context.observe_groups()
         if not groups:
             raise ObservationError("no resource group was found; check resource_groups and the region")
+        self._launched = frozenset(i.id for group in groups if group.direct for i in group.instances)
         return groups, self._context.scheduler.cluster()
 
     def apply(self, plan: Plan, draining: DrainPolicy) -> None:
@@ -86,6 +89,8 @@ class PoolManager:
                 tasks.append(Resize(context, change))
             elif change.unshield:
                 tasks.append(RemoveScaleInProtection(context, change))
+        if plan.labellings and isinstance(context.scheduler, Labeller):
+            tasks += [LabelNode(context, context.scheduler, labelling) for labelling in plan.labellings]
         may_protect = {change.id: frozenset(change.shield) for change in plan.groups}
         for removal in plan.removals:
             drain, policy = (
@@ -128,7 +133,7 @@ class PoolManager:
             delay = self.advance()
             left = deadline - self._elapsed()
             tasks = [*self._tasks.values(), *self._running.values()]
-            if left <= 0 or not any(for_removals or not isinstance(task, Drain) for task in tasks):
+            if left <= 0 or not any(for_removals or not isinstance(task, Drain | LabelNode) for task in tasks):
                 return
             if delay:
                 self._runner.wait(min(delay, left, 60))
@@ -149,6 +154,10 @@ class PoolManager:
             else structs.replace(outcome, time=at + offset)
             for outcome, at in arrived
         )
+
+    def labels_node_of(self, instance_id: str | None) -> bool:
+        """Whether the node of this instance may need labels when it joins. May be called from any thread."""
+        return instance_id in self._launched
 
     def take_shortfall(self) -> bool:
         """Whether a launch has not delivered since the last call, so that a growth-only cycle is due at once."""
@@ -204,6 +213,7 @@ class PoolManager:
         self._outcomes.append((progress, self._elapsed()))
         logger.log(logging.ERROR if progress.failed else logging.INFO, "%s", progress.message)
         if isinstance(task, LaunchInstances):
+            self._launched |= {each.id for each in progress.launch.instances} if progress.launch else set()
             # After a second failure in a row, a cycle would only ask the same again.
             self._fell_short |= progress.result is Result.DEFERRED or (
                 progress.failed and task.group not in self._failing

@@ -5,7 +5,7 @@ Every method may be called from a worker thread, and must return or fail in boun
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 from clusterman.core.drain_lease import DrainLease
@@ -41,6 +41,7 @@ __all__ = [
     "Instance",
     "InstanceType",
     "Kind",
+    "Labeller",
     "Launch",
     "LaunchFailure",
     "LaunchResult",
@@ -162,6 +163,14 @@ class DrainLeases(Protocol):
 
         With `since` it starts a drain, unless another owner's lease is active. Without it, it only renews our lease.
         """
+
+
+@runtime_checkable
+class Labeller(Protocol):
+    """Optional for a Scheduler. Without it, a node of a direct group has only the labels that it gives itself."""
+
+    def label(self, name: str, labels: Mapping[str, str]) -> None:
+        """Sets these labels on a node, and keeps its others. A missing node is not an error."""
 
 
 class Inbox(Protocol):

@@ -11,6 +11,7 @@ from clusterman.core.offerings import Launch
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import ExpensiveNode, Replacement
 from clusterman.core.resources import Request
+from clusterman.core.selectors import Labels
 
 # Reasons that somebody should look into.
 ALERTS: Final = frozenset(
@@ -93,6 +94,14 @@ class Verdict(Struct, frozen=True):
     reason: Reason
 
 
+class Labelling(Struct, frozen=True):
+    """Labels to set on a node of a direct group."""
+
+    node: str
+    group: str
+    labels: Labels
+
+
 class PendingPods(Struct, frozen=True):
     """Pending pods that have the same reason."""
 
@@ -127,6 +136,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     migrations: tuple[Progress, ...] = ()
     reasons: tuple[Reason, ...] = ()
     launches: tuple[Launch, ...] = ()  # in direct groups
+    labellings: tuple[Labelling, ...] = ()
     replacement: Replacement | None = None  # under way, or finished or abandoned in this cycle
     expensive: tuple[ExpensiveNode, ...] = ()  # as of the latest search
     estimated_prices: bool = False
@@ -139,6 +149,7 @@ class Action(StrEnum):
     UNSHIELD = "unshield"
     EVACUATE = "evacuate"
     LAUNCH = "launch"
+    LABEL = "label"
 
 
 class Result(StrEnum):

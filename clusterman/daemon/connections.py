@@ -10,6 +10,7 @@ from clusterman.actions.runners import Runner, ThreadedRunner
 from clusterman.aws.inbox import SqsInbox
 from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
+from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod
 from clusterman.daemon.mode import Mode
 from clusterman.daemon.periodic import StartJob, start_on_thread
@@ -43,6 +44,10 @@ class Connections:
         if isinstance(self.scheduler, KubernetesScheduler):
             self.scheduler.cache.on_unschedulable = on_pending_pod
             self.scheduler.cache.on_interrupted = lambda node: on_interrupted_node()
+
+    def subscribe_to_joins(self, on_joined: Callable[[Node], None]) -> None:
+        if isinstance(self.scheduler, KubernetesScheduler):
+            self.scheduler.cache.on_joined = on_joined
 
     def disconnect(self) -> None:
         """Gives up the Lease and stops the watches."""

@@ -9,6 +9,7 @@ from msgspec import structs
 from clusterman.autoscaler import Autoscaler
 from clusterman.config.settings import Settings
 from clusterman.config.watching import QUIET_SECONDS, FileWatch
+from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod
 from clusterman.core.record import Record
 from clusterman.daemon.connections import Connections
@@ -55,6 +56,7 @@ class Runtime:
         )
         self._reporter.configure(settings)
         self._autoscaler = self._build()
+        connections.subscribe_to_joins(self.node_joined)
         self._drainer = None
         if connections.inbox:
             self._drainer = Drainer([self._served()], [connections.inbox], lambda: self.leading)
@@ -96,6 +98,11 @@ class Runtime:
     def pod_arrived(self, pod: Pod) -> None:
         """May be called from any thread."""
         if may_be_ours(pod, self._settings.policy):
+            self._ask_for_growth()
+
+    def node_joined(self, node: Node) -> None:
+        """May be called from any thread. Pods may be waiting for the labels that the next cycle sets."""
+        if self._autoscaler.manager.labels_node_of(node.instance_id):
             self._ask_for_growth()
 
     def run_cycle(self) -> Record:

@@ -32,6 +32,7 @@ class ClusterCache:
         lock = self._lock = threading.Lock()
         self.on_unschedulable: Callable[[Pod], None] = lambda pod: None
         self.on_interrupted: Callable[[Node], None] = lambda node: None
+        self.on_joined: Callable[[Node], None] = lambda node: None
         self.nodes = Mirror(api, NODES, wire.Node, to_node, lock, self._node_changed)
         self.pods: Mirror[wire.Pod, Placed | Rejection] = Mirror(
             api,
@@ -119,6 +120,9 @@ class ClusterCache:
         self._changed.add(name)
         if isinstance(old, Node) and isinstance(new, Node) and new.interrupted and not old.interrupted:
             self.on_interrupted(new)
+        # The cloud controller may set the provider id after the kubelet has registered the node.
+        if isinstance(new, Node) and new.instance_id != (old.instance_id if isinstance(old, Node) else None):
+            self.on_joined(new)
 
     def _pod_changed(self, key: str, old: Placed | Rejection | None, new: Placed | Rejection | None) -> None:
         was_pending = self._pending.pop(key, None)

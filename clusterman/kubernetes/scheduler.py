@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
 from typing import Any, Final, Self
@@ -129,6 +129,14 @@ class KubernetesScheduler:
         with _raising(ActionError):
             try:
                 self._change_taints(name, lambda taints: [taint for taint in taints if taint.get("key") != DRAIN_TAINT])
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:
+                    raise
+
+    def label(self, name: str, labels: Mapping[str, str]) -> None:
+        with _raising(ActionError):
+            try:
+                self._api.send("PATCH", _node_path(name), {"metadata": {"labels": dict(labels)}})
             except ApiError as error:
                 if error.status != HTTPStatus.NOT_FOUND:
                     raise

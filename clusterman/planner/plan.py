@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from clusterman.core.plan import Plan, Reason, Verdict
+from clusterman.core.plan import Labelling, Plan, Reason, Verdict
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import count, duration, some
@@ -64,6 +64,7 @@ def write_plan(
         unpriced_instances=unpriced,
         migrations=recycling.migrations,
         launches=launch_requests(ledger),
+        labellings=() if pause else _labellings(pool),
         replacement=consolidation.replacement,
         expensive=tuple(node for node in consolidation.memory.expensive if node.instance_id in pool.joined),
         estimated_prices=any(group.estimated_prices for group in pool.snapshot.groups),
@@ -82,6 +83,13 @@ def write_plan(
             *_pod_notes(pool),
             *_interruption_notes(pool),
         ),
+    )
+
+
+def _labellings(pool: PoolState) -> tuple[Labelling, ...]:
+    members = (member for group in pool.groups.values() if group.cloud.direct for member in group.members)
+    return tuple(
+        Labelling(member.name, member.group, member.labels_to_set) for member in members if member.labels_to_set
     )
 
 

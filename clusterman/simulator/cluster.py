@@ -1,7 +1,7 @@
 """A simulated cluster: nodes, controllers that replace pods, a scheduler that spreads them, and disruption budgets."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -114,6 +114,11 @@ class SimulatedCluster:
 
     def condemn(self, name: str, since: float) -> None:
         self._add_taint(name, INTERRUPTED_TAINT, since)
+
+    def label(self, name: str, labels: Mapping[str, str]) -> None:
+        with self._faults.write("label"):
+            if node := self.nodes.get(name):
+                self.change(name, labels={**node.labels, **labels})
 
     def _add_taint(self, name: str, key: str, since: float) -> None:
         with self._faults.write("taint"):

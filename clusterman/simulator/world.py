@@ -211,8 +211,8 @@ class World:
 
 
 def _node_shape(group: SimulatedGroup, instance: Instance) -> tuple[Amounts, Labels]:
-    """Returns the allocatable of the instance's node, and the labels that come from its type and market."""
-    if isinstance(group, DirectGroup) and instance.market:
+    """Returns the allocatable of the instance's node, and the labels that its kubelet sets for its type."""
+    if isinstance(group, DirectGroup):
         kind = group.type_named(instance.type)
-        return kind.allocatable, {**kind.labels, **group.market_labels.get(instance.market, {})}
+        return kind.allocatable, kind.labels
     return group.allocatable, group.kind.labels if isinstance(group, TypedGroup) else {}

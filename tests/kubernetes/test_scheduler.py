@@ -111,3 +111,9 @@ def test_evictions(server, status, accepted):
         assert scheduler(server).evict(make_pod("p")) is accepted
     (request,) = server.requests
     assert (request.body["apiVersion"], request.body["deleteOptions"]) == ("policy/v1", {"preconditions": {"uid": "p"}})
+
+
+def test_a_label_patch_names_only_our_labels(server):
+    server.routes["n"] = lambda request: (200, {})
+    scheduler(server).label("n", {"pool": "a"})
+    assert server.requests[-1].body == {"metadata": {"labels": {"pool": "a"}}}

@@ -4,7 +4,7 @@ from collections.abc import Set
 from enum import Enum, StrEnum, auto
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.drain_lease import lease_of
 from clusterman.core.groups import Group, Instance
@@ -12,8 +12,9 @@ from clusterman.core.matching import CLOCK_SLACK_SECONDS, NodeFinder
 from clusterman.core.memory import Absence, GroupMemory, Memory
 from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, INTERRUPTED_TAINT, Node
 from clusterman.core.policy import DrainMode, Policy
-from clusterman.core.selectors import Taint
+from clusterman.core.selectors import Labels, Taint
 from clusterman.planner.pool.devices import promised_devices, usable_templates
+from clusterman.planner.pool.node_labels import NodeLabels
 
 _STARTUP_TAINTS: Final = (
     "node.kubernetes.io/not-ready",
@@ -62,6 +63,7 @@ class Member(Struct, frozen=True, gc=False):
     replace_cause: ReplaceCause | None = None
     absence: Absence | None = None
     drained_by_other: bool = False  # another process has an active lease on its drain
+    labels_to_set: Labels | None = None
 
     @property
     def stale(self) -> bool:
@@ -119,13 +121,17 @@ def members_of(
     """`awaited` names the extended resources that pending pods ask for."""
     members = []
     young_since, marks = now - policy.boot_deadline, memory.recycling.marks
-    adjust = memory.clock_step.adjust
+    adjust, labels = memory.clock_step.adjust, NodeLabels(group, policy) if group.direct else None
     for instance in group.alive:
         node = finder.find(instance)
         young = instance.launched is None or adjust(instance.launched) > young_since
         if instance.launched is None and group.outdated and instance.id in memory.absences:
             # It launched before we first missed its node. Pods must not wait for it for ever.
             young = memory.absences[instance.id].since > young_since
+        to_set = labels.to_set(instance, node) if labels and node else None
+        if to_set and node and young:
+            # It is about to get them. Otherwise the pods that it was launched for would get another node.
+            node = structs.replace(node, labels={**node.labels, **to_set})
         absence = None
         if node is None:
             absence = memory.absences.get(instance.id) or _first_absence(instance, now, policy, memory)
@@ -155,7 +161,7 @@ def members_of(
             cause = ReplaceCause.MARKED_STALE
         lease = lease_of(node) if node and state is State.DRAINING else None
         leased = lease is not None and lease.is_active(now + lease.renewed - adjust(lease.renewed))
-        members.append(Member(instance, group.id, node, state, cause, absence, leased))
+        members.append(Member(instance, group.id, node, state, cause, absence, leased, to_set))
     return members
 
 

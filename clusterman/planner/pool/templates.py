@@ -78,7 +78,7 @@ def catalogue_template(group: Group, kind: InstanceType, policy: Policy) -> Temp
     return Template(
         instance_type=kind.name,
         weight=kind.weight,
-        labels={**labels, **group.labels},
+        labels={**labels, **group.labels, **({policy.node_label_key: policy.pool} if group.direct else {})},
         taints=group.taints,
         allocatable=allocatable,
         unknown=tuple(name for name in (CPU, MEMORY, DISK) if name not in allocatable),
