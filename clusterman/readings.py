@@ -113,7 +113,7 @@ class SignalReader:
             request=_combined(totals, "max"),
             doubts=tuple(doubts),
             follows_pods=bool(answered) and all(source.signal.follows_pending_pods for source in answered),
-            shares=tuple(Share(answer.source.name, answer.request) for answer in asked),
+            shares=tuple(Share(a.source.name, a.request, a.outlook.request if a.outlook else None) for a in asked),
             notes=tuple(Reason(ReasonCode.SIGNAL_LIMITS, limit.why) for limit in limits if not limit.forbid_removals),
             min_capacity=max((limit.min_capacity for limit in limits if limit.min_capacity is not None), default=None),
             max_capacity=min((limit.max_capacity for limit in limits if limit.max_capacity is not None), default=None),

@@ -33,6 +33,10 @@ class Launch(Struct, frozen=True, kw_only=True):
     # All in one market, best first. Each can hold the pods that the first was chosen for.
     choices: tuple[Offering, ...]
 
+    def __str__(self) -> str:
+        first = self.choices[0]
+        return f"{self.count} {first.type} ({first.market}, {first.zone})"
+
 
 class Unavailable(Struct, frozen=True):
     """An offering that the cloud could not supply."""

@@ -12,6 +12,7 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import ExpensiveNode, Replacement
 from clusterman.core.resources import Request
 from clusterman.core.selectors import Labels
+from clusterman.core.wording import some
 
 # Reasons that somebody should look into.
 ALERTS: Final = frozenset(
@@ -26,6 +27,9 @@ ALERTS: Final = frozenset(
         ReasonCode.RECYCLING_HALTED,
         ReasonCode.RECYCLING_SKIPPED,
     }
+)
+REPLACEMENT_NOTES: Final = frozenset(
+    {ReasonCode.REPLACING, ReasonCode.REPLACEMENT_DONE, ReasonCode.REPLACEMENT_ABANDONED}
 )
 
 
@@ -49,6 +53,7 @@ class Share(Struct, frozen=True):
 
     signal: str
     request: Request | None
+    outlook: Request | None = None  # the most that it expects to ask for soon
 
 
 class GroupChange(Struct, frozen=True):
@@ -60,6 +65,7 @@ class GroupChange(Struct, frozen=True):
     desired: int
     shield: tuple[str, ...] = ()  # instances to protect from scale-in before changing it
     unshield: tuple[str, ...] = ()
+    direct: bool = False  # it has no desired capacity to set, and grows by the plan's launches
 
 
 class Lowering(StrEnum):
@@ -140,6 +146,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     replacement: Replacement | None = None  # under way, or finished or abandoned in this cycle
     expensive: tuple[ExpensiveNode, ...] = ()  # as of the latest search
     estimated_prices: bool = False
+
+    def growth_of(self, group: GroupChange) -> str:
+        launched = some([str(launch) for launch in self.launches if launch.group == group.id])
+        return f"launches {launched}" if launched else f"grows from {group.current_desired} to {group.desired}"
 
 
 class Action(StrEnum):

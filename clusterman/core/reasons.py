@@ -90,6 +90,8 @@ class ReasonCode(StrEnum):
     REPLACEMENT_ABANDONED = "replacement_abandoned"
     CONSOLIDATED = "consolidated"
     CONSOLIDATION_WAITS = "consolidation_waits"
+    REPLACEMENT_POSSIBLE = "replacement_possible"
+    PEAK_EXPECTED = "peak_expected"
     SAVING_TOO_SMALL = "saving_too_small"
     NO_CHEAPER_NODES = "no_cheaper_nodes"
 

@@ -48,7 +48,8 @@ class Record(Plan, frozen=True, kw_only=True):
             return "the cycle failed"
         target = f"target stays {current}" if current == applied else f"target {current} to {applied}"
         removed = some([removal.node or removal.instance_id for removal in self.removals])
-        return f"{target}; removing {removed}" if removed else target
+        launched = some([str(launch) for launch in self.launches])
+        return target + (f"; launching {launched}" if launched else "") + (f"; removing {removed}" if removed else "")
 
     @property
     def summary(self) -> str:
@@ -58,7 +59,9 @@ class Record(Plan, frozen=True, kw_only=True):
     @property
     def eventful(self) -> bool:
         resized = any(group.desired != group.current_desired for group in self.groups)
-        return bool(resized or self.removals or self.withdrawals or self.outcomes or not self.ok)
+        replaced = self.replacement and self.replacement.stage.finished
+        acted = self.launches or self.removals or self.withdrawals or self.outcomes
+        return bool(resized or replaced or acted or not self.ok)
 
     @classmethod
     def of(cls, pool: PoolId, plan: Plan, outcomes: tuple[Outcome, ...], *, dry_run: bool) -> "Record":

@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 
 from clusterman.core.offerings import Market, Offering
 from clusterman.core.resources import Resources
+from clusterman.core.wording import money, per_hour
 
 
 class Stage(StrEnum):
@@ -14,6 +15,10 @@ class Stage(StrEnum):
     DRAINING = "draining"
     DONE = "done"
     ABANDONED = "abandoned"
+
+    @property
+    def finished(self) -> bool:
+        return self in (Stage.DONE, Stage.ABANDONED)
 
 
 class NewNode(Struct, frozen=True):
@@ -23,6 +28,10 @@ class NewNode(Struct, frozen=True):
     price: float
     market: Market | None = None
     alternatives: tuple[Offering, ...] = ()
+
+    @property
+    def place(self) -> str:
+        return ", ".join(filter(None, (f"in {self.group}", self.market, self.zone)))
 
 
 class OldNode(Struct, frozen=True):
@@ -57,6 +66,9 @@ class ExpensiveNode(Struct, frozen=True):
     waste: float  # for an hour
     code: str
     message: str
+
+    def cost(self, estimated: bool) -> str:
+        return f"costs {per_hour(self.price, estimated)}, {money(self.waste)} more than its pods need"
 
 
 class DemandHistory(Struct, frozen=True, omit_defaults=True):

@@ -21,8 +21,13 @@ def duration(seconds: float) -> str:
     return f"{max(seconds, 0):.0f} s"
 
 
-def hourly(cost: float, unpriced: int) -> str:
-    return f"{money(cost)} an hour" + (f", without {count(unpriced, 'instance')} of unknown price" if unpriced else "")
+def hourly(cost: float, unpriced: int, estimated: bool = False) -> str:
+    without = f", without {count(unpriced, 'instance')} of unknown price" if unpriced else ""
+    return per_hour(cost, estimated) + without
+
+
+def per_hour(amount: float, estimated: bool) -> str:
+    return f"{'an estimated ' * estimated}{money(amount)} an hour"
 
 
 def money(amount: float) -> str:

@@ -14,6 +14,7 @@ from clusterman.cycle.observer import Observer
 from clusterman.errors import ObservationError
 from clusterman.planner.decide import Decision, decide
 from clusterman.planner.pool.state import PoolState
+from clusterman.planner.reports.prospects import as_dry_run
 from clusterman.pool_manager import PoolManager
 
 # Long enough for a resize, with its retries, to appear in the record of the cycle that asked for it.
@@ -80,7 +81,8 @@ class Cycle:
             state, reading = observer.observe(keeper)
         except ObservationError as error:
             return journal.record(self._failure(error), (), dry_run=True)
-        decision = decide(state, observer.with_store_doubts(reading))
+        reading = observer.with_store_doubts(reading)
+        decision = as_dry_run(state, reading, decide(state, reading))
         # Its launches are never sent, so they must not count as upcoming nodes.
         keeper.hold(structs.replace(decision.memory, launches=state.memory.launches))
         return journal.record(decision.plan, (), dry_run=True)

@@ -11,8 +11,8 @@ from clusterman.core.plan import Action
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, PoolId, Record
 from clusterman.daemon.alerts import ALERT_NAMES
+from clusterman.daemon.cost_gauges import CostCounters, Series, cost_gauges
 
-_Series = tuple[dict[str, str], float | None]
 _CRASH = "cycle_crashed"
 _BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -40,11 +40,13 @@ class Gauges(Collector):
         self._removals.labels(**self._labels, result="done")
         for kind in (*FAILURES, _CRASH, *(f"{action}_failed" for action in Action if action is not Action.EVACUATE)):
             self._errors.labels(**self._labels, kind=kind)
+        self._costs = CostCounters(registry, self._labels)
 
     def observe(self, record: Record, seconds: float) -> None:
         if record.current_target is not None:
             self._record = record
         self._seconds.labels(**self._labels, kind="growth" if record.growth_only else "periodic").observe(seconds)
+        self._costs.observe(record)
         errors = [reason.code for reason in record.reasons if reason.code in FAILURES and not record.growth_only]
         for kind in errors + [f"{outcome.action}_failed" for outcome in record.outcomes if outcome.failed]:
             self._errors.labels(**self._labels, kind=kind).inc()
@@ -96,6 +98,7 @@ class Gauges(Collector):
             "group_target_capacity", "Each group's target", *(({"group": g.id}, g.target) for g in record.groups)
         )
         yield self._family("draining_nodes", "Removals in progress", ({}, len(record.removals)))
+        yield from (self._family(name, meaning, *series) for name, meaning, series in cost_gauges(record))
         codes = Tally(reason.code for reason in record.reasons)
         yield self._family(
             "reasons", "Reasons in the latest decision", *(({"code": code}, n) for code, n in codes.items())
@@ -107,7 +110,7 @@ class Gauges(Collector):
             "pending_pods", "The pool's unschedulable pods", *(({"fate": fate}, n) for fate, n in fates.items())
         )
 
-    def _family(self, name: str, meaning: str, *series: _Series) -> GaugeMetricFamily:
+    def _family(self, name: str, meaning: str, *series: Series) -> GaugeMetricFamily:
         family = GaugeMetricFamily(f"clusterman_{name}", meaning)
         for labels, value in series:
             if value is not None:

@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from clusterman.core.plan import ALERTS
+from clusterman.core.plan import ALERTS, REPLACEMENT_NOTES
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, PoolId, Record
-from clusterman.core.wording import duration, some
+from clusterman.core.wording import duration, hourly, money, some
 from clusterman.errors import StorageError
 from clusterman.history import records_backwards
 from clusterman.pages.chart import Chart, time_axis, value_axis
@@ -91,10 +91,27 @@ class Page:
             "age": duration(now - latest.timestamp),
             "notes": notes,
             "chart": _chart(points, now) if points else None,
-            "groups": [(g.id, f"{g.current_target:,}", f"{g.target:,}", f"{g.desired:,}") for g in latest.groups],
+            "groups": [
+                (g.id, f"{g.current_target:,}", f"{g.target:,}", "launches directly" if g.direct else f"{g.desired:,}")
+                for g in latest.groups
+            ],
+            **_costs(latest),
             "pending": [(some(p.pods, 3, p.count), p.reason.message) for p in latest.pending[:_MAX_ROWS]],
             "decisions": [_decision(record) for record in (latest, *earlier)],
         }
+
+
+def _costs(record: Record) -> dict[str, object]:
+    cost, estimated, nodes = record.hourly_cost, record.estimated_prices, []
+    if replacement := record.replacement:
+        nodes += [(f"old: {old.node}", old.type, money(old.price)) for old in replacement.old[:_MAX_ROWS]]
+        nodes += [(f"new: {new.place}", new.type, money(new.price)) for new in replacement.new[:_MAX_ROWS]]
+    return {
+        "cost": None if cost is None else hourly(cost, record.unpriced_instances, estimated),
+        "replacement": next((reason.message for reason in record.reasons if reason.code in REPLACEMENT_NOTES), ""),
+        "replaced": nodes,
+        "expensive": [(node.node, node.cost(estimated), node.message) for node in record.expensive],
+    }
 
 
 def _decision(record: Record) -> _Decision:

@@ -85,6 +85,7 @@ class Reporter:
             if reason.code in FAILURES or reason.code in ALERTS:
                 logger.log(logging.ERROR if reason.code in FAILURES else logging.WARNING, "%s", reason.message)
         eventful = not record.growth_only or record.applied_target != record.current_target
+        eventful |= record.replacement is not None and record.replacement.stage.finished
         if observed:
             logger.log(logging.INFO if eventful else logging.DEBUG, "%s", record.summary)
             self._firing = alerts_in(record, on_max_capacity=self._alerts.on_max_capacity)

@@ -6,9 +6,10 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from clusterman.core.plan import Action, Result
+from clusterman.core.plan import REPLACEMENT_NOTES, Action, Result
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import Record
+from clusterman.core.replacements import Stage
 from clusterman.core.wording import moment
 from clusterman.kubernetes.api import Api
 
@@ -79,14 +80,14 @@ class Events:
                 yield Event("Node", node, node, reason, outcome.message, outcome.failed)
         self._nodes = {removal.instance_id: removal.node for removal in record.removals if removal.node}
 
-        refused = {outcome.subject for outcome in record.outcomes if outcome.action is Action.RESIZE and outcome.failed}
+        yield from _consolidation_events(record)
+
+        growing = (Action.RESIZE, Action.LAUNCH)
+        refused = {outcome.subject for outcome in record.outcomes if outcome.action in growing and outcome.failed}
         grown = {g.id: g for g in record.groups if g.desired > g.current_desired and g.id not in refused}
         for report in record.pending:
             if report.reason.code == ReasonCode.POD_NEEDS_NODE and (group := grown.get(report.groups[0])):
-                reason, message = (
-                    "TriggeredScaleUp",
-                    f"{group.id} grows from {group.current_desired} to {group.desired}",
-                )
+                reason, message = "TriggeredScaleUp", f"{group.id} {record.growth_of(group)}"
             elif report.reason.code in (ReasonCode.POD_UNFIT, ReasonCode.POD_BLOCKED, ReasonCode.POD_NOT_HELPED):
                 reason, message = "NotTriggerScaleUp", report.reason.message
             else:
@@ -94,3 +95,13 @@ class Events:
             for key in report.pods:
                 if uid := self._uid_of(key):
                     yield Event("Pod", key, uid, reason, f"pool {record.pool}: {message}")
+
+
+def _consolidation_events(record: Record) -> Iterator[Event]:
+    note = next((reason.message for reason in record.reasons if reason.code in REPLACEMENT_NOTES), None)
+    if note and (replacement := record.replacement):
+        reason = {Stage.DONE: "Replaced", Stage.ABANDONED: "ReplacementAbandoned"}.get(replacement.stage, "Replacing")
+        yield from (Event("Node", old.node, old.node, reason, note) for old in replacement.old)
+    for each in record.expensive:
+        message = f"it {each.cost(record.estimated_prices)}, but stays: {each.message}"
+        yield Event("Node", each.node, each.node, "NotReplaced", message)

@@ -49,7 +49,8 @@ def search(store: Store, start: float, end: float, limit: int, wanted: Filter) -
 
 def _codes(record: Record) -> set[str]:
     lists = (record.removals, record.kept, record.withdrawals, record.pending)
-    return {reason.code for reason in record.reasons} | {entry.reason.code for entries in lists for entry in entries}
+    reasons = (*record.reasons, *(entry.reason for entries in lists for entry in entries))
+    return {reason.code for reason in reasons} | {node.code for node in record.expensive}
 
 
 def _mentions(record: Record, name: str) -> bool:

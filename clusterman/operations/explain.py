@@ -11,6 +11,7 @@ from clusterman.core.wording import duration, moment
 from clusterman.errors import ConfigError
 from clusterman.history import records_backwards
 from clusterman.operations.inspection import inspecting, recent_cycles
+from clusterman.planner.reports.prospects import dry_run_of
 from clusterman.planner.reports.why import Explanation, explain_node, explain_pod, node_in_plan, pod_in_plan
 from clusterman.wiring.adapters import Adapters
 
@@ -39,7 +40,7 @@ def decision_at(pool: Adapters, when: float | None) -> Chosen:
         raise ConfigError(f"--at: {pool.store_name} has no decision from {moment(when)} or before; {ever}")
     if not latest:
         with inspecting(pool) as inspector:
-            return Chosen(inspector.inputs().decision(), "none is recorded; this is what it would be now")
+            return Chosen(dry_run_of(inspector.inputs()), "none is recorded; this is what it would be now")
     # A dry run, or a growth-only cycle that did nothing, must not hide the daemon's periodic decision.
     near = [record for record in latest if latest[0].timestamp - record.timestamp <= 2 * pool.settings.period_seconds]
     record = min(near, key=lambda record: (record.dry_run, record.growth_only and not record.eventful))
@@ -63,7 +64,7 @@ def explain_now(pool: Adapters, kind: str, name: str) -> Explanation:
         raise ConfigError(
             f"there is no running or unschedulable pod {name}: it may have finished, be gated, or be too new; {pending}"
         )
-    if explanation := explain_node(state, plan, name):
+    if explanation := explain_node(state, plan, name, inputs.reading):
         return explanation
     known = choices(name, (member.name for member in state.members()), "pool's nodes")
     raise ConfigError(f"there is no node {name}; for one that was removed, see `clusterman history --node`; {known}")

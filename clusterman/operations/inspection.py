@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from clusterman.config.settings import Settings
 from clusterman.core.groups import Group
+from clusterman.core.plan import Share
 from clusterman.core.policy import Policy
 from clusterman.core.record import MANUAL, PoolId, Record
-from clusterman.core.resources import Request
 from clusterman.core.wording import duration
 from clusterman.cycle.journal import Journal
 from clusterman.cycle.observer import Observer
@@ -78,10 +78,10 @@ def no_daemon_warning(pool: Adapters, consequence: str) -> str | None:
 @contextlib.contextmanager
 def inspecting(pool: Adapters) -> Iterator[PoolInspector]:
     """Reuses the daemon's latest signal answers, if any, because an external signal may accept only one client."""
-    saved: dict[str, Request | None] = {}
+    saved: dict[str, Share] = {}
     with contextlib.suppress(StorageError):
         for record in recent_cycles(pool):
-            saved |= {share.signal: share.request for share in record.shares}
+            saved |= {share.signal: share for share in record.shares}
     settings, manager = pool.settings, pool.manager()
     own, default = pool_signals(settings, saved)
     inspector = PoolInspector(settings.pool, settings.policy, manager, pool.store, signal=own, default_signal=default)

@@ -13,10 +13,10 @@ from clusterman.config.settings import SignalSettings, SimulationSettings
 from clusterman.core.groups import Group
 from clusterman.core.memory import Memory
 from clusterman.core.nodes import Cluster
+from clusterman.core.plan import Share
 from clusterman.core.policy import Policy
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import PoolId, Record
-from clusterman.core.resources import Request
 from clusterman.core.snapshot import Reading, Snapshot
 from clusterman.core.wording import count, moment, some
 from clusterman.errors import ConfigError
@@ -31,6 +31,7 @@ from clusterman.operations.unused import (
 from clusterman.planner.inputs import KIND, Inputs
 from clusterman.planner.pool import inference
 from clusterman.planner.pool.state import PoolState
+from clusterman.planner.reports.prospects import dry_run_of
 from clusterman.readings import SignalReader
 from clusterman.signals import PendingPodsSignal, SignalSet, SignalSource
 from clusterman.simulator.store import MemoryStore
@@ -91,7 +92,7 @@ def plans_from(paths: Sequence[Path], config: Config) -> Plans:
     warnings += unused_overrides(config.overrides, _UNUSED_KEYS, "on a plan from files")
     if not config.cluster:
         warnings += unused_without_cluster(config.scheduler, config.directory)
-    return Plans([(inputs.decision(), assumptions) for inputs, assumptions in plans], warnings)
+    return Plans([(dry_run_of(inputs), assumptions) for inputs, assumptions in plans], warnings)
 
 
 def _read(path: Path) -> bytes:
@@ -117,7 +118,7 @@ def _replay(origin: str, data: bytes, config: Config, warnings: list[str]) -> _A
         policy = structs.replace(policy, spare_pods=inputs.policy.spare_pods)
         replanned = structs.replace(inputs, policy=policy, snapshot=snapshot)
         return replanned, ["the signals' request is the one in the snapshot", *price_notes]
-    saved = {share.signal: share.request for share in inputs.reading.shares}
+    saved = {share.signal: share for share in inputs.reading.shares}
     replanned, assumptions = _with_signals(inputs.pool, policy, snapshot, inputs.memory, settings, saved)
     lasting = tuple(
         doubt for doubt in inputs.reading.doubts if doubt.code in (ReasonCode.STORE_FAILED, ReasonCode.MISSING_METRICS)
@@ -142,7 +143,7 @@ def _with_signals(
     snapshot: Snapshot,
     memory: Memory,
     settings: SimulationSettings,
-    saved: dict[str, Request | None],
+    saved: dict[str, Share],
 ) -> _Assumed:
     chosen = settings.signal or settings.default_signal
     others = [each.label for each in chosen.each if each.kind not in signal_schema.SELF_CONTAINED]

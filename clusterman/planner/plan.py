@@ -8,6 +8,7 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import count, duration, some
 from clusterman.planner.blockers import Blocker
+from clusterman.planner.consolidation.notes import outlook_notes
 from clusterman.planner.consolidation.step import Progress
 from clusterman.planner.launches import launch_requests
 from clusterman.planner.ledger import Ledger
@@ -67,7 +68,7 @@ def write_plan(
         labellings=() if pause else _labellings(pool),
         replacement=consolidation.replacement,
         expensive=tuple(node for node in consolidation.memory.expensive if node.instance_id in pool.joined),
-        estimated_prices=any(group.estimated_prices for group in pool.snapshot.groups),
+        estimated_prices=pool.estimated_prices,
         reasons=(
             *([Reason(ReasonCode.PAUSED, f"the pool is {pause}")] if pause else []),
             *goal.reasons,
@@ -77,6 +78,7 @@ def write_plan(
             *warnings,
             *recycling.reasons,
             *consolidation.reasons,
+            *outlook_notes(pool, reading),
             *_group_notes(pool),
             *refusal_alerts(pool),
             *protection_notes(pool),

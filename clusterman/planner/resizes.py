@@ -28,4 +28,5 @@ def group_change(ledger: Ledger, group: GroupState) -> GroupChange:
         protect = tuple(sorted(exposed)) if desired > cloud.desired else ()
     elif memory.shielded and may_unprotect and not cloud.would_rebalance:
         unprotect = tuple(sorted({i.id for i in cloud.alive if i.shielded} & set(memory.shielded)))
-    return GroupChange(group.id, group.target, ledger.targets[group.id], cloud.desired, desired, protect, unprotect)
+    target = ledger.targets[group.id]
+    return GroupChange(group.id, group.target, target, cloud.desired, desired, protect, unprotect, cloud.direct)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from clusterman.core.metrics import MetricType
 from clusterman.core.resources import Request
 from clusterman.errors import SignalError
-from clusterman.signals.base import RequiredMetric, Signal, SignalContext
+from clusterman.signals.base import Outlook, RequiredMetric, Signal, SignalContext
 
 
 class Statistic(Struct, frozen=True):
@@ -53,8 +53,11 @@ class MetricSignal(Signal):
 class SavedSignal(Signal):
     """Repeats one answer that a signal gave."""
 
-    def __init__(self, request: Request | None) -> None:
-        self._request = request
+    def __init__(self, request: Request | None, outlook: Request | None = None) -> None:
+        self._request, self._outlook = request, outlook
+
+    def outlook(self, context: SignalContext) -> Outlook | None:
+        return None if self._outlook is None else Outlook(self._outlook)
 
     def evaluate(self, context: SignalContext) -> Request:
         if self._request is None:

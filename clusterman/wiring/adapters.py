@@ -10,7 +10,7 @@ from clusterman.autoscaler import Autoscaler
 from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
 from clusterman.core.metrics import MetricType
-from clusterman.core.resources import Request
+from clusterman.core.plan import Share
 from clusterman.interruptions.instance_index import ServedPool
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Cloud, Scheduler, Store
@@ -142,7 +142,7 @@ def build_autoscaler(
     settings: Settings,
     manager: PoolManager,
     store: Store,
-    saved: Mapping[str, Request | None] | None = None,
+    saved: Mapping[str, Share] | None = None,
 ) -> _Scaler:
     """`saved` holds answers, by signal name, to use instead of asking those signals."""
     own, default = pool_signals(settings, saved)

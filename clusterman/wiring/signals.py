@@ -9,6 +9,7 @@ import msgspec
 from clusterman.config import signal_schema
 from clusterman.config.settings import AwsSettings, Settings, SignalSettings
 from clusterman.core.metrics import MetricType
+from clusterman.core.plan import Share
 from clusterman.core.resources import RESOURCES, Request, Resources
 from clusterman.signals import ExternalSignal, PendingPodsSignal, RequiredMetric, Signal, SignalSet, SignalSource
 from clusterman.signals.headroom import HeadroomSignal
@@ -18,9 +19,7 @@ from clusterman.signals.recorded import MetricSignal, SavedSignal, Statistic
 from clusterman.signals.schedule import ScheduleSignal, Window
 
 
-def pool_signals(
-    settings: Settings, saved: Mapping[str, Request | None] | None = None
-) -> tuple[SignalSet | None, SignalSet]:
+def pool_signals(settings: Settings, saved: Mapping[str, Share] | None = None) -> tuple[SignalSet | None, SignalSet]:
     """The pool's own signals, if it has any, and the default ones."""
     live = functools.partial(live_signal, settings.aws)
     own = build_signals(settings.signal, live, saved) if settings.signal else None
@@ -30,7 +29,7 @@ def pool_signals(
 def build_signals(
     settings: SignalSettings,
     outside: Callable[[SignalSettings], SignalSource],
-    saved: Mapping[str, Request | None] | None = None,
+    saved: Mapping[str, Share] | None = None,
 ) -> SignalSet:
     """`outside` builds the signals that query another system, either live or from a recording.
 
@@ -39,7 +38,7 @@ def build_signals(
 
     def build(each: SignalSettings) -> SignalSource:
         if saved and each.label in saved and each.kind not in signal_schema.SELF_CONTAINED:
-            return SignalSource(each.label, SavedSignal(saved[each.label]))
+            return SignalSource(each.label, SavedSignal(saved[each.label].request, saved[each.label].outlook))
         return outside(each) if each.kind in signal_schema.ASK_OUTSIDE else _source(each, _inside(each))
 
     return SignalSet(tuple(map(build, settings.each)), settings.combine)

@@ -9,6 +9,7 @@ import pytest
 
 from clusterman.bounded import on_thread
 from clusterman.core.metrics import MetricType, Sample
+from clusterman.core.policy import ConsolidationPolicy
 from clusterman.signals import SignalSource
 from clusterman.signals.isolated import IsolatedSignal
 from clusterman.signals.outside import CommandSignal
@@ -168,3 +169,20 @@ def test_closing_the_autoscaler_ends_a_hung_signal(tmp_path, kind):
     autoscaler.close()
     assert not cycle.result(10).ok
     wait_for(lambda: all(map(is_gone, pids)), "their end", 10)
+
+
+def test_the_outlook_and_its_failures(scaler):
+    body = """
+    answers = iter(["Outlook(Request(cpus=context.horizon_seconds))", "1 / 0", "Request()", "None"])
+    def outlook(self, context):
+        return eval(next(self.answers))
+    """
+    autoscaler = scaler(pool(1), body, consolidation=ConsolidationPolicy(enabled=True, payback_seconds=900))
+    assert message(autoscaler.run(), "peak_expected").endswith("within 15 min: 900 cpus")
+    for words in ("ZeroDivisionError", "must return None, or an Outlook"):
+        assert words in message(autoscaler.run(), "signal_failed")
+    assert not codes(autoscaler.run()) & {"peak_expected", "signal_failed"}
+
+
+def test_the_outlook_is_not_asked_for_while_consolidation_is_off(scaler):
+    assert scaler(pool(1), "outlook = lambda self, context: 1 / 0").run().ok

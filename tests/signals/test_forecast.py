@@ -85,3 +85,12 @@ def test_a_restart_rebuilds_it_from_the_store():
     restarted = world.autoscaler(generous(), ForecastSignal()).run()
     assert restarted.request.cpus == pytest.approx(last.request.cpus, rel=0.03)
     assert restarted.request.cpus > value + 200
+
+
+@pytest.mark.parametrize(("minutes_before", "rise"), [(45, 400), (180, 0)])
+def test_it_expects_the_daily_jump_only_within_the_horizon(minutes_before, rise):
+    forecaster, demand = Forecaster(5, 0.001), daily(4)[: 3 * 1440 + 108 * 5 - minutes_before]
+    for minute, value in enumerate(demand):
+        forecaster.observe(minute, value)
+    forecaster.request(demand[-1])
+    assert forecaster.expected_peak(60) - demand[-1] == pytest.approx(rise, abs=60)

@@ -5,8 +5,9 @@ from typing import TextIO
 
 from rich.text import Text
 
+from clusterman.cli.views.consolidation import consolidation_sections, launch_lines
 from clusterman.cli.views.output import Line, Section, columns, show
-from clusterman.core.plan import ALERTS, GroupChange, Lowering, PendingPods, Verdict
+from clusterman.core.plan import ALERTS, REPLACEMENT_NOTES, GroupChange, Lowering, PendingPods, Verdict
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, MANUAL, Record
 from clusterman.core.resources import Request
@@ -33,11 +34,15 @@ def _sections(record: Record) -> Iterator[Section]:
     change = f"{record.current_target} now, {figure(record.wanted_target or 0)} wanted, {record.applied_target} planned"
     # Leave out the reasons that later sections list for each node or pod.
     listed = {verdict.reason.code for verdict in record.kept} | {report.reason.code for report in record.pending}
+    listed |= REPLACEMENT_NOTES
     reasons = [reason for reason in record.reasons if reason.code not in listed or reason.code in ALERTS]
     yield f"Target: {change}", [Text(r.message, "red" if r.code in ALERTS | FAILURES else "") for r in reasons]
 
-    cost = "" if record.hourly_cost is None else f", running at {hourly(record.hourly_cost, record.unpriced_instances)}"
-    yield f"Groups{cost}", columns([_group_row(group) for group in record.groups])
+    estimated, cost = record.estimated_prices, record.hourly_cost
+    running = "" if cost is None else f", running at {hourly(cost, record.unpriced_instances, estimated)}"
+    yield f"Groups{running}", columns([_group_row(group) for group in record.groups])
+    yield "Launch", launch_lines(record.launches, estimated)
+    yield from consolidation_sections(record.replacement, record.expensive, record.timestamp, estimated)
     yield "Pending pods", pending_lines(record.pending)
     yield "Cancel", _verdicts(record.withdrawals, "green")
     removals = [
@@ -102,7 +107,9 @@ def _group_row(group: GroupChange) -> list[Text]:
             f"{group.current_target} to {group.target} ({difference:+})", "green" if difference > 0 else "red"
         )
     how = ""
-    if group.desired != group.current_desired:
+    if group.direct:
+        how = "launched directly" if difference > 0 else ""
+    elif group.desired != group.current_desired:
         how = f"set desired capacity {group.current_desired} to {group.desired}"
     elif difference < 0:
         how = "desired capacity falls as each instance is terminated"

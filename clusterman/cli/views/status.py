@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rich.text import Text
 
+from clusterman.cli.views.consolidation import consolidation_sections
 from clusterman.cli.views.output import Line, Section, columns, show, table
 from clusterman.cli.views.record import amount, pending_lines
 from clusterman.core.nodes import Levels
+from clusterman.core.offerings import Market
 from clusterman.core.resources import CPU, DISK, MB, MEMORY
 from clusterman.core.wording import count, duration, figure, hourly, moment
 from clusterman.planner.pool.members import State
@@ -55,7 +57,8 @@ def _overview(status: Status) -> Iterator[Section]:
     ]
     if status.hourly_cost is not None:
         limit = "" if status.max_hourly_cost is None else f"; max_hourly_cost is {status.max_hourly_cost:g}"
-        lines.append(Text(f"costs {hourly(status.hourly_cost, status.unpriced_instances)}{limit}"))
+        cost = hourly(status.hourly_cost, status.unpriced_instances, status.estimated_prices)
+        lines.append(Text(f"costs {cost}{limit}"))
     lines += [Text(str(status.pause), "bold yellow")] if status.pause else []
     lines += [Text(f"an offset of {status.offset:+g} is active", "yellow")] if status.offset else []
     yield "", lines + [Text(f"nothing is removed: {doubt}", "red") for doubt in status.doubts]
@@ -118,7 +121,7 @@ def _node_cells(agent: Agent) -> list[Text | str]:
             ",".join(marks[1:] if agent.state is State.SERVING and marks[1:] else marks),
             _STYLES.get(agent.state, "red"),
         ),
-        agent.market.instance,
+        agent.market.instance + " spot" * (agent.capacity_type is Market.SPOT),
         duration(agent.uptime),
         str(agent.task_count) if agent.node else "-",
         *(f"{use.allocated / use.total:.0%}" if use.total else "-" for use in uses),
@@ -145,6 +148,7 @@ def _problems(status: Status) -> Iterator[Section]:
             for each in status.migrations
         ],
     )
+    yield from consolidation_sections(status.replacement, status.expensive, now, status.estimated_prices)
     yield "Pending pods", pending_lines(status.pending)
     yield "Rejected pods", [Text(f"{rejection.pod} {rejection.story}") for rejection in status.rejections]
     yield (
@@ -163,5 +167,6 @@ def _problems(status: Status) -> Iterator[Section]:
         for agent in agents
         if agent.drain_backoff_until
     ]
+    backoffs += [f"{g.id}: {key} is avoided for now: {cause}" for g in groups for key, cause in g.unavailable.items()]
     yield "Back-offs", [Text(line, "yellow") for line in backoffs]
     yield "Problems", [Text(f"{group.id}: {problem}", "red") for group in groups for problem in group.troubles]

@@ -11,7 +11,7 @@ from clusterman.core.plan import Reason
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import Replacement, Stage
 from clusterman.core.resources import Resources
-from clusterman.core.wording import duration, money
+from clusterman.core.wording import duration, per_hour
 from clusterman.planner.blockers import Blocker, Scope
 from clusterman.planner.consolidation.layout import Layout
 from clusterman.planner.consolidation.limits import keeps_zones_balanced, supplied_by
@@ -159,9 +159,8 @@ def _terminated(pool: PoolState, member: Member) -> bool:
 
 
 def _remove(ledger: Ledger, replacement: Replacement, member: Member, turns: Turns) -> Blocker | None:
-    reason = Reason(
-        ReasonCode.CONSOLIDATED, f"it is part of a replacement that saves {money(replacement.saving)} an hour"
-    )
+    saving = per_hour(replacement.saving, ledger.pool.estimated_prices)
+    reason = Reason(ReasonCode.CONSOLIDATED, f"it is part of a replacement that saves {saving}")
     return unremovable_now(ledger, member) or try_remove(ledger, member, reason, turns=turns[member.instance.id])
 
 

@@ -1,19 +1,18 @@
-"""A replacement in words."""
+"""Consolidation in words."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from clusterman.core.plan import Reason
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import Replacement, Stage
-from clusterman.core.wording import count, money, some
+from clusterman.core.snapshot import Reading
+from clusterman.core.wording import count, duration, figure, per_hour, some
+from clusterman.planner.pool.state import PoolState
 
 
-def replacement_note(replacement: Replacement) -> Reason:
-    old = _types(node.type for node in replacement.old)
-    new = _types(f"{node.type}{' (spot)' * (node.market == 'spot')}" for node in replacement.new)
-    what = f"replacing {old} with {new}" if new else f"removing {old}"
-    gain = f"{money(replacement.saving)} an hour for {count(replacement.evictions, 'eviction')}"
+def replacement_note(pool: PoolState, replacement: Replacement) -> Reason:
+    what, gain = describe(pool, replacement)
     match replacement.stage:
         case Stage.DONE:
             return Reason(ReasonCode.REPLACEMENT_DONE, f"finished {what}, which saves {gain}")
@@ -23,6 +22,29 @@ def replacement_note(replacement: Replacement) -> Reason:
             return Reason(ReasonCode.REPLACING, f"{what}, to save {gain}; {replacement.note or 'launching'}")
         case Stage.DRAINING:
             return Reason(ReasonCode.REPLACING, f"{what}, to save {gain}; draining")
+
+
+def describe(pool: PoolState, replacement: Replacement) -> tuple[str, str]:
+    """What it does, and what it gains."""
+    old = _types(node.type for node in replacement.old)
+    new = _types(f"{node.type}{' (spot)' * (node.market == 'spot')}" for node in replacement.new)
+    gain = f"{per_hour(replacement.saving, pool.estimated_prices)} for {count(replacement.evictions, 'eviction')}"
+    return f"replacing {old} with {new}" if new else f"removing {old}", gain
+
+
+def outlook_notes(pool: PoolState, reading: Reading) -> Iterator[Reason]:
+    now = reading.request.stated()
+    coming = [
+        f"{figure(amount)} {name}"
+        for name, amount in reading.outlook.stated(pool.policy.excluded_resources).items()
+        if amount > now.get(name, 0)
+    ]
+    if reading.outlook_min_capacity > pool.policy.min_capacity:
+        coming.append(f"a min_capacity of {reading.outlook_min_capacity}")
+    if coming:
+        within = duration(pool.policy.consolidation.payback_seconds)
+        message = f"consolidation leaves room for what a signal expects within {within}: {', '.join(coming)}"
+        yield Reason(ReasonCode.PEAK_EXPECTED, message)
 
 
 def _types(names: Iterable[str]) -> str:

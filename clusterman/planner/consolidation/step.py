@@ -32,10 +32,14 @@ class Progress(Struct, frozen=True):
 
 
 def consolidates(pool: PoolState) -> bool:
-    """Whether consolidation chooses the busy nodes to remove. It needs prices, pods to place, and evictions."""
-    policy, cluster = pool.policy, pool.snapshot.cluster
-    usable = policy.draining.mode is not DrainMode.WAIT and cluster.bulk is None
-    return policy.consolidation.enabled and usable and pool.offers.priced and pool.running_cost[0] is not None
+    """Whether consolidation chooses the busy nodes to remove."""
+    return pool.policy.consolidation.enabled and can_consolidate(pool)
+
+
+def can_consolidate(pool: PoolState) -> bool:
+    """It needs prices, pods to place, and evictions."""
+    usable = pool.policy.draining.mode is not DrainMode.WAIT and pool.snapshot.cluster.bulk is None
+    return usable and pool.offers.priced and pool.running_cost[0] is not None
 
 
 def verified_drains(ledger: Ledger) -> command.Turns:
@@ -173,7 +177,7 @@ def _settle(
     pool: PoolState, memory: Consolidation, replacement: Replacement | None, note: Reason | None = None
 ) -> Progress:
     """A replacement that saves nothing delays the next for longer each time, so that nodes cannot churn for ever."""
-    reasons = (*([replacement_note(replacement)] if replacement else []), *([note] if note else []))
+    reasons = (*([replacement_note(pool, replacement)] if replacement else []), *([note] if note else []))
     if replacement is None or replacement.stage in (Stage.LAUNCHING, Stage.DRAINING):
         return Progress(structs.replace(memory, replacement=replacement), replacement, reasons)
     cost = sum(m.instance.price or 0 for m in pool.members() if not pool.memory.just_ended(m.instance.id, pool.now))

@@ -110,6 +110,10 @@ class PoolState:
     def joined(self) -> frozenset[str]:
         return frozenset(member.instance.id for member in self.members() if member.node)
 
+    @property
+    def estimated_prices(self) -> bool:
+        return any(group.estimated_prices for group in self.snapshot.groups)
+
     @cached_property
     def offers(self) -> Offers:
         return Offers(self.groups)

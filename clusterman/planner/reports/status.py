@@ -7,9 +7,11 @@ from msgspec import Struct, structs
 from clusterman.core.memory import Backoff
 from clusterman.core.migrations import OPEN, Condition, Migration
 from clusterman.core.nodes import Levels, NumaZone
+from clusterman.core.offerings import Market
 from clusterman.core.plan import PendingPods
 from clusterman.core.pods import Rejection
 from clusterman.core.record import PoolId
+from clusterman.core.replacements import ExpensiveNode, Replacement
 from clusterman.core.resources import RESOURCES, Resources
 from clusterman.core.snapshot import Pause
 from clusterman.core.wording import moment
@@ -43,6 +45,7 @@ class Agent(Struct, frozen=True, kw_only=True):
     state: State
     stale: bool
     hourly_price: float | None
+    capacity_type: Market | None
     protection: str | None
     draining_since: float | None
     drain_backoff_until: float | None
@@ -62,6 +65,8 @@ class GroupStatus(Struct, frozen=True, kw_only=True):
     max_size: int
     backoff: Backoff | None
     troubles: tuple[str, ...]
+    direct: bool
+    unavailable: Mapping[str, str]  # why each offering is avoided for now
 
 
 class MigrationStatus(Struct, frozen=True, kw_only=True):
@@ -102,6 +107,9 @@ class Status(Struct, frozen=True, kw_only=True):
     hourly_cost: float | None
     unpriced_instances: int
     max_hourly_cost: float | None
+    estimated_prices: bool
+    replacement: Replacement | None
+    expensive: tuple[ExpensiveNode, ...]
     doubts: tuple[str, ...]
 
 
@@ -130,6 +138,9 @@ def status_of(pool: PoolState, pool_id: PoolId, doubts: Iterable[str] = (), *, m
         hourly_cost=pool.running_cost[0],
         unpriced_instances=pool.running_cost[1],
         max_hourly_cost=policy.max_hourly_cost,
+        estimated_prices=pool.estimated_prices,
+        replacement=pool.memory.consolidation.replacement,
+        expensive=tuple(node for node in pool.memory.consolidation.expensive if node.instance_id in pool.joined),
         doubts=(*doubts, *snapshot.cluster.doubts, *dict.fromkeys(g.doubt for g in snapshot.groups if g.doubt)),
     )
 
@@ -174,6 +185,8 @@ def _group(pool: PoolState, state: GroupState) -> GroupStatus:
         max_size=group.max_size,
         backoff=state.backed_off,
         troubles=tuple(dict.fromkeys(filter(None, troubles))),
+        direct=group.direct,
+        unavailable=state.unavailable,
     )
 
 
@@ -195,6 +208,7 @@ def _agent(pool: PoolState, member: Member) -> Agent:
         state=member.state,
         stale=member.stale,
         hourly_price=instance.price,
+        capacity_type=instance.market,
         protection=instance.protection or (node and (node.protection or node.load.protection)) or None,
         draining_since=node.draining_since if node else None,
         drain_backoff_until=backoff if backoff > pool.now else None,

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from clusterman.core.plan import PendingPods, Plan, Reason
+from clusterman.core.plan import REPLACEMENT_NOTES, PendingPods, Plan, Reason
 from clusterman.core.pods import Pod
 from clusterman.core.policy import DrainMode
 from clusterman.core.reasons import ReasonCode
+from clusterman.core.replacements import Stage
 from clusterman.core.resources import Resources, spell
-from clusterman.core.wording import count, duration, figure
+from clusterman.core.snapshot import Reading
+from clusterman.core.wording import count, duration, figure, per_hour
+from clusterman.planner.consolidation.step import consolidates
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import PackingState
 from clusterman.planner.ledger import Ledger
@@ -17,6 +20,7 @@ from clusterman.planner.ledger.placements import Placements
 from clusterman.planner.pool.group_choice import GroupChooser
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
+from clusterman.planner.reports.prospects import node_prospects
 from clusterman.planner.scale_down.safety import pods_to_move, reserve, unremovable
 from clusterman.planner.sizing import Goal
 
@@ -28,6 +32,12 @@ _LIMITS = (
     ReasonCode.STUCK_POOL,
 )
 _STATES = {State.ORPHAN: "an orphan"}
+_REPLACED = {
+    Stage.LAUNCHING: ("being_replaced", "will be drained when the nodes that replace it are ready"),
+    Stage.DRAINING: ("being_replaced", "is being replaced"),
+    Stage.DONE: ("replaced", "has been replaced"),
+    Stage.ABANDONED: ("stays", "stays: its replacement is cancelled"),
+}
 
 
 class GroupFit(Struct, frozen=True):
@@ -72,9 +82,30 @@ def node_in_plan(plan: Plan, name: str) -> Explanation | None:
                     timestamp=plan.timestamp,
                     fate=fate,
                     summary=summary,
-                    reasons=(entry.reason,),
+                    reasons=(entry.reason, *_replacement_reasons(plan, entry.instance_id)),
                 )
+
+    def answer(fate: str, summary: str, *reasons: Reason) -> Explanation:
+        return Explanation(
+            subject=f"node/{name}", timestamp=plan.timestamp, fate=fate, summary=summary, reasons=reasons
+        )
+
+    for old in plan.replacement.old if plan.replacement else ():
+        if plan.replacement and name in spellings(old.node, old.instance_id):
+            fate, summary = _REPLACED[
+                Stage.ABANDONED if old.instance_id in plan.replacement.staying else plan.replacement.stage
+            ]
+            return answer(fate, f"({old.instance_id}) {summary}", *_replacement_reasons(plan, old.instance_id))
+    for node in plan.expensive:
+        if name in spellings(node.node, node.instance_id):
+            summary = f"({node.instance_id}) {node.cost(plan.estimated_prices)}, but stays"
+            return answer("expensive", summary, Reason(node.code, node.message))
     return None
+
+
+def _replacement_reasons(plan: Plan, instance_id: str) -> list[Reason]:
+    involved = plan.replacement and any(old.instance_id == instance_id for old in plan.replacement.old)
+    return [reason for reason in plan.reasons if involved and reason.code in REPLACEMENT_NOTES]
 
 
 def pod_in_plan(plan: Plan, key: str) -> Explanation | None:
@@ -83,8 +114,8 @@ def pod_in_plan(plan: Plan, key: str) -> Explanation | None:
     return _pending(plan, key, report, ()) if report else None
 
 
-def explain_node(pool: PoolState, plan: Plan, name: str) -> Explanation | None:
-    """None if there is no such node or instance."""
+def explain_node(pool: PoolState, plan: Plan, name: str, reading: Reading | None = None) -> Explanation | None:
+    """None if there is no such node or instance. With the plan's `reading`, it looks for a cheaper replacement."""
     subject = f"node/{name}"
     member = next((m for m in pool.members() if name in spellings(m.name, m.instance.id)), None)
     if member is None:
@@ -97,15 +128,21 @@ def explain_node(pool: PoolState, plan: Plan, name: str) -> Explanation | None:
     if member.state is State.INTERRUPTED and not (mention and mention.fate == "removed"):
         summary = f"({member.instance.id} of {member.group}) is being interrupted: the cloud has sent a notice for it"
         mention = Explanation(subject=subject, timestamp=plan.timestamp, fate="interrupted", summary=summary)
+    if mention and mention.fate == "expensive" and reading:
+        mention = None  # that was found by an earlier search
     reasons = mention.reasons if mention else tuple(_not_surplus(pool, plan, member))
+    if reading and not mention:
+        reasons = tuple(dict.fromkeys((*reasons, *node_prospects(pool, reading, plan, member))))
     consequences, moves = _if_removed(pool, plan, member)
+    price = member.instance.price
+    costs = "" if price is None else f", costs {per_hour(price, pool.groups[member.group].cloud.estimated_prices)}"
     return Explanation(
         subject=subject,
         timestamp=plan.timestamp,
         fate=mention.fate if mention else "stays",
         summary=mention.summary
         if mention
-        else f"({member.instance.id} of {member.group}) is {_STATES.get(member.state, member.state)}, and stays",
+        else f"({member.instance.id} of {member.group}) is {_STATES.get(member.state, member.state)}{costs}, and stays",
         reasons=reasons,
         if_removed=tuple(reason for reason in consequences if reason not in reasons),
         moves=moves,
@@ -119,6 +156,8 @@ def _not_surplus(pool: PoolState, plan: Plan, member: Member) -> Iterator[Reason
         yield from (reason for reason in plan.reasons if reason.code == ReasonCode.PAUSED)
     elif member.state is State.BOOTING:
         yield Reason(ReasonCode.BOOTING, f"it launched {duration(member.age(pool.now))} ago, and has not joined yet")
+    elif consolidates(pool) and member.state is State.SERVING and member.node and member.node.load.tasks:
+        yield Reason(ReasonCode.NOT_CHOSEN, "it runs tasks, so it goes only if a replacement saves enough")
     elif plan.removals:
         yield Reason(ReasonCode.NOT_CHOSEN, f"the pool shrinks to {plan.applied_target}, and other nodes go first")
     elif any(change.target > change.current_target for change in plan.groups):
@@ -256,7 +295,7 @@ def _fits(pool: PoolState, plan: Plan, pod: Pod, report: PendingPods | None) -> 
         grows = code == ReasonCode.POD_NEEDS_NODE and change.desired > change.current_desired
         coming = code == ReasonCode.POD_AWAITS_NODE or (code == ReasonCode.POD_NEEDS_NODE and group_state.unfilled > 0)
         if grows:
-            message = f"grows from {change.current_desired} to {change.desired} for it"
+            message = f"{plan.growth_of(change)} for it"
         elif coming:
             message = "has a node on its way for it" + (
                 f", but {group_state.launch_problem}" if group_state.launch_problem else ""
