@@ -127,7 +127,8 @@ class GroupState:
 
     @property
     def launch_shortfall(self) -> str:
-        return next(iter(self.unavailable.values()), "it launched fewer instances than were asked for")
+        cause = self.backed_off.cause if self.backed_off else next(iter(self.unavailable.values()), None)
+        return cause or "it launched fewer instances than were asked for"
 
     def size_of(self, member: Member) -> Resources:
         """For a direct group, whose instances differ in size though each weighs 1."""
