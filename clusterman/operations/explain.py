@@ -10,8 +10,7 @@ from clusterman.core.record import RELIST_SECONDS, Record
 from clusterman.core.wording import duration, moment
 from clusterman.errors import ConfigError
 from clusterman.history import records_backwards
-from clusterman.operations.inspection import inspecting, recent_cycles
-from clusterman.planner.reports.prospects import dry_run_of
+from clusterman.operations.inspection import dry_run_of, inspecting, recent_cycles
 from clusterman.planner.reports.why import Explanation, explain_node, explain_pod, node_in_plan, pod_in_plan
 from clusterman.wiring.adapters import Adapters
 

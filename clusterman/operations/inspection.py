@@ -14,8 +14,10 @@ from clusterman.core.wording import duration
 from clusterman.cycle.journal import Journal
 from clusterman.cycle.observer import Observer
 from clusterman.errors import StorageError
+from clusterman.planner.decide import decide
 from clusterman.planner.inputs import Inputs
 from clusterman.planner.pool.state import PoolState
+from clusterman.planner.reports.prospects import with_preview
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
 from clusterman.readings import Answer, SignalReader, Signals
@@ -60,6 +62,12 @@ class PoolInspector:
 
     def close(self) -> None:
         self._signals.close()
+
+
+def dry_run_of(inputs: Inputs) -> Record:
+    pool = inputs.pool_state()
+    plan = with_preview(pool, inputs.reading, decide(pool, inputs.reading).plan)
+    return Record.of(inputs.pool, plan, (), dry_run=True)
 
 
 def recent_cycles(pool: Adapters) -> list[Record]:

@@ -21,6 +21,7 @@ from clusterman.core.snapshot import Reading, Snapshot
 from clusterman.core.wording import count, moment, some
 from clusterman.errors import ConfigError
 from clusterman.kubernetes.documents import EXPORT, json_documents
+from clusterman.operations.inspection import dry_run_of
 from clusterman.operations.plan_prices import with_prices
 from clusterman.operations.unused import (
     ONLY_FOR_A_LIVE_POOL,
@@ -31,7 +32,6 @@ from clusterman.operations.unused import (
 from clusterman.planner.inputs import KIND, Inputs
 from clusterman.planner.pool import inference
 from clusterman.planner.pool.state import PoolState
-from clusterman.planner.reports.prospects import dry_run_of
 from clusterman.readings import SignalReader
 from clusterman.signals import PendingPodsSignal, SignalSet, SignalSource
 from clusterman.simulator.store import MemoryStore

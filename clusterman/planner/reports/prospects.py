@@ -6,7 +6,6 @@ from msgspec import structs
 
 from clusterman.core.plan import Plan, Reason
 from clusterman.core.reasons import ReasonCode
-from clusterman.core.record import Record
 from clusterman.core.replacements import Replacement
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import some
@@ -14,8 +13,7 @@ from clusterman.planner.consolidation.demand import need_to_keep, seconds_to_wai
 from clusterman.planner.consolidation.notes import describe
 from clusterman.planner.consolidation.proposal import Context, Proposal, propose
 from clusterman.planner.consolidation.step import can_consolidate, consolidates
-from clusterman.planner.decide import Decision, decide
-from clusterman.planner.inputs import Inputs
+from clusterman.planner.decide import Decision
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
@@ -24,20 +22,14 @@ from clusterman.planner.sizing import set_goal
 
 def as_dry_run(pool: PoolState, reading: Reading, decision: Decision) -> Decision:
     """A dry run launches nothing, so it must not remember its replacement, and then find that the launch failed."""
-    plan, memory = _with_preview(pool, reading, decision.plan), decision.memory
+    plan, memory = with_preview(pool, reading, decision.plan), decision.memory
     if memory.consolidation.replacement and not pool.memory.consolidation.replacement:
         forgotten = structs.replace(memory.consolidation, replacement=None, outline=0)
         memory = structs.replace(memory, consolidation=forgotten)
     return Decision(plan, memory)
 
 
-def dry_run_of(inputs: Inputs) -> Record:
-    pool = inputs.pool_state()
-    plan = _with_preview(pool, inputs.reading, decide(pool, inputs.reading).plan)
-    return Record.of(inputs.pool, plan, (), dry_run=True)
-
-
-def _with_preview(pool: PoolState, reading: Reading, plan: Plan) -> Plan:
+def with_preview(pool: PoolState, reading: Reading, plan: Plan) -> Plan:
     """A single dry run has not seen demand stay steady. This adds what would follow the wait."""
     waits = any(reason.code == ReasonCode.CONSOLIDATION_WAITS for reason in plan.reasons)
     if not (waits and consolidates(pool) and _settled(plan) and seconds_to_wait(pool, track_demand(pool, reading))):

@@ -5,8 +5,7 @@ import pytest
 from clusterman.core.replacements import Stage
 from clusterman.core.resources import Request
 from clusterman.operations.decisions import Filter, search
-from clusterman.operations.inspection import PoolInspector
-from clusterman.planner.reports.prospects import dry_run_of
+from clusterman.operations.inspection import PoolInspector, dry_run_of
 from clusterman.planner.reports.why import explain_node, explain_pod, node_in_plan
 from clusterman.signals import SignalSet, SignalSource
 from clusterman.signals.recorded import SavedSignal
