@@ -1,0 +1,90 @@
+"""Steady demand reaches a fixed point, where no search is repeated. Every decision can be replayed."""
+
+import random
+
+import pytest
+from msgspec import structs
+
+from clusterman.core.pods import Needs, Pod
+from clusterman.core.resources import CPU, PODS, as_requests
+from clusterman.operations.inspection import PoolInspector
+from clusterman.planner.consolidation import step
+from clusterman.planner.decide import decide
+from clusterman.planner.inputs import Inputs
+from clusterman.simulator.instance_types import SimulatedType
+from tests.support.builders import size, tainted
+from tests.support.priced import (
+    KINDS,
+    LARGE,
+    MEDIUM,
+    PODS_ONLY,
+    SMALL,
+    consolidating,
+    estate,
+    instances,
+    play,
+    run,
+    types,
+)
+
+CATALOGUE = (
+    SMALL,
+    MEDIUM,
+    LARGE,
+    SimulatedType("memory", size(4, 32_000), 0.25),
+    SimulatedType("compute", size(8, 16_000), 0.31),
+)
+
+
+def random_estate(seed):
+    rng = random.Random(seed)
+    zones = ("zone-a", "zone-b")[: rng.randint(1, 2)]
+    world = estate(KINDS[seed % 2], rng.choices(CATALOGUE, k=rng.randint(2, 6)), CATALOGUE, seed, zones=zones)
+    if rng.random() < 0.5:
+        agent = Pod("default", "agent", "agent", Needs(as_requests({CPU: 200, PODS: 1})), owner="DaemonSet/agent")
+        world.cluster.daemons.append(agent)
+        for node in list(world.cluster.nodes.values()):
+            world.cluster.add_node(node)
+    for number in range(rng.randint(1, 4)):
+        run(world, f"app{number}", rng.choice([0.1, 0.5, 1, 1.5]), rng.randint(1, 6), mem=rng.choice([500, 2000, 6000]))
+    return world, consolidating(setpoint=rng.choice([1, 0.8, 0.6]), target_capacity_margin=rng.choice([0, 0.1]))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_steady_demand_reaches_a_fixed_point(seed):
+    world, policy = random_estate(seed)
+    play(world, policy, 25)
+    launches, evictions, settled = world.cloud.launches, world.cluster.evictions, instances(world)
+    play(world, policy, 20)
+    assert world.cloud.launches == launches
+    assert world.cluster.evictions == evictions
+    assert instances(world) == settled
+    assert evictions <= 2 * sum(workload.replicas for workload in world.cluster.workloads.values())
+    assert tainted(world) == []
+    assert not world.cluster.pending
+    assert not world.harm
+
+
+def test_a_steady_cycle_does_not_search_again_until_something_changes(monkeypatch):
+    searches, propose = [], step.propose
+    monkeypatch.setattr(step, "propose", lambda *arguments: searches.append(1) or propose(*arguments))
+    world = estate("direct", [LARGE], [structs.replace(SMALL, price=0.5)])
+    run(world, "web", 0.25, 6)
+    play(world, consolidating(), 20)
+    assert len(searches) == 1
+    world.cloud.by_id["nodes"].types = (LARGE, SMALL)
+    play(world, consolidating(), 10)
+    assert types(world) == ["small"]
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_snapshot_replays_to_the_decision_that_the_daemon_makes(seed):
+    world, policy = random_estate(seed)
+    autoscaler, stages = world.autoscaler(policy, PODS_ONLY), set()
+    for _ in range(8):
+        inspector = PoolInspector(world.pool, policy, autoscaler.manager, world.store, signal=PODS_ONLY)
+        saved = Inputs.decode(inspector.inputs().encode())
+        replayed, record = decide(saved.pool_state(), saved.reading).plan, world.cycle(autoscaler)
+        assert structs.asdict(replayed) == {name: getattr(record, name) for name in replayed.__struct_fields__}
+        stages.add(record.replacement and record.replacement.stage)
+    assert len(stages) >= 3
