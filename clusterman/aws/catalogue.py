@@ -103,9 +103,9 @@ class Catalogue:
         return facts.kind if (facts := self.types.get(name)) else InstanceType(name)
 
     def _build(self, names: frozenset[str], zones: frozenset[str], markets: frozenset[Market]) -> Offered:
-        types, offerings, estimated, known = [], [], False, self.types
+        types, offerings, known = [], [], self.types
         for name in sorted(names & known.keys()):
-            facts, own = known[name], []
+            facts, own, estimated = known[name], [], False
             for zone in sorted(zones & facts.zones):
                 for market in sorted(markets & facts.markets):
                     price = self.prices.price(facts.kind, zone, market)
@@ -114,9 +114,9 @@ class Catalogue:
             if own:
                 highest = max((each.price for each in own if each.price is not None), default=None)
                 labels = {**facts.kind.labels, **family_labels(name)}
-                types.append(structs.replace(facts.kind, labels=labels, price=highest))
+                types.append(structs.replace(facts.kind, labels=labels, price=highest, estimated_price=estimated))
                 offerings += own
-        return Offered(tuple(types), tuple(offerings), estimated)
+        return Offered(tuple(types), tuple(offerings), any(kind.estimated_price for kind in types))
 
     def _read_types(self, patterns: list[str]) -> dict[str, tuple[TypeFacts, ...]]:
         entries = self._items("describe_instance_types", "InstanceTypes", patterns, MaxResults=100)

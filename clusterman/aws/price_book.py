@@ -84,6 +84,12 @@ class PriceBook:
     def currency(self) -> str:
         return currency_of(self._session.region)
 
+    @property
+    def problem(self) -> str | None:
+        """Why some prices may be missing."""
+        late = "AWS did not answer in time" if self.on_demand.loading or self.spot.loading else None
+        return self.on_demand.error or self.spot.error or late
+
     def load(self, on_demand: Collection[str], spot: Collection[str]) -> None:
         """Takes the type names that are used in each market. Waits for at most `wait_seconds`."""
         listed = [name for name in on_demand if name not in self._overrides]

@@ -93,6 +93,7 @@ def examine(pool: Adapters, directory: Path | None) -> Iterator[Finding]:
         yield from run("rbac", lambda: _rbac(pool))
     yield from run("groups", lambda: _groups(groups(), pool))
     yield from run("IAM tag", lambda: _write_tag(groups(), pool), "groups")
+    yield from run("prices", lambda: _prices(groups(), pool), "groups")
     yield from run("signals", signals, "cluster", "groups")
     yield from run("nodes", lambda: _matching(seen[0].pool_state(), pool.settings), "signals")
     if any(selector.kind == "asg" for selector in pool.settings.aws.groups):
@@ -203,6 +204,28 @@ def _write_tag(groups: tuple[Group, ...], pool: Adapters) -> _Results:
         hint = "tag them with `aws ec2 create-tags`, and add the tag to the fleet's launch settings"
         results.append((Level.WARN, f"fleet instances {some(instances)} have {problem} terminating them", hint))
     yield from results or [(Level.OK, f"every group has {key}={value}, which the IAM policy requires for writes")]
+
+
+def _prices(groups: tuple[Group, ...], pool: Adapters) -> _Results:
+    from clusterman.aws.cloud import AwsCloud
+    from clusterman.aws.price_estimates import LIST_RATES_SOURCE
+
+    if not isinstance(pool.cloud, AwsCloud):
+        return
+    kinds, book = [kind for group in groups for kind in group.types], pool.cloud.catalogue.prices
+    guessed = {kind.name for kind in kinds if kind.estimated_price}
+    guessed |= {i.type for group in groups for i in group.alive if i.estimated_price}
+    unknown = {kind.name for kind in kinds if kind.price is None}
+    cause, _, cure = (book.problem or "AWS lists no price").partition("; ")
+    hint = f"{cure}, or set on_demand_prices" if cure else "set on_demand_prices"
+    policy = pool.settings.policy
+    matters = policy.max_hourly_cost is not None or policy.consolidation.enabled
+    for names, state in ((guessed, f"estimated from {LIST_RATES_SOURCE}"), (unknown, "unknown")):
+        if names:
+            message = f"the prices of {some(sorted(names))} are {state}, because {cause}"
+            yield (Level.WARN, message, hint) if matters else (Level.OK, message)
+    if not (guessed or unknown):
+        yield Level.OK, f"no instance type has an estimated or unknown price; prices are in {book.currency}"
 
 
 def _matching(state: PoolState, settings: Settings) -> _Results:

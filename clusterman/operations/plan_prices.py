@@ -1,14 +1,16 @@
 """Applies `on_demand_prices` to a pool that was read from files."""
 
 from collections.abc import Mapping
-from typing import Final
+from typing import Final, TypeVar
 
 from msgspec import structs
 
 from clusterman.core.groups import Group, Instance, InstanceType
 from clusterman.core.matching import NodeFinder
+from clusterman.core.offerings import Market
 from clusterman.core.snapshot import Snapshot
 
+_Priced = TypeVar("_Priced", Instance, InstanceType)
 _CAPACITY_TYPE_LABELS: Final = (
     "eks.amazonaws.com/capacityType",
     "karpenter.sh/capacity-type",
@@ -18,25 +20,24 @@ _CAPACITY_TYPE_LABELS: Final = (
 
 
 def with_prices(snapshot: Snapshot, prices: Mapping[str, float], *, replace: bool) -> Snapshot:
-    """Nodes that are labelled as spot are left alone. Without `replace`, so is anything that already has a price."""
+    """Spot instances are left alone. Without `replace`, so is anything with a price that is not an estimate."""
     finder = NodeFinder(snapshot.cluster.nodes)
 
-    def price_of(name: str, known: float | None) -> float | None:
-        return prices.get(name, known) if replace or known is None else known
+    def with_price(priced: _Priced, name: str) -> _Priced:
+        if name in prices and (replace or priced.price is None or priced.estimated_price):
+            return structs.replace(priced, price=prices[name], estimated_price=False)
+        return priced
 
     def is_spot(instance: Instance) -> bool:
-        node = finder.find(instance)
-        return node is not None and any(node.labels.get(key, "").lower() == "spot" for key in _CAPACITY_TYPE_LABELS)
-
-    def priced_type(kind: InstanceType) -> InstanceType:
-        return structs.replace(kind, price=price_of(kind.name, kind.price))
+        labels = node.labels if (node := finder.find(instance)) else {}
+        return instance.market is Market.SPOT or any(labels.get(k, "").lower() == "spot" for k in _CAPACITY_TYPE_LABELS)
 
     def priced(group: Group) -> Group:
         spot = {instance.id for instance in group.instances if is_spot(instance)}
-        instances = (
-            i if i.id in spot else structs.replace(i, price=price_of(i.type, i.price)) for i in group.instances
-        )
-        types = group.types if spot else tuple(map(priced_type, group.types))
-        return structs.replace(group, instances=tuple(instances), types=types)
+        instances = tuple(i if i.id in spot else with_price(i, i.type) for i in group.instances)
+        types = group.types if spot else tuple(with_price(kind, kind.name) for kind in group.types)
+        estimated = any(i.estimated_price for i in instances) or any(kind.estimated_price for kind in types)
+        estimated |= group.direct and group.estimated_prices  # its offerings keep their prices
+        return structs.replace(group, instances=instances, types=types, estimated_prices=estimated)
 
     return structs.replace(snapshot, groups=tuple(map(priced, snapshot.groups)))

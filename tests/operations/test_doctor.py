@@ -1,4 +1,4 @@
-"""The check for the IAM policy's tag, against moto. acceptance/test_operating.py covers the other checks."""
+"""The checks of AWS, against moto. acceptance/test_operating.py covers the other checks."""
 
 import json
 from pathlib import Path
@@ -17,14 +17,14 @@ TAG = {"clusterman": "enabled"}
 
 @pytest.fixture
 def findings(moto, tmp_path):
-    def findings(*groups):
+    def findings(*groups, check="IAM tag", **keys):
         cluster = {"aws_region": REGION, "mesos_master_fqdn": "127.0.0.1"}
         service = {"clusters": {"prod": cluster}, "aws": {"endpoint_url": moto.door.url}}
         (tmp_path / "prod").mkdir(exist_ok=True)
-        (tmp_path / "prod/web.mesos").write_text(json.dumps({"resource_groups": groups}))
+        (tmp_path / "prod/web.mesos").write_text(json.dumps({"resource_groups": groups, **keys}))
         (tmp_path / "clusterman.yaml").write_text(json.dumps(service))
         pool = Adapters(load_settings(tmp_path / "clusterman.yaml", "prod", "web"), scheduler=World().cluster)
-        return [finding for finding in examine(pool, None) if finding.check == "IAM tag"]
+        return [finding for finding in examine(pool, None) if finding.check == check]
 
     return findings
 
@@ -54,3 +54,13 @@ def test_a_fleet_and_its_instances_each_need_it(moto, findings):
     on_instances = moto.add_spot_fleet(1, tags=TAG)
     (finding,) = findings({"sfr": {"id": on_instances}})
     assert finding.message.startswith(f"{on_instances} has no tag clusterman=enabled")
+
+
+@pytest.mark.parametrize(("limits", "level"), [({}, "ok"), ({"max_hourly_cost": 5}, "warn")])
+def test_an_estimated_price_is_explained_and_is_a_warning_if_a_limit_needs_it(moto, findings, limits, level):
+    moto.add_group("g", 1)
+    moto.door.spoil["GetProducts"] = lambda call: (400, '{"__type": "AccessDeniedException", "Message": "no"}')
+    (finding,) = findings({"asg": {"name": "g"}}, check="prices", scaling_limits=limits)
+    assert finding.message.startswith("the prices of m5.xlarge are estimated from us-east-1 list prices of May 2026")
+    assert "AccessDeniedException" in finding.message
+    assert finding.level == level

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from clusterman.core.groups import Instance
+from clusterman.core.groups import Group, Instance, InstanceType
 from clusterman.core.resources import TOLERANCE
 from clusterman.planner.pool.group_state import GroupState, weight_of
 from clusterman.planner.pool.members import State
@@ -26,7 +26,7 @@ class CostLimit:
         self._staying: dict[str, tuple[int, float]] = {}
         for group, group_state in pool.groups.items():
             members = [m for m in group_state.members if not m.stale and m.state is not State.DRAINING]
-            prices = (_cost_of(m.instance, self._rates[group]) for m in members)
+            prices = (_cost_of(m.instance, group_state.cloud, self._rates[group]) for m in members)
             self._staying[group] = weight_of(members), math.fsum(prices)
 
     def cost(self, targets: Mapping[str, int]) -> float:
@@ -55,16 +55,19 @@ class CostLimit:
         return running + left // self._rates[group] if self._rates[group] else math.inf
 
 
-def _cost_of(instance: Instance, rate: float) -> float:
-    return instance.weight * rate if instance.price is None or instance.estimated_price else instance.price
+def _counts(priced: Instance | InstanceType, group: Group) -> bool:
+    """A direct group chooses by its estimates, and may launch any size, so a rough limit is better than none."""
+    return group.direct or not priced.estimated_price
+
+
+def _cost_of(instance: Instance, group: Group, rate: float) -> float:
+    return instance.price if instance.price is not None and _counts(instance, group) else instance.weight * rate
 
 
 def _rate(group_state: GroupState) -> float | None:
     """The most that a new unit of weight may cost."""
     group = group_state.cloud
     for priced in (group.types, group.alive):
-        if rates := [
-            each.price / each.weight for each in priced if each.price is not None and not each.estimated_price
-        ]:
+        if rates := [each.price / each.weight for each in priced if each.price is not None and _counts(each, group)]:
             return max(rates)
     return None

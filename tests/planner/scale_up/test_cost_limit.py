@@ -23,6 +23,15 @@ def test_the_limit_stops_growth_and_removes_nothing(limit, target):
     assert (targets(record), removed(record), "max_hourly_cost" in codes(record)) == ([target], [], target < 10)
 
 
+def test_an_estimate_does_not_block_growth():
+    world = priced((4, 0.5))
+    for instance in next(iter(world.cloud.by_id.values())).alive:
+        world.cloud.change(instance.id, estimated_price=True)
+    record = plan(world, Asks(cpus=28), max_hourly_cost=1)
+    assert targets(record) == [10]
+    assert "price_unknown" in codes(record)
+
+
 def test_it_says_so():
     record = plan(priced((4, 0.5)), Asks(cpus=28), max_hourly_cost=3.2)
     assert message(record, "max_hourly_cost") == (
