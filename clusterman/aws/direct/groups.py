@@ -11,17 +11,18 @@ from clusterman.aws.direct.instances import Instances
 from clusterman.aws.direct.reservations import Reservations
 from clusterman.aws.direct.shortfalls import SHORTFALLS, FleetError, unavailable_after
 from clusterman.aws.direct.source import Source
-from clusterman.aws.listing import Listing
+from clusterman.aws.listing import Listing, with_doubt
 from clusterman.aws.session import CallLimits, code_of, reading, writing
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group, Instance, LaunchResult
 from clusterman.core.offerings import Launch, Market
+from clusterman.core.resources import CPU
 from clusterman.errors import ActionError, ObservationError, UnconfirmedError
 
 # An instant fleet answers only after it has tried every choice.
 CREATE_FLEET: Final = CallLimits(read_seconds=30, attempts=1)
 _LIST: Final = "list the instances of the ec2 groups"
-_SECONDS_PER_INSTANCE: Final = 0.02
+_EXTRA_SECONDS: Final = 5  # for a full listing of a large pool
 
 
 class DirectGroups:
@@ -35,20 +36,19 @@ class DirectGroups:
 
     def groups(self, *, patient: bool) -> Listing:
         """Raises ObservationError if the instances have never been listed, because the pool's size is then unknown."""
-        first, known = not self._instances.ever_listed, self._instances.by_group()
-        extra_seconds = _SECONDS_PER_INSTANCE * sum(map(len, known.values()))
-        patient = patient or first or self._context.single_kind
+        first, doubt = not self._instances.ever_listed, None
         try:
-            self._context.reads.run(_LIST, self._instances.read, patient=patient, extra_seconds=extra_seconds)
+            self._context.reads.run(_LIST, self._instances.read, patient=patient or first, extra_seconds=_EXTRA_SECONDS)
         except ObservationError as error:
             if first:
                 raise
-            sizes = {name: sum(each.alive for each in instances) for name, instances in known.items()}
-            return Listing(unread=dict.fromkeys([*self._sources, *known], str(error)), sizes=sizes)
+            # Only we add instances, so the last listing and our launches give the most that there can be.
+            doubt = str(error)
         members = self._instances.by_group()
         self._load([each for instances in members.values() for each in instances])
         # A group that has left the config is listed for as long as it has instances, so that they do not leak.
-        return Listing(tuple(self._group(name, members.get(name, ())) for name in {**self._sources, **members}))
+        groups = (self._group(name, members.get(name, ())) for name in {**self._sources, **members})
+        return Listing(tuple(structs.replace(with_doubt(each, doubt), outdated=bool(doubt)) for each in groups))
 
     def group(self, group_id: str) -> Group:
         with reading(_LIST):
@@ -80,7 +80,7 @@ class DirectGroups:
         self._reservations.expire()
         if not instances and errors and all(error.is_refusal for error in errors):
             raise ActionError(f"could not launch in {launch.group}: {errors[0]}")
-        unavailable = unavailable_after(errors, launch.choices, source.offerings)
+        unavailable = unavailable_after(errors, launch.choices, source.offerings, self._cpus)
         return LaunchResult(tuple(map(self._priced, instances)), unavailable)
 
     def _create_fleet(self, launch: Launch, source: Source) -> tuple[tuple[Instance, ...], list[FleetError]]:
@@ -127,10 +127,14 @@ class DirectGroups:
         else:
             group = structs.replace(group, cannot_launch="it is no longer in resource_groups")
         others = {each.type for each in instances} - {kind.name for kind in group.types}
-        running = self._catalogue.offered(others, {each.zone for each in instances}, [*Market]).types if others else ()
+        zones, markets = {each.zone for each in instances}, {each.market for each in instances if each.market}
+        running = self._catalogue.offered(others, zones, markets).types if others else ()
         types = (*group.types, *running) if running else group.types
         return structs.replace(group, instances=tuple(map(self._priced, instances)), types=types)
 
+    def _cpus(self, name: str) -> int:
+        return facts.kind.resources[CPU] if (facts := self._catalogue.types.get(name)) else 0
+
     def _priced(self, instance: Instance) -> Instance:
         price = self._catalogue.instance_price(instance.type, instance.zone, instance.market or Market.ON_DEMAND)
-        return structs.replace(instance, price=price.amount) if price else instance
+        return structs.replace(instance, price=price.amount, estimated_price=price.estimated) if price else instance

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from clusterman.aws.descriptions import Description, tags_of, with_details
 from clusterman.aws.direct import tags
-from clusterman.aws.ec2 import CORDONED_TAG, STALE_TAG, InstanceDetails, ec2_items
+from clusterman.aws.ec2 import CORDONED_TAG, MAX_FILTER_VALUES, STALE_TAG, InstanceDetails, batches, ec2_items
 from clusterman.aws.session import ONCE, Session, code_of, reading, writing
 from clusterman.core.groups import Instance, Lifecycle
 from clusterman.core.offerings import Market
@@ -24,6 +24,10 @@ _LIFECYCLES: Final = {
     "stopped": Lifecycle.ASIDE,
     "shutting-down": Lifecycle.TERMINATING,
 }
+_TERMINATED: Final = "terminated"
+# A description is several kB of XML. So with this many instances, most reads ask only for what may have changed.
+_MANY: Final = 100
+_IN_FULL_SECONDS: Final = 900
 _NOT_FOUND: Final = "InvalidInstanceID.NotFound"
 
 
@@ -37,7 +41,7 @@ class Instances:
         self._session, self._pool, self._elapsed = session, pool, elapsed
         self._lock = threading.Lock()
         self._listed: dict[str, Owned] | None = None
-        self._listed_at = 0.0
+        self._listed_at = self._in_full_at = 0.0
         # Our recent changes by instance id, with their times.
         self._launched: dict[str, tuple[Owned, float]] = {}
         self._terminated: dict[str, float] = {}
@@ -48,23 +52,30 @@ class Instances:
 
     def read(self) -> None:
         """Lists the pool's instances. Raises botocore's errors."""
-        started = self._elapsed()
-        filters = tags.as_filters(tags.pool_tags(self._pool))
-        if not self._launched:  # otherwise a new instance that has already been terminated would seem only to be late
-            filters.append({"Name": "instance-state-name", "Values": list(_LIFECYCLES)})
-        described = self._describe(Filters=filters, MaxResults=1000)
-        listed = {entry["InstanceId"]: owned for entry in described if (owned := self._owned(entry))}
-        lost = {entry["InstanceId"] for entry in described if entry["State"]["Name"] not in _LIFECYCLES}
-        lost |= {entry["InstanceId"] for entry in described} - listed.keys()
+        started, earlier = self._elapsed(), self._listed or {}
+        in_full = len(earlier) < _MANY or started - self._in_full_at >= _IN_FULL_SECONDS
+        unchanged: dict[str, Owned] = {}
+        if in_full:
+            # Without the terminated ones, a new instance that has already ended would seem only to be late.
+            states = [*_LIFECYCLES, _TERMINATED] if self._launched else _LIFECYCLES
+            described = self._of_pool("instance-state-name", states)
+        else:
+            unchanged, described = self._read_changes(earlier)
+        listed = unchanged | {
+            name: owned
+            for name, entry in described.items()
+            if entry["State"]["Name"] != _TERMINATED and (owned := self._owned(entry))
+        }
         with self._lock:
             if self._listed is not None and started < self._listed_at:
                 return  # a later read has finished first
-            self._listed, self._listed_at = {i: each for i, each in listed.items() if i not in lost}, started
+            self._listed, self._listed_at = listed, started
+            self._in_full_at = started if in_full else self._in_full_at
             self._terminated = {i: time for i, time in self._terminated.items() if started - time < _LAG_SECONDS}
             self._launched = {
                 i: (listed.get(i, owned), time)
                 for i, (owned, time) in self._launched.items()
-                if i not in lost and started - time < _LAG_SECONDS
+                if (i in listed or i not in described) and started - time < _LAG_SECONDS
             }
 
     def by_group(self) -> dict[str, list[Instance]]:
@@ -87,9 +98,8 @@ class Instances:
 
     def with_token(self, group_id: str, token: str) -> tuple[Instance, ...]:
         """Returns what a launch has started, terminated instances included. Raises ObservationError."""
-        filters = tags.as_filters({**tags.pool_tags(self._pool), tags.TOKEN: token})
         with reading(f"look for the instances of launch {token}"):
-            found = filter(None, map(self._owned, self._describe(Filters=filters, MaxResults=1000)))
+            found = filter(None, map(self._owned, self._of_pool(f"tag:{tags.TOKEN}", [token]).values()))
         return tuple(instance for group, instance in found if group == group_id and instance.launch_token == token)
 
     def terminate(self, group_id: str, instance_id: str) -> None:
@@ -112,6 +122,33 @@ class Instances:
             raise
         with self._lock:
             self._terminated[instance_id] = self._elapsed()
+
+    def _read_changes(self, earlier: Mapping[str, Owned]) -> tuple[dict[str, Owned], dict[str, Description]]:
+        """Returns the instances that still run, with fresh tags, and descriptions of all the others."""
+        filters = [
+            {"Name": "resource-type", "Values": ["instance"]},
+            {"Name": "key", "Values": [tags.POOL, STALE_TAG, CORDONED_TAG]},
+        ]
+        listed = ec2_items(self._session, "describe_tags", "Tags[]", Filters=filters, MaxResults=1000)
+        values = {(tag["ResourceId"], tag["Key"]): tag.get("Value", "") for tag in listed}
+        pool_tag = tags.POOL, tags.pool_tags(self._pool)[tags.POOL]
+        tagged = {name for (name, key), value in values.items() if (key, value) == pool_tag}
+        described = self._of_pool("instance-state-name", {*_LIFECYCLES, _TERMINATED} - {"running"})
+        unchanged = {}
+        for name in tagged & earlier.keys() - described.keys():
+            group, instance = earlier[name]
+            if instance.lifecycle is Lifecycle.RUNNING and instance.launched and instance.address:
+                details = InstanceDetails(instance.launched, instance.address)
+                unchanged[name] = Owned(
+                    group, with_details(structs.replace(instance, protection=None), details, values)
+                )
+        for batch in batches(sorted({*tagged, *earlier} - {*unchanged, *described}), MAX_FILTER_VALUES - 2):
+            described |= self._of_pool("instance-id", batch)
+        return unchanged, described
+
+    def _of_pool(self, name: str, values: Iterable[str]) -> dict[str, Description]:
+        filters = [*tags.as_filters(tags.pool_tags(self._pool)), {"Name": name, "Values": sorted(values)}]
+        return {entry["InstanceId"]: entry for entry in self._describe(Filters=filters, MaxResults=1000)}
 
     def _describe(self, **arguments: Any) -> list[Description]:
         return list(ec2_items(self._session, "describe_instances", "Reservations[].Instances[]", **arguments))

@@ -1,7 +1,8 @@
 """Which offerings an error of CreateFleet applies to, and for how long to avoid them."""
 
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final, NamedTuple
 
 from clusterman.core.offerings import Market, Offering, Unavailable
@@ -55,28 +56,33 @@ class FleetError(NamedTuple):
 
 
 def unavailable_after(
-    errors: Iterable[FleetError], choices: Sequence[Offering], offerings: Sequence[Offering]
+    errors: Iterable[FleetError], choices: Sequence[Offering], offerings: Sequence[Offering], cpus: Callable[[str], int]
 ) -> tuple[Unavailable, ...]:
-    """`choices` were in the request. `offerings` are all that the group has."""
+    """`choices` were in the request. `offerings` are all that the group has. `cpus` gives a type's size."""
     found: dict[str, Unavailable] = {}
     for error in errors:
         if not error.is_refusal:
             named = [error.offering] if error.offering else choices
-            others, seconds = _reach(error.code, named, offerings)
+            others, seconds = _reach(error.code, named, offerings, cpus)
             cause = error.code if error.code in SHORTFALLS else f"{error.code}: {error.message:.150}"
             for offering in (*named, *others):
                 found.setdefault(offering.key, Unavailable(offering.key, cause, seconds))
     return tuple(found.values())
 
 
-def _reach(code: str, named: Sequence[Offering], offerings: Sequence[Offering]) -> tuple[list[Offering], float]:
+def _reach(
+    code: str, named: Sequence[Offering], offerings: Sequence[Offering], cpus: Callable[[str], int]
+) -> tuple[list[Offering], float]:
     """Returns the other offerings that would get the same error, and how long it is likely to last."""
     market = named[0].market
     if code in _VCPU_QUOTAS:
-        quotas = {quota_of(offering.type) for offering in named}
+        # A smaller type may still fit in the quota. The smallest one is last, so its size is kept.
+        too_large = {_quota_of(name): cpus(name) for name in sorted((o.type for o in named), key=cpus, reverse=True)}
         # An unused reservation already counts against the quota, so it can still be launched.
         sharing = (each for each in offerings if each.market is market and not each.reserved)
-        return [each for each in sharing if quota_of(each.type) in quotas], _LIMIT_SECONDS
+        return [
+            each for each in sharing if cpus(each.type) >= too_large.get(_quota_of(each.type), math.inf)
+        ], _LIMIT_SECONDS
     if code in _WHOLE_ZONE:
         zones = {offering.zone for offering in named}
         return [each for each in offerings if each.zone in zones], _LIMIT_SECONDS
@@ -86,6 +92,6 @@ def _reach(code: str, named: Sequence[Offering], offerings: Sequence[Offering]) 
     return [], _UNSUPPORTED_SECONDS if code == "Unsupported" else _CAPACITY_SECONDS
 
 
-def quota_of(instance_type: str) -> str:
+def _quota_of(instance_type: str) -> str:
     series = re.split(r"[^a-z]", instance_type)[0]
     return _QUOTAS.get(series) or _SHARED_QUOTAS.get(series, "standard")

@@ -41,7 +41,7 @@ class Source:
         self._reserved: tuple[Offered | None, _Unused] = None, {}
 
     def load(self) -> None:
-        if self._setups.load([self.spec.id]) and not self._setups.values and not self._setups.error:
+        if self._setups.load([self.spec.id]):
             self._setups.wait(WAIT_SECONDS)
 
     @property
