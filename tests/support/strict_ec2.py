@@ -89,7 +89,7 @@ class StrictEc2:
         self.calls[name] += 1
         try:
             if name.startswith("describe"):
-                self.world.faults.read(name)
+                self._read(name)
                 return SimpleNamespace(status_code=200), getattr(self, name)(**request)
             with self.world.faults.write(name):
                 reply = getattr(self, name)(**request)
@@ -102,6 +102,9 @@ class StrictEc2:
             reply = {"Error": {"Code": code, "Message": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
             return SimpleNamespace(status_code=status), reply
         return SimpleNamespace(status_code=200), reply
+
+    def _read(self, name):
+        self.world.faults.read(name)
 
     def modify(self, fleet_id, target, keeps_surplus=True):
         fleet = self._fleet(fleet_id)
