@@ -20,7 +20,9 @@ _TOKEN_PERIOD_SECONDS: Final = 600
 def launch_requests(ledger: Ledger) -> tuple[Launch, ...]:
     """First the launches that got no reply, unchanged. Then one for each set of new nodes with the same choices."""
     pool = ledger.pool
-    requests = [] if pool.snapshot.pause else [each.launch for each in _open(pool) if each.is_due(pool.now)]
+    due = () if pool.snapshot.pause else (each.launch for each in _open(pool) if each.is_due(pool.now))
+    # After a restart, a group cannot launch until its template has been read.
+    requests = [launch for launch in due if not pool.groups[launch.group].cloud.cannot_launch]
     if ledger.launches:
         used = {*pool.memory.launches.tokens, *(i.launch_token for g in pool.snapshot.groups for i in g.instances)}
         for (group, choices), count in Counter(ledger.launches).items():

@@ -118,6 +118,14 @@ def test_a_shortfall_is_followed_at_once_by_the_next_offering():
     assert [instance.market for instance in group.alive] == [Market.SPOT, Market.ON_DEMAND]
 
 
+def test_on_demand_follows_soon_when_a_large_catalogue_has_no_spot():
+    types = [SimulatedType(f"t{n}", size(4), price=0.1, spot_price=0.03 + n / 1e5) for n in range(200)]
+    stock = {f"{kind.name}/a/spot": 0 for kind in types}
+    world, group = needing_two_nodes(types, markets=(Market.SPOT, Market.ON_DEMAND), stock=stock)
+    world.cycle(world.autoscaler(generous(), ONLY_PODS), period=10)
+    assert [instance.market for instance in group.alive] == [Market.ON_DEMAND] * 2
+
+
 def test_an_offering_is_tried_again_after_its_back_off():
     world, group = needing_two_nodes(stock={"small/a/on-demand": 0})
     minutes(world, 3, ONLY_PODS)

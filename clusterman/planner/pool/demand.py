@@ -14,6 +14,7 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_requests
 from clusterman.core.snapshot import Snapshot
 from clusterman.core.wording import duration, some
+from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.fit.rules import Rules
@@ -21,6 +22,7 @@ from clusterman.planner.pool.group_choice import Obstacle, Purchase
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.offers import Offers
+from clusterman.planner.pool.outgoing import buy_replacements, outgoing_pods
 from clusterman.planner.pool.purchase_plan import buy_cheapest, place_as_scheduled
 from clusterman.planner.pool.room import Room
 
@@ -46,6 +48,7 @@ class Demand(Struct, frozen=True):
     trials: Mapping[str, Trial] = {}
     filters: Mapping[str, Mapping[Hashable, Rules]] = {}  # for each new node: the rules of its pods, by node_kind
     over_limit: bool = False  # pods need more nodes than max_capacity allows, and those are not planned
+    replacements: tuple[Purchase, ...] = ()  # for the pods of direct groups' nodes that have just become stale
 
 
 def assess_demand(
@@ -56,7 +59,12 @@ def assess_demand(
         for pod in snapshot.cluster.pending
         if pod.role is not Role.DAEMON and (pod.nominated_node or may_be_ours(pod, policy))
     ]
-    return _Assessment(groups, offers, snapshot, policy, memory).of(pods) if pods or policy.spare_pods else Demand()
+    outgoing = outgoing_pods(groups.values(), policy, snapshot.now)
+    if not (pods or outgoing or policy.spare_pods):
+        return Demand()
+    assessment = _Assessment(groups, offers, snapshot, policy, memory)
+    demand = assessment.of(pods)
+    return structs.replace(demand, replacements=assessment.nodes_for(outgoing)) if outgoing else demand
 
 
 def may_be_ours(pod: Pod, policy: Policy) -> bool:
@@ -136,6 +144,15 @@ class _Assessment:
             filters=self._filters,
             over_limit=bool(self._chooser.over_limit),
         )
+
+    def nodes_for(self, outgoing: Sequence[Pod]) -> tuple[Purchase, ...]:
+        """Call it after `of`, so that pending pods come first. These pods reserve no room."""
+        usable = (bin for bins in self._existing[:2] for bin in bins.bins if not self._members[bin.name].stale)
+        earlier = len(self._chooser.purchases)
+        for packing in buy_replacements(self._packing_state, outgoing, BinList(usable), self._offers, self._chooser):
+            for _, bin in packing.placed:
+                self._filters.setdefault(bin.name, {})[packing.rules.node_kind] = packing.rules
+        return tuple(self._chooser.purchases[earlier:])
 
     def _distinction(self, pod: Pod) -> tuple[Reason | None, bool, float | None]:
         """What sets a pod apart from its equals: an exclusion, its pool label, or nodes that it has been refused."""

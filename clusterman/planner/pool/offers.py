@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Final
@@ -11,13 +12,17 @@ from msgspec import structs
 from clusterman.core.groups import Instance
 from clusterman.core.memory import Template
 from clusterman.core.offerings import Market, Offering
-from clusterman.core.resources import Amounts, Resources
+from clusterman.core.resources import Amounts, Resources, is_extended
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.fit.rules import Rules
 from clusterman.planner.pool.group_state import GroupState
 
 # Not quite nothing, so that the smallest reservation that holds the pods is used first.
 _RESERVED_SHARE: Final = 0.01
+# More than any spot discount, so such an offering is chosen only for pods that can use nothing else.
+_DOUBTED_MARKUP: Final = 20
+# With this many spot types short in one zone, trying each of the others in turn would keep pods waiting.
+_MANY_SHORTFALLS: Final = 20
 _SAME_PRICE: Final = 1.05
 # By market: the fewest choices that a launch should have, the most, and how much more the optional ones may cost.
 _CHOICES: Final = {Market.SPOT: (5, 15, 1.3), Market.ON_DEMAND: (1, 6, 1.15)}
@@ -78,10 +83,12 @@ class Offers:
     def _direct(self, group: GroupState) -> list[Offer]:
         offers, tier, most = [], _tier(group), max(group.cloud.max_size - group.cloud.desired, 0)
         templates: dict[str, Template] = {}
+        doubted = _doubted_spot(group)
         for offering in group.cloud.offerings:
             template = templates.get(offering.type) or self._with_daemons(group.template_of(offering.type), group)
             templates[offering.type] = template
             price = _high_guess(template) if offering.price is None else offering.price
+            price *= _DOUBTED_MARKUP if doubted and offering in doubted else 1
             count = 0 if offering.key in group.unavailable else most
             zones, labels = {offering.zone: 0}, group.cloud.market_labels.get(offering.market)
             offers.append(
@@ -123,6 +130,18 @@ def decision_price(instance: Instance) -> float | None:
 def price_band(price: float) -> int:
     """Prices within a few percent usually get the same number, so that similar groups tie and stay balanced."""
     return round(math.log(max(price, 1e-12), _SAME_PRICE))
+
+
+def _doubted_spot(group: GroupState) -> set[Offering]:
+    """The spot offerings that AWS is taking back, and all those in a zone where many have fallen short."""
+    reclaimed = {(m.instance.type, m.instance.zone) for m in group.members if m.interrupted}
+    if not (reclaimed or group.unavailable):
+        return set()
+    spot = [offering for offering in group.cloud.offerings if offering.market is Market.SPOT]
+    # Types with devices are often short, and have quotas of their own. That says nothing about the others.
+    failed = (each for each in spot if each.key in group.unavailable)
+    short = Counter(each.zone for each in failed if not any(map(is_extended, group.counted_in_limits(each.type))))
+    return {each for each in spot if short[each.zone] >= _MANY_SHORTFALLS or (each.type, each.zone) in reclaimed}
 
 
 def _tier(group: GroupState) -> tuple[bool, int]:

@@ -51,11 +51,27 @@ def grow_for_pods(ledger: Ledger, limits: GrowthLimits, start: Mapping[str, int]
     return awaited, unmet
 
 
+def grow_for_stale_nodes(ledger: Ledger, limits: GrowthLimits) -> None:
+    """In a direct group, growth by totals alone could choose nodes that the stale nodes' pods cannot use."""
+    pool, launched = ledger.pool, 0
+    choices = _choices(pool) if pool.demand.replacements else {}
+    for purchase in pool.demand.replacements:
+        if purchase.offer:
+            launched += try_launch(ledger, limits, purchase.offer, choices[purchase.offer]) is None
+        elif purchase.weight <= min(
+            limits.pool_room(ledger.targets), limits.group_room(ledger.targets, purchase.group)
+        ):
+            ledger.targets.add(purchase.group, purchase.weight)
+            launched += purchase.nodes
+    if launched:
+        ledger.note(Reason(ReasonCode.PODS_NEED_NODES, f"the pods of stale nodes need {count(launched, 'new node')}"))
+
+
 def _choices(pool: PoolState) -> dict[Offer, tuple[Offering, ...]]:
     """All nodes of one offer get the same choices, so that they can be launched with one request."""
     loads: dict[Offer, dict[str, int]] = {}
     filters: dict[Offer, dict[Hashable, Rules]] = {}
-    for purchase in pool.demand.purchases:
+    for purchase in (*pool.demand.purchases, *pool.demand.replacements):
         if (offer := purchase.offer) and (bin := purchase.bin):
             load, empty = loads.setdefault(offer, {}), offer.samples[0].free
             load |= {

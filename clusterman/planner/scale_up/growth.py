@@ -8,7 +8,7 @@ from msgspec import Struct
 from clusterman.core.resources import Resources
 from clusterman.core.snapshot import Reading
 from clusterman.planner.ledger import Ledger
-from clusterman.planner.scale_up.for_pods import grow_for_pods
+from clusterman.planner.scale_up.for_pods import grow_for_pods, grow_for_stale_nodes
 from clusterman.planner.scale_up.for_setpoint import add_resources, add_weight
 from clusterman.planner.scale_up.limits import GrowthLimits, Unmet
 from clusterman.planner.scale_up.notes import growth_notes
@@ -36,6 +36,7 @@ def grow(ledger: Ledger, reading: Reading, *, growth_only: bool = False) -> Grow
     limits = GrowthLimits(pool, step, min(ceiling, start_total + step) - cannot_cancel)
 
     awaited, unmet = grow_for_pods(ledger, limits, start)
+    grow_for_stale_nodes(ledger, limits)
     # Growth for pending pods is of no use in groups that cannot hold them, so it follows their shares.
     shares = pool.demand.shares if reading.follows_pods else None
     unmet |= add_resources(ledger, limits, goal.need, shares)
