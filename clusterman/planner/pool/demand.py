@@ -268,7 +268,9 @@ class _Assessment:
             self._remember(pod, Trial(futile_at=self._now) if futile else trial)
         if holders:
             self._report(Reason(ReasonCode.POD_BLOCKED, f"waiting for a group that can grow: {detail}"), holders, pods)
-            return len(pods)
+            # As demand, they would make a direct group launch whatever it still can, which they could not use.
+            useless = not self._chooser.over_limit and all(self._groups[group].cloud.direct for group in holders)
+            return 0 if useless else len(pods)
         self._report(
             Reason(ReasonCode.POD_UNFIT, f"no new node could help: {detail or 'the pool has no group'}"), (), pods
         )

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 
 from clusterman.core.plan import Reason
 from clusterman.core.reasons import ReasonCode
+from clusterman.core.resources import spell
 from clusterman.core.wording import money, some
 from clusterman.planner.ledger.targets import Targets
+from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_up.limits import GrowthLimits, Unmet
 
@@ -42,4 +44,14 @@ def _limit_reached(pool: PoolState, targets: Targets, limits: GrowthLimits, unme
     if full := [group for group in groups if not group.cannot_grow and not targets.room(group.id)]:
         sizes = ", ".join(f"{group.id} is at its MaxSize of {group.cloud.max_size}" for group in full)
         return Reason(ReasonCode.MAX_CAPACITY, f"more is needed, but {sizes}")
+    if reached := [limit for group in groups for limit in _resource_limits_reached(group, targets)]:
+        return Reason(ReasonCode.MAX_CAPACITY, f"more is needed, but {', '.join(reached)}")
     return None
+
+
+def _resource_limits_reached(group: GroupState, targets: Targets) -> Iterator[str]:
+    """Those of a direct group that leave no room for even its smallest type with that resource."""
+    for name, left in targets.limits_left(group.id).items():
+        sizes = [amount for kind in group.cloud.types if (amount := kind.resources.get(name, 0))]
+        if sizes and left < min(sizes):
+            yield f"{group.id} is at its limit of {spell(name, group.cloud.limits[name])}"
