@@ -109,10 +109,11 @@ def test_a_budget_of_one_does_not_keep_nodes_that_run_two_replicas(kind, policy)
     assert not world.harm
 
 
-@pytest.mark.parametrize(("minimum", "left"), [(0.04, "small"), (0.06, "large")])
+@pytest.mark.parametrize(("minimum", "left"), [(0.01, "small"), (0.04, "small"), (0.06, "large")])
 def test_each_eviction_must_save_the_minimum(minimum, left):
+    """The example in docs/consolidation.md."""
     world = leftover()
-    play(world, consolidating(min_saving_per_eviction=minimum))
+    play(world, consolidating(setpoint=0.8, min_saving_per_eviction=minimum))
     assert types(world) == [left]
 
 
