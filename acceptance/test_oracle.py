@@ -22,6 +22,7 @@ from tests.support.lab.processes import wait_for
 
 SETS = int(os.environ.get("ORACLE_SETS", 400))
 PODS_PER_SET = 3
+ELSEWHERE = {Refusal.NUMA, Refusal.DEVICE, Refusal.DEVICE_TAKEN}  # test_oracle_claims.py has the devices
 
 
 @pytest.fixture
@@ -103,4 +104,4 @@ def test_we_say_fits_exactly_when_the_scheduler_binds(cluster):
     print(f"{SETS} sets: {dict(outcomes)}; refusals that decided: { {r.name: n for r, n in decisive.most_common()} }")
     assert disagreements == []
     assert min(outcomes["bound"], outcomes["refused"]) > SETS * PODS_PER_SET / 4
-    assert set(decisive) == set(Refusal) - {Refusal.NUMA}, "a filter was never put to the test"
+    assert set(decisive) == set(Refusal) - ELSEWHERE, "a filter was never put to the test"

@@ -6,6 +6,7 @@ from typing import Final
 from msgspec import Struct, structs
 
 from clusterman.core.clock_step import ClockStep
+from clusterman.core.devices import Device
 from clusterman.core.launches import Launches, LaunchReport
 from clusterman.core.nodes import NumaZone
 from clusterman.core.plan import Action, Outcome, Result
@@ -45,6 +46,7 @@ class Template(Struct, frozen=True, omit_defaults=True):
     ports: tuple[Port, ...] = ()
     daemons: tuple[DaemonPod, ...] = ()
     numa_zones: tuple[NumaZone, ...] = ()
+    devices: tuple[Device, ...] = ()
 
 
 class Absence(Struct, frozen=True, omit_defaults=True):

@@ -6,8 +6,9 @@ from typing import Final
 
 from msgspec import Struct
 
+from clusterman.core.devices import Device
 from clusterman.core.migrations import Migration
-from clusterman.core.pods import DisruptionBudget, Pod, Port, Rejection, Role
+from clusterman.core.pods import DisruptionBudget, Pod, Port, Rejection, Role, SharedVolume
 from clusterman.core.resources import Amounts, Resources, add_to
 from clusterman.core.selectors import Labels, NodeAffinity, Taint
 
@@ -66,6 +67,10 @@ class Node(Struct, frozen=True, dict=True):
     single_numa_node: bool = False
     kernel: str = ""
     os_image: str = ""
+    devices: tuple[Device, ...] = ()
+    taken_devices: tuple[int, ...] = ()  # positions in `devices`
+    # Attached volumes that no pod's requests count: shared ones, and those that a pod has left behind.
+    shared_volumes: tuple[SharedVolume, ...] = ()
 
     @cached_property
     def interrupted(self) -> bool:
@@ -94,7 +99,8 @@ class Node(Struct, frozen=True, dict=True):
         return _summarise(self.pods)
 
     def levels(self) -> dict[str, Levels]:
-        requested = self.load.requested
+        requested = dict(self.load.requested)
+        add_to(requested, ((volume.slots, 1) for volume in self.shared_volumes))
         return {
             name: Levels.ordered(
                 self.capacity.get(name, 0),

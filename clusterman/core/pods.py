@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct, structs
 
+from clusterman.core.devices import Alternatives
 from clusterman.core.resources import Requests, add_to, as_requests, spell
 from clusterman.core.selectors import Labels, NodeAffinity, Selector, Toleration
 
@@ -41,6 +42,23 @@ class Spread(Struct, frozen=True):
     honours_taints: bool = False
 
 
+class SharedVolume(Struct, frozen=True, order=True):
+    """A volume that takes one attach slot of a node, however many of the node's pods use it."""
+
+    slots: str  # the resource's name
+    handle: str
+
+
+class Claims(Struct, frozen=True, omit_defaults=True, cache_hash=True):
+    """What a pod's volume and device claims ask of a node, besides what its requests count."""
+
+    problem: str | None = None  # why no node can take the pod
+    shared_volumes: tuple[SharedVolume, ...] = ()
+    devices: tuple[Alternatives, ...] = ()
+    device_affinities: tuple[NodeAffinity, ...] = ()  # for devices that it does not get from its node
+    waiting: bool = False  # the pod is pending
+
+
 class Needs(Struct, frozen=True, cache_hash=True):
     """What a pod asks of a node. Replicas share one instance."""
 
@@ -53,6 +71,7 @@ class Needs(Struct, frozen=True, cache_hash=True):
     anti_affinity: tuple[PodTerm, ...] = ()
     spread: tuple[Spread, ...] = ()
     guaranteed: bool = False
+    claims: Claims | None = None
 
 
 class Role(StrEnum):

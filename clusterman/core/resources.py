@@ -10,6 +10,8 @@ from typing import Final
 
 from msgspec import Struct, structs
 
+from clusterman.core.wording import count
+
 RESOURCES: Final = ("cpus", "mem", "disk", "gpus")
 
 CPU: Final = "cpu"
@@ -18,6 +20,10 @@ DISK: Final = "ephemeral-storage"
 PODS: Final = "pods"
 NVIDIA_GPU: Final = "nvidia.com/gpu"
 AMD_GPU: Final = "amd.com/gpu"
+# Each of these prefixes is followed by a driver's name.
+ATTACH_SLOTS: Final = "attachable-volumes/"
+DEVICES: Final = "devices/"
+_NO_ATTACH_LIMIT: Final = 100_000  # more than a node's pods can use, and small enough for the solver
 
 MB: Final = 1_000_000
 TOLERANCE: Final = 1e-9
@@ -122,8 +128,15 @@ def as_requests(amounts: Amounts) -> Requests:
     return tuple(sorted((name, amount) for name, amount in amounts.items() if amount > 0))
 
 
+def offered(amounts: Amounts, name: str) -> int:
+    """How much of a resource a node has. One that states no attach limit for a driver has no limit."""
+    if (amount := amounts.get(name)) is not None:
+        return amount
+    return _NO_ATTACH_LIMIT if name.startswith(ATTACH_SLOTS) else 0
+
+
 def is_extended(name: str) -> bool:
-    """Whether a device plugin advertises this resource, which it does some time after the node joins."""
+    """Whether a plugin or a driver advertises this resource, which it does some time after the node joins."""
     return "/" in name
 
 
@@ -132,4 +145,7 @@ def spell(name: str, amount: int) -> str:
         return f"{amount / 1000:g} cpu"
     if name in (MEMORY, DISK) or name.startswith("hugepages-"):
         return f"{amount / MB:,.0f} MB of {name}"
+    for prefix, noun in ((ATTACH_SLOTS, "attach slot"), (DEVICES, "device")):
+        if name.startswith(prefix):
+            return f"{count(amount, noun)} of {name.removeprefix(prefix)}"
     return f"{amount} {name}"

@@ -1,9 +1,9 @@
 """The last known state of the cluster. A node is rebuilt only when it or one of its pods has changed."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from http import HTTPStatus
-from typing import Any, Final
+from typing import Final
 
 from msgspec import structs
 
@@ -13,13 +13,13 @@ from clusterman.core.pods import Pod, Rejection
 from clusterman.core.record import PoolId
 from clusterman.kubernetes import wire
 from clusterman.kubernetes.api import Api
+from clusterman.kubernetes.claims.cache import ClaimCache
 from clusterman.kubernetes.migrations import MIGRATIONS, NodeMigration, to_migration
-from clusterman.kubernetes.mirror import Mirror
-from clusterman.kubernetes.objects import Placed, to_budget, to_node, to_pod, to_topology, to_volume
+from clusterman.kubernetes.mirror import AnyMirror, Mirror
+from clusterman.kubernetes.objects import Claimant, Placed, to_budget, to_node, to_pod, to_topology
 
 NODES: Final = "/api/v1/nodes"
 PODS: Final = "/api/v1/pods"
-AnyMirror = Mirror[Any, Any]
 
 
 def _with_its_pool(raw: NodeMigration) -> tuple[tuple[str, str], Migration | None]:
@@ -44,8 +44,7 @@ class ClusterCache:
             {"fieldSelector": "status.phase!=Succeeded"},
         )
         self.budgets = Mirror(api, "/apis/policy/v1/poddisruptionbudgets", wire.Budget, to_budget, lock)
-        self.claims = Mirror(api, "/api/v1/persistentvolumeclaims", wire.Claim, lambda raw: raw.spec.volume_name, lock)
-        self.volumes = Mirror(api, "/api/v1/persistentvolumes", wire.PersistentVolume, to_volume, lock)
+        self.claims = ClaimCache(api, lock, lambda pod: self.on_unschedulable(pod))
         self.namespaces = Mirror(api, "/api/v1/namespaces", wire.Object, lambda raw: raw.metadata.labels or {}, lock)
         topologies = "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies"
         self.topologies = Mirror(api, topologies, wire.ResourceTopology, to_topology, lock, self._node_changed)
@@ -56,47 +55,39 @@ class ClusterCache:
         self._rejections: dict[str, Rejection] = {}
         self._built: dict[str, Node] = {}
         self._changed: set[str] = set()
-        self._with_claims = self._selecting_namespaces = 0
+        self._selecting_namespaces = 0
 
     def extras(self, migrating: PoolId | None) -> list[AnyMirror]:
         """Returns the mirrors that the current pods need, besides those of nodes and pods."""
-        mirrors: list[AnyMirror] = [self.budgets, self.topologies]
+        mirrors: list[AnyMirror] = [self.budgets, self.topologies, *self.claims.needed()]
         if migrating:
             mirrors.append(self.migrations)
-        if self._with_claims:
-            mirrors += [self.claims, self.volumes]
         return [*mirrors, self.namespaces] if self._selecting_namespaces else mirrors
 
     def is_undefined(self, mirror: AnyMirror, status: int) -> bool:
         """Whether this status from a list request only means that the cluster does not define the resource."""
-        if mirror is self.topologies and status == HTTPStatus.FORBIDDEN:
-            # Few clusters have NUMA topologies, and RBAC can answer 403 for a resource that does not exist.
+        optional = mirror is self.topologies or mirror in self.claims.optional
+        if optional and status == HTTPStatus.FORBIDDEN:
+            # RBAC can answer 403 for a resource that does not exist, and an older installation lacks these rights.
             return not mirror.items
-        return mirror in (self.topologies, self.migrations) and status == HTTPStatus.NOT_FOUND
+        return (optional or mirror is self.migrations) and status == HTTPStatus.NOT_FOUND
 
     def cluster(
-        self, doubts: tuple[str, ...], migrating: PoolId | None = None, *, has_all_claims: bool = True
+        self, doubts: tuple[str, ...], migrating: PoolId | None = None, failed: Collection[AnyMirror] = ()
     ) -> Cluster:
-        """`migrating` is the pool whose NodeMigrations are included."""
+        """`migrating` is the pool whose NodeMigrations are included. `failed` may be out of date."""
         wanted = migrating and (migrating.cluster, migrating.pool)
         with self._lock:
+            self._changed |= self.claims.update(failed)
             for name in self._changed:
                 self._rebuild(name)
             self._changed.clear()
-            volumes = None
-            if self._with_claims and self.claims.version and self.volumes.version:
-                volumes = {claim: self.volumes.items.get(volume, ()) for claim, volume in self.claims.items.items()}
-                if not has_all_claims:
-                    # No node is launched for a pod whose claim is missing, but this claim may only be unread.
-                    for pod in self._pending.values():
-                        for claim in pod.claims:
-                            volumes.setdefault(f"{pod.namespace}/{claim}", ())
             return Cluster(
                 nodes=tuple(self._built.values()),
-                pending=tuple(self._pending.values()),
+                pending=self._with_claims(self._pending),
                 rejections=tuple(self._rejections.values()),
                 budgets=tuple(self.budgets.items.values()),
-                volumes=volumes,
+                volumes=self.claims.affinities,
                 namespaces=dict(self.namespaces.items),
                 migrations=tuple(each for pool, each in self.migrations.items.values() if each and pool == wanted),
                 doubts=doubts,
@@ -111,10 +102,14 @@ class ClusterCache:
         if node is None:
             self._built.pop(name, None)
             return
-        node = structs.replace(node, pods=tuple(self._bound.get(name, {}).values()))
+        node = structs.replace(self.claims.equipped(node), pods=self._with_claims(self._bound.get(name, {})))
         if topology := self.topologies.items.get(name):
             node = structs.replace(node, numa_zones=topology.zones, single_numa_node=topology.single_numa_node)
         self._built[name] = node
+
+    def _with_claims(self, pods: dict[str, Pod]) -> tuple[Pod, ...]:
+        claiming = self.claims.pods
+        return tuple(map(claiming.get, pods, pods.values())) if claiming else tuple(pods.values())
 
     def _node_changed(self, name: str, old: object, new: object) -> None:
         self._changed.add(name)
@@ -128,7 +123,7 @@ class ClusterCache:
         was_pending = self._pending.pop(key, None)
         self._rejections.pop(key, None)
         if isinstance(old, Placed):
-            self._count(old.pod, -1)
+            self._count(key, old, -1)
             if old.node:
                 del self._bound[old.node][key]
                 if not self._bound[old.node]:
@@ -139,7 +134,7 @@ class ClusterCache:
         if isinstance(new, Rejection):
             self._rejections[key] = new
         elif new is not None:
-            self._count(new.pod, 1)
+            self._count(key, new, 1)
             if new.node:
                 self._bound.setdefault(new.node, {})[key] = new.pod
                 self._changed.add(new.node)
@@ -148,10 +143,10 @@ class ClusterCache:
                 if was_pending is None or was_pending.uid != new.pod.uid:
                     self.on_unschedulable(new.pod)
 
-    def _count(self, pod: Pod, change: int) -> None:
-        if pod.claims:
-            self._with_claims += change
-        needs = pod.needs
+    def _count(self, key: str, placed: Placed, change: int) -> None:
+        if isinstance(placed, Claimant):
+            self.claims.count(key, placed, change)
+        needs = placed.pod.needs
         if (needs.affinity or needs.anti_affinity) and any(
             t.namespace_selector for t in needs.affinity + needs.anti_affinity
         ):

@@ -9,7 +9,9 @@ import yaml
 
 from clusterman.errors import ConfigError
 
-EXPORT: Final = "kubectl get nodes,pods,pdb,pvc,pv,namespaces --all-namespaces -o json"
+EXPORT: Final = "kubectl get nodes,pods,pdb,pvc,pv,namespaces,sc,csinodes,csidrivers,volumeattachments -A -o json"
+# A command of its own, because kubectl prints nothing if the cluster lacks one of the kinds.
+EXPORT_DEVICES: Final = "kubectl get resourceclaims,resourceslices,deviceclasses -A -o json"
 SEPARATE_FILES: Final = "save each kubectl command to a file of its own"
 _MAX_DEPTH: Final = 200
 _LOADER: Final = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

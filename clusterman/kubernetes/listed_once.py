@@ -3,7 +3,7 @@
 import threading
 
 from clusterman.kubernetes.api import Api, ApiError
-from clusterman.kubernetes.cache import AnyMirror
+from clusterman.kubernetes.mirror import AnyMirror
 from clusterman.kubernetes.scheduler import KubernetesScheduler
 
 

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from clusterman.core.wording import some
 from clusterman.kubernetes import decoding, wire
@@ -122,3 +122,6 @@ class Mirror(Generic[_Raw, _Kept]):
         else:
             self.items[key] = value
         self._on_change(key, old, value)
+
+
+AnyMirror = Mirror[Any, Any]

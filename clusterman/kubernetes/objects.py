@@ -29,6 +29,10 @@ _COMPANION_OF: Final = "clusterman.com/companion-of"
 _RUNNER_LABEL: Final = "runner-pod"  # how GitHub's Actions Runner Controller ties a job pod to its runner
 _MIRROR: Final = "kubernetes.io/config.mirror"
 _KUBELET_FIGURES: Final = re.compile(r"requested: (\d+), used: (\d+), capacity: (\d+)")
+EBS_DRIVER: Final = "ebs.csi.aws.com"
+_REGION_LABELS: Final = ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region")
+_LOCATION_LABELS: Final = (ZONE_LABELS[:2], _REGION_LABELS)  # each is the current label and the deprecated one
+_NOWHERE: Final = NodeTerm(tuple(Requirement(key, "DoesNotExist") for keys in _LOCATION_LABELS for key in keys))
 _NO_ANNOTATIONS: Final[Mapping[str, str]] = {}
 
 
@@ -37,6 +41,18 @@ class Placed(msgspec.Struct, frozen=True, gc=False):
 
     node: str
     pod: Pod
+
+
+class Claimant(Placed, frozen=True, gc=False):
+    """A pod with volumes or devices, before what they ask of a node is added to its needs."""
+
+    ephemeral: tuple[str, ...]  # those of its volume claims that are deleted with it
+    inline_volumes: tuple[str, ...]  # EBS volumes that it names without a claim
+    device_claims: tuple[str, ...]
+
+    def turn(self) -> tuple[bool, int, float, str]:
+        """Of pods that want the same claim: the bound ones, and then the others in the scheduler's order."""
+        return not self.node, -self.pod.priority, self.pod.created, self.pod.name
 
 
 class Topology(msgspec.Struct, frozen=True):
@@ -71,13 +87,35 @@ def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Pla
         priority=spec.priority,
         terminating=meta.deletion_timestamp is not None,
         protection=_pod_protection(annotations, safe_to_evict, recreated=daemon or controller is not None),
-        claims=tuple(v.persistent_volume_claim.claim_name for v in spec.volumes if v.persistent_volume_claim),
         nominated_node=None if spec.node_name else status.nominated_node_name or None,
         ignored=_IGNORE in annotations and truth_of(annotations[_IGNORE]) is True,
         companion=_companion(annotations[_COMPANION]) if _COMPANION in annotations else (),
         companion_of=annotations.get(_COMPANION_OF) or labels.get(_RUNNER_LABEL) or parent,
     )
+    if spec.resource_claims or any(
+        v.persistent_volume_claim or v.ephemeral or v.aws_elastic_block_store for v in spec.volumes
+    ):
+        return _claimant(raw, pod)
     return Placed(_shared(spec.node_name), pod)
+
+
+def _claimant(raw: wire.Pod, pod: Pod) -> Claimant:
+    spec = raw.spec
+    named = [volume.persistent_volume_claim.claim_name for volume in spec.volumes if volume.persistent_volume_claim]
+    ephemeral = tuple(f"{pod.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral)
+    inline = tuple(ebs_handle(v.aws_elastic_block_store) for v in spec.volumes if v.aws_elastic_block_store)
+    # The status names each claim that was made from a template, or has no name if none was needed.
+    made = {entry.name: entry.resource_claim_name for entry in raw.status.resource_claim_statuses}
+    devices = (
+        entry.resource_claim_name or made.get(entry.name, f"{pod.name}-{entry.name}") for entry in spec.resource_claims
+    )
+    pod = msgspec.structs.replace(pod, claims=(*named, *ephemeral))
+    return Claimant(_shared(spec.node_name), pod, ephemeral, inline, tuple(dict.fromkeys(filter(None, devices))))
+
+
+def ebs_handle(source: wire.EbsSource) -> str:
+    """The id may be written as aws://ZONE/ID."""
+    return source.volume_id.rpartition("/")[2]
 
 
 def to_node(raw: wire.Node) -> Node:
@@ -115,11 +153,14 @@ def to_volume(raw: wire.PersistentVolume) -> tuple[NodeAffinity, ...]:
     affinities = []
     if raw.spec.node_affinity and raw.spec.node_affinity.required:
         affinities.append(node_affinity_of(raw.spec.node_affinity.required))
-    # Older volumes list their zones in a label. A node matches with the current or the deprecated zone label.
-    for key in ZONE_LABELS[:2]:
-        if zones := (raw.metadata.labels or {}).get(key):
-            values = tuple(zones.split("__"))
-            affinities.append(tuple(NodeTerm((Requirement(label, "In", values),)) for label in ZONE_LABELS[:2]))
+    # Older volumes list their zones and region in labels. These do not bar a node that has none of the four.
+    for current, deprecated in _LOCATION_LABELS:
+        for key in (current, deprecated):
+            values = tuple(value.strip() for value in (raw.metadata.labels or {}).get(key, "").split("__"))
+            if all(values):
+                renamed = NodeTerm((Requirement(key, "DoesNotExist"), Requirement(current, "In", values)))
+                terms = (NodeTerm((Requirement(key, "In", values),)), _NOWHERE)
+                affinities.append(terms if key == current else (*terms, renamed))
     return tuple(affinities)
 
 

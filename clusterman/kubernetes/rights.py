@@ -26,6 +26,15 @@ def to_observe() -> Iterator[Right]:
         yield Right(verb, "poddisruptionbudgets", "policy")
 
 
+def to_fit_claims() -> Iterator[Right]:
+    """Without these, volumes and devices are checked less closely."""
+    for verb in ("list", "watch"):
+        for resource in ("storageclasses", "csinodes", "csidrivers", "volumeattachments"):
+            yield Right(verb, resource, "storage.k8s.io")
+        for resource in ("resourceclaims", "resourceslices", "deviceclasses"):
+            yield Right(verb, resource, "resource.k8s.io")
+
+
 def to_act() -> Iterator[Right]:
     yield from (Right("get", "nodes"), Right("patch", "nodes"))
     yield from (Right("create", "pods", subresource="eviction"), Right("create", "events"))

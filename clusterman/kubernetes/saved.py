@@ -2,16 +2,17 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
 from clusterman.core.nodes import Cluster
 from clusterman.errors import ConfigError
 from clusterman.kubernetes.api import Api, ApiError
-from clusterman.kubernetes.cache import AnyMirror, ClusterCache
+from clusterman.kubernetes.cache import ClusterCache
 from clusterman.kubernetes.credentials import Credentials
-from clusterman.kubernetes.documents import EXPORT, SEPARATE_FILES
+from clusterman.kubernetes.documents import EXPORT, EXPORT_DEVICES, SEPARATE_FILES
+from clusterman.kubernetes.mirror import AnyMirror
 
 
 class _Document(msgspec.Struct):
@@ -28,8 +29,7 @@ class SavedCluster:
             "Node": cache.nodes,
             "Pod": cache.pods,
             "PodDisruptionBudget": cache.budgets,
-            "PersistentVolumeClaim": cache.claims,
-            "PersistentVolume": cache.volumes,
+            **cache.claims.by_kind,
             "Namespace": cache.namespaces,
             "NodeResourceTopology": cache.topologies,
         }
@@ -51,6 +51,17 @@ class SavedCluster:
 
     def cluster(self) -> Cluster:
         return self._cache.cluster(())
+
+    def claim_gaps(self) -> Iterator[str]:
+        """What must be assumed about volumes and devices, because the files lack some kinds."""
+        claims, kinds = self._cache.claims, self.kinds
+        if claims.with_volumes and kinds["PersistentVolumeClaim"]:
+            if not kinds["CSINode"]:
+                yield "a node can attach any number of volumes, since the files hold no csinodes"
+            if not kinds["StorageClass"] and not all(claim.bound for claim in claims.claims.items.values()):
+                yield "unbound claims can get a volume in any zone, since the files hold no storageclasses"
+        if claims.with_devices and not (kinds["ResourceClaim"] and kinds["ResourceSlice"] and kinds["DeviceClass"]):
+            yield f"a pod that claims devices cannot move; to check that, add a file from `{EXPORT_DEVICES}`"
 
     def pods_on_missing_nodes(self) -> int:
         """Counts the pods that are bound to a node that is in none of the files."""

@@ -20,9 +20,9 @@ from clusterman.core.wording import some
 from clusterman.errors import ActionError, ClustermanError, ObservationError
 from clusterman.kubernetes import decoding, wire
 from clusterman.kubernetes.api import Api, ApiError
-from clusterman.kubernetes.cache import NODES, PODS, AnyMirror, ClusterCache
+from clusterman.kubernetes.cache import NODES, PODS, ClusterCache
 from clusterman.kubernetes.decoding import Unreadable
-from clusterman.kubernetes.mirror import converted
+from clusterman.kubernetes.mirror import AnyMirror, converted
 from clusterman.kubernetes.objects import SAFE_TO_EVICT, Placed, to_node, to_pod
 
 _Taints = list[dict[str, Any]]
@@ -51,8 +51,8 @@ class KubernetesScheduler:
         while unread := [mirror for mirror in cache.extras(self._migrating) if mirror not in problems]:
             problems |= zip(unread, self._refresh_extras(unread), strict=True)
         doubts = (doubt for mirror, problem in problems.items() for doubt in (problem, mirror.doubt()) if doubt)
-        has_all_claims = not (problems.get(cache.claims) or cache.claims.unreadable)
-        return cache.cluster(tuple(doubts), self._migrating, has_all_claims=has_all_claims)
+        failed = [mirror for mirror, problem in problems.items() if problem]
+        return cache.cluster(tuple(doubts), self._migrating, failed)
 
     def _refresh(self, mirror: AnyMirror) -> str | None:
         """Updates the nodes or the pods. Returns why they may be out of date, or None. Raises ApiError."""

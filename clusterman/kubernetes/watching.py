@@ -12,7 +12,8 @@ from clusterman.core.record import PoolId
 from clusterman.core.wording import duration
 from clusterman.kubernetes import decoding, wire
 from clusterman.kubernetes.api import Api, ApiError, Status
-from clusterman.kubernetes.cache import AnyMirror, ClusterCache
+from clusterman.kubernetes.cache import ClusterCache
+from clusterman.kubernetes.mirror import AnyMirror
 from clusterman.kubernetes.objects import SAFE_TO_EVICT
 from clusterman.kubernetes.scheduler import KubernetesScheduler
 

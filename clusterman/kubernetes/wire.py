@@ -114,8 +114,20 @@ class ClaimReference(Wire):
     claim_name: str
 
 
+class EbsSource(Wire):
+    volume_id: str = field(default="", name="volumeID")
+
+
 class Volume(Wire):
+    name: str = ""
     persistent_volume_claim: ClaimReference | None = None
+    ephemeral: Wire | None = None
+    aws_elastic_block_store: EbsSource | None = None
+
+
+class DeviceClaimReference(Wire):
+    name: str = ""
+    resource_claim_name: str | None = None
 
 
 class PodSpec(Wire):
@@ -129,6 +141,7 @@ class PodSpec(Wire):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: list[SpreadConstraint] = []
     volumes: list[Volume] = []
+    resource_claims: tuple[DeviceClaimReference, ...] = ()
     priority: int = 0
     scheduling_gates: list[Wire] = []
 
@@ -155,6 +168,7 @@ class PodStatus(Wire):
     conditions: list[Condition] = []
     container_statuses: list[ContainerStatus] = []
     init_container_statuses: list[ContainerStatus] = []
+    resource_claim_statuses: tuple[DeviceClaimReference, ...] = ()
 
 
 class Pod(Object):
@@ -211,12 +225,9 @@ class Budget(Object):
     status: BudgetStatus = field(default_factory=BudgetStatus)
 
 
-class ClaimSpec(Wire):
-    volume_name: str = ""
-
-
-class Claim(Object):
-    spec: ClaimSpec = field(default_factory=ClaimSpec)
+class CsiSource(Wire):
+    driver: str = ""
+    volume_handle: str = ""
 
 
 class VolumeAffinity(Wire):
@@ -225,10 +236,22 @@ class VolumeAffinity(Wire):
 
 class PersistentVolumeSpec(Wire):
     node_affinity: VolumeAffinity | None = None
+    csi: CsiSource | None = None
+    aws_elastic_block_store: EbsSource | None = None
+    storage_class_name: str | None = None
+    access_modes: list[str] | None = None
+    volume_mode: str | None = None
+    capacity: Quantities | None = None
+    claim_ref: Meta | None = None
+
+
+class Phase(Wire):
+    phase: str = ""
 
 
 class PersistentVolume(Object):
     spec: PersistentVolumeSpec = field(default_factory=PersistentVolumeSpec)
+    status: Phase = field(default_factory=Phase)
 
 
 class Attribute(Wire):

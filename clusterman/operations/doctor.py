@@ -153,12 +153,17 @@ def _rbac(pool: Adapters) -> _Results:
         needs["migrations"] = [rights.Right(verb, "nodemigrations", "clusterman.yelp.com") for verb in verbs]
     if settings.storage.backend == "kubernetes":
         needs["replicas"] = list(rights.to_share_state(settings.kubernetes.namespace, object_name(settings.pool)))
+    hint = "grant them, as deploy/helm/clusterman/templates/rbac.yaml does"
     for purpose, needed in needs.items():
         if missing := rights.lacking(pool.api, needed):
-            hint = "grant them, as deploy/helm/clusterman/templates/rbac.yaml does"
             yield Level.FAIL, f"for {purpose}, this user may not {', '.join(map(str, missing))}", hint
         else:
             yield Level.OK, f"this user has the rights for {purpose}"
+    if missing := rights.lacking(pool.api, rights.to_fit_claims()):
+        effect = "attach limits and storage classes may be ignored, and a pod that claims devices may keep its node"
+        yield Level.WARN, f"this user may not {some(list(map(str, missing)), 7)}, so {effect}", hint
+    else:
+        yield Level.OK, "this user has the rights for volumes and devices"
 
 
 def _groups(groups: tuple[Group, ...], pool: Adapters) -> _Results:

@@ -190,6 +190,7 @@ def _infer(files: dict[str, list[bytes]], config: Config, warnings: list[str]) -
         f"groups are identified by {some(labels, 5) or 'their cpus and taints'}",
         "each node is an instance of weight 1, in a group that can grow without limit and has nothing booting",
         *_gaps(cluster, saved.kinds["PodDisruptionBudget"], saved.pods_on_missing_nodes(), len(nodes) - len(workers)),
+        *saved.claim_gaps(),
     ]
     if settings.on_demand_prices:
         assumptions.append(_ON_DEMAND)

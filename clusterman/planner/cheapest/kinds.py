@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec import Struct
 
+from clusterman.core.resources import offered
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.fit.prediction import PodClass
 from clusterman.planner.fit.rules import Rules
@@ -50,7 +51,7 @@ def node_kinds(offers: Iterable[Offer], classes: Sequence[PodClass], names: Sequ
         if not admits and classes:
             continue
         if id(template) not in rooms:
-            rooms[id(template)] = tuple(max(offer.samples[0].free.get(name, 0), 0) for name in names)
+            rooms[id(template)] = tuple(max(offered(offer.samples[0].free, name), 0) for name in names)
         room, zone = rooms[id(template)], offer.zone if zones_matter else None
         # An offer that can run out, such as a reservation, does not make the others needless.
         scarce = offer if offer.most < _PLENTY else None

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Final
 
+from clusterman.core.resources import offered
 from clusterman.planner.cheapest.kinds import total
 from clusterman.planner.cheapest.problem import Move, Problem
 from clusterman.planner.cheapest.solver import Row, minimise
@@ -137,7 +138,7 @@ class _Usable:
             return (0,) * len(self._names)
         # About half a pod is lost at the top of each node, and memory is of no use without cpu.
         free = [
-            max(bin.free.get(name, 0) - size // 2, 0) for name, size in zip(self._names, self._typical, strict=True)
+            max(offered(bin.free, name) - size // 2, 0) for name, size in zip(self._names, self._typical, strict=True)
         ]
         times = min((free[n] / self._mix[n] for n in (0, 1, 2) if self._mix[n]), default=0)
         return tuple(int(min(amount, 1.5 * times * self._mix[n])) if n < 2 else amount for n, amount in enumerate(free))

@@ -1,18 +1,23 @@
 """Nodes, real or expected, with the room that a plan has left on them."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
+from clusterman.core.devices import Device
 from clusterman.core.memory import Template
 from clusterman.core.nodes import DRAIN_TAINT, Node, NumaZone
-from clusterman.core.pods import Needs, Pod, Port, Role
-from clusterman.core.resources import Amounts, Requests, add_to
+from clusterman.core.pods import Needs, Pod, Port, Role, SharedVolume
+from clusterman.core.resources import ATTACH_SLOTS, Amounts, Requests
 from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, Labels, Taint
+from clusterman.planner.fit.holdings import Holdings
 
 _PLENTY = 1 << 62
 _NO_NEEDS = Needs()
 
 
 class Bin:
+    _claimable: tuple[tuple[Device, ...], tuple[int, ...], tuple[SharedVolume, ...]] = (), (), ()
+
     def __init__(self, name: str, group: str, labels: Labels, taints: tuple[Taint, ...], created: float) -> None:
         self.name = name
         self.group = group
@@ -20,7 +25,7 @@ class Bin:
         self.taints = taints
         self.created = created
         self.allocatable: Amounts = {}
-        self.free: dict[str, int] = {}
+        self.free: dict[str, int] = {}  # read it with `offered`, where the name may be of attach slots
         self.ports: list[Port] = []
         self.numa: list[dict[str, int]] = []  # only under the single-numa-node policy
         self.pods: tuple[Pod, ...] = ()  # those really there
@@ -38,8 +43,11 @@ class Bin:
         load = node.load
         self.allocatable = node.allocatable
         self.free = dict(node.allocatable)
-        add_to(self.free, load.requested.items(), -1)
-        add_to(self.free, load.promised.items(), -1)
+        _adjust(self.free, load.requested.items(), -1)
+        _adjust(self.free, load.promised.items(), -1)
+        if node.devices or node.shared_volumes:
+            self._claimable = node.devices, node.taken_devices, node.shared_volumes
+            _adjust(self.free, ((volume.slots, 1) for volume in node.shared_volumes), -1)
         self.ports = list(load.ports)
         self.pods = node.pods
         if node.single_numa_node:
@@ -54,11 +62,17 @@ class Bin:
         self = cls(name, group, labels, template.taints, created)
         self.allocatable = dict.fromkeys(template.unknown, _PLENTY) | dict(template.allocatable)
         self.free = dict(self.allocatable)
-        add_to(self.free, template.overhead.items(), -1)
+        _adjust(self.free, template.overhead.items(), -1)
+        if template.devices:
+            self._claimable = template.devices, (), ()
         self.ports = list(template.ports)
         self.pods = tuple(Pod(pod.namespace, "", "", _NO_NEEDS, pod.labels, Role.DAEMON) for pod in template.daemons)
         self.numa = _availability(template.numa_zones)
         return self
+
+    @cached_property
+    def holdings(self) -> Holdings:
+        return Holdings(*self._claimable)
 
     @property
     def empty(self) -> bool:
@@ -68,7 +82,7 @@ class Bin:
         """The first resource of which too little is free."""
         free = self.free
         for name, amount in requests:
-            if free.get(name, 0) < amount:
+            if free.get(name, 0) < amount and (name in free or not name.startswith(ATTACH_SLOTS)):
                 return name
         return None
 
@@ -81,6 +95,8 @@ class Bin:
         """Make room for a pod, and say which NUMA zone gave it."""
         zone = self.numa_zone_for(needs.requests) if self.numa and needs.guaranteed else None
         self._charge(needs.requests, zone, -1)
+        if needs.claims:
+            _adjust(self.free, self.holdings.take(needs.claims, self.free), -1)
         self.ports += needs.ports
         self.placed.append(pod)
         return zone
@@ -88,13 +104,22 @@ class Bin:
     def give_back(self, needs: Needs, zone: dict[str, int] | None) -> None:
         """Undo the latest `take`."""
         self._charge(needs.requests, zone, 1)
+        if needs.claims:
+            _adjust(self.free, self.holdings.give_back(), 1)
         del self.ports[len(self.ports) - len(needs.ports) :]
         self.placed.pop()
 
     def _charge(self, requests: Requests, zone: dict[str, int] | None, sign: int) -> None:
-        add_to(self.free, requests, sign)
+        _adjust(self.free, requests, sign)
         if zone is not None:
-            add_to(zone, [(name, amount) for name, amount in requests if name in zone], sign)
+            _adjust(zone, requests, sign)
+
+
+def _adjust(free: dict[str, int], requests: Iterable[tuple[str, int]], sign: int) -> None:
+    """A resource that is not listed stays so: there is none of it, or it has no limit."""
+    for name, amount in requests:
+        if name in free:
+            free[name] += amount * sign
 
 
 def _availability(zones: Iterable[NumaZone]) -> list[dict[str, int]]:

@@ -37,7 +37,7 @@ class PodClass:
         self.cpu, self.memory = self.requests.get(CPU, 0), self.requests.get(MEMORY, 0)
         self.picky = any(rules.node_kind[:2]) or bool(rules.node_kind[3]) or needs.node_affinity is not None
         self.only_size_matters = self.requests.keys() <= {CPU, MEMORY, PODS} and not (
-            rules.involves_neighbours or needs.ports
+            rules.involves_neighbours or needs.ports or needs.claims
         )
         spreads = pod.owner and pod.role is Role.SERVICE and not needs.spread
         self.siblings = (pod.namespace, pod.owner) if spreads else None

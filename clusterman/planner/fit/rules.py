@@ -3,10 +3,12 @@
 from collections.abc import Collection, Hashable
 from enum import Enum, auto
 
+from clusterman.core.devices import DeviceRequest
 from clusterman.core.nodes import Cluster
-from clusterman.core.pods import Pod
-from clusterman.core.resources import PODS, spell
+from clusterman.core.pods import Claims, Pod
+from clusterman.core.resources import PODS, Requests, add_to, spell
 from clusterman.core.selectors import HOSTNAME, Labels, NodeAffinity, matches, untolerated
+from clusterman.core.wording import count
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.tallies import Tally, selects
 from clusterman.planner.fit.topology import Topology
@@ -16,7 +18,9 @@ class Refusal(Enum):
     SELECTOR = auto()
     TAINT = auto()
     VOLUME = auto()
+    DEVICE = auto()
     RESOURCE = auto()
+    DEVICE_TAKEN = auto()
     PORT = auto()
     NUMA = auto()
     AFFINITY = auto()
@@ -62,7 +66,8 @@ class Rules:
         # The labels whose domains hold many nodes, such as the zone.
         self.wide_keys = tuple(sorted({tally.key for tally in tallies} - {HOSTNAME})) if tallies else ()
         # Classes of one kind share what they learn about nodes.
-        self.node_kind = (needs.node_selector, needs.node_affinity, needs.tolerations, self._volumes)
+        claimed = (self._volumes, needs.claims) if needs.claims else self._volumes
+        self.node_kind = (needs.node_selector, needs.node_affinity, needs.tolerations, claimed)
         self.kind = (needs.requests, self.node_kind)
 
     def barred(self, bin: Bin) -> Refusal | None:
@@ -73,15 +78,20 @@ class Rules:
         if bin.taints and untolerated(bin.taints, needs.tolerations):
             return Refusal.TAINT
         for affinity in self._volumes:
-            if not any(term.admits(bin.name, bin.labels) for term in affinity):
+            if not _admits(affinity, bin):
                 return Refusal.VOLUME
-        return None
+        return _claims_bar(needs.claims, bin) if needs.claims else None
 
     def crowded(self, bin: Bin) -> Refusal | None:
         """What rules the node out given the pods on and around it."""
         needs = self.needs
         if bin.lacks(needs.requests):
             return Refusal.RESOURCE
+        if claims := needs.claims:
+            if claims.shared_volumes and bin.lacks(self._requests_on(bin)):
+                return Refusal.RESOURCE
+            if claims.devices and not bin.holdings.has_devices(claims, bin.free):
+                return Refusal.DEVICE_TAKEN
         if needs.ports and any(port.collides(taken) for port in needs.ports for taken in bin.ports):
             return Refusal.PORT
         if bin.numa and needs.guaranteed and bin.numa_zone_for(needs.requests) is None:
@@ -126,6 +136,13 @@ class Rules:
         tallies = [tally.pods for tally in self._affinity if tally.key == HOSTNAME]
         return min(tallies, key=len) if tallies and not self._is_first() else None
 
+    def _requests_on(self, bin: Bin) -> Requests:
+        """With the attach slots that its shared volumes would take there."""
+        total = dict(self.needs.requests)
+        if self.needs.claims:
+            add_to(total, bin.holdings.slots_for(self.needs.claims))
+        return tuple(total.items())
+
     def _is_first(self) -> bool:
         """The first pod of a set that has an affinity to itself may go anywhere."""
         return self._may_be_first and not any(tally.pods for tally in self._affinity)
@@ -148,7 +165,7 @@ class Rules:
         return None
 
     def explain(self, refusal: Refusal, bin: Bin) -> str:
-        needs = self.needs
+        needs, claims = self.needs, self.needs.claims or Claims()
         match refusal:
             case Refusal.SELECTOR:
                 unmet = [str(part) for part in needs.node_selector if not part.holds(bin.labels.get(part.key))]
@@ -156,15 +173,25 @@ class Rules:
             case Refusal.TAINT:
                 return f"does not tolerate the taint {untolerated(bin.taints, needs.tolerations)}"
             case Refusal.VOLUME:
-                volume = next(v for v in self._volumes if not any(term.admits(bin.name, bin.labels) for term in v))
-                return (
-                    f"has a volume that needs {_either(volume)}" if volume else "names a volume claim that is missing"
-                )
+                if claims.problem:
+                    return claims.problem
+                volume = next(volume for volume in self._volumes if not _admits(volume, bin))
+                # A volume's zone label also admits nodes that lack such labels, which is of no help to the reader.
+                plain = tuple(term for term in volume if all(part.operator != "DoesNotExist" for part in term.labels))
+                if not volume:
+                    return "names a volume claim that is missing"
+                return f"has a volume that needs {_either(plain or volume)}"
+            case Refusal.DEVICE:
+                if unmet_affinities := [each for each in claims.device_affinities if not _admits(each, bin)]:
+                    return f"claims a device that needs {_either(unmet_affinities[0])}"
+                return f"claims {_devices(claims)}, and the node has no such devices or too few"
+            case Refusal.DEVICE_TAKEN:
+                return f"claims {_devices(claims)}, and too few of those that match are free"
             case Refusal.RESOURCE:
-                name = bin.lacks(needs.requests) or PODS
+                name = bin.lacks(requests := self._requests_on(bin)) or PODS
                 if name == PODS:
                     return "finds no free pod slot"
-                asked, free = dict(needs.requests)[name], max(bin.free.get(name, 0), 0)
+                asked, free = dict(requests)[name], max(bin.free.get(name, 0), 0)
                 return f"needs {spell(name, asked)}, with only {spell(name, free)} free"
             case Refusal.PORT:
                 port = next(port for port in needs.ports if any(map(port.collides, bin.ports)))
@@ -180,6 +207,28 @@ class Rules:
                 return f"spreads over the label {keys[0]}, which the node lacks"
             case Refusal.SKEW:
                 return "would exceed the skew of its topology spread"
+
+
+def _admits(affinity: NodeAffinity, bin: Bin) -> bool:
+    return any(term.admits(bin.name, bin.labels) for term in affinity)
+
+
+def _claims_bar(claims: Claims, bin: Bin) -> Refusal | None:
+    if claims.problem:
+        return Refusal.VOLUME
+    if not all(_admits(affinity, bin) for affinity in claims.device_affinities):
+        return Refusal.DEVICE
+    if claims.devices and not bin.holdings.has_devices(claims, bin.free, when_empty=True):
+        return Refusal.DEVICE
+    return None
+
+
+def _devices(claims: Claims) -> str:
+    def spelled(request: DeviceRequest) -> str:
+        number = "every device" if request.count is None else count(request.count, "device")
+        return f"{number} of class {request.device_class}"
+
+    return " and ".join(" or ".join(map(spelled, options)) for options in claims.devices)
 
 
 def _is_full(domain: str | None, tally: Tally, slack: int, min_domains: int) -> bool:

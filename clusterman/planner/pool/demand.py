@@ -11,7 +11,7 @@ from clusterman.core.plan import PendingPods, Reason
 from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.policy import Policy
 from clusterman.core.reasons import ReasonCode
-from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_requests
+from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_requests, offered
 from clusterman.core.snapshot import Snapshot
 from clusterman.core.wording import duration, some
 from clusterman.planner.fit.bin_list import BinList
@@ -294,7 +294,7 @@ def _not_on_ready_node(trial: Trial) -> Trial:
 
 def _share_of_node(packing: Packing, bin: Bin) -> float:
     requests = packing.rules.needs.requests
-    return max((amount / max(bin.allocatable.get(name, 0), amount) for name, amount in requests), default=1.0)
+    return max((amount / max(offered(bin.allocatable, name), amount) for name, amount in requests), default=1.0)
 
 
 _FUTILE: Final = Reason(

@@ -9,13 +9,14 @@ from msgspec import Struct
 
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.memory import Template
-from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU, Amounts, Requests, as_requests
+from clusterman.core.resources import CPU, MEMORY, Amounts, Requests, as_requests, offered
 from clusterman.core.selectors import ZONE_LABELS
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.fit.rules import Refusal, Rules
+from clusterman.planner.pool.devices import gpus_in
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.offers import Offers, price_band
 
@@ -120,16 +121,17 @@ class GroupChooser:
             found = self._admitting[rules.node_kind] = [
                 group
                 for group in self._groups
-                if any(rules.barred(bin) in (None, Refusal.VOLUME) for bin in self._empty_nodes(group))
+                if any(rules.barred(bin) in (None, Refusal.VOLUME, Refusal.DEVICE) for bin in self._empty_nodes(group))
             ]
         return found
 
     def holders(self, rules: Rules) -> set[str]:
         """The groups whose empty node is of a kind and size for the class, with no GPU that it would leave idle."""
-        unused = {NVIDIA_GPU, AMD_GPU} - {name for name, _ in rules.needs.requests}
+        uses_gpus = gpus_in(dict(rules.needs.requests))
 
         def suits(bin: Bin) -> bool:
-            return not (rules.barred(bin) or bin.lacks(rules.needs.requests) or any(map(bin.free.get, unused)))
+            idle = not uses_gpus and gpus_in(bin.free)
+            return not (rules.barred(bin) or bin.lacks(rules.needs.requests) or idle)
 
         if (found := self._holders.get(rules.kind)) is None:
             groups = self._admitting_groups(rules)
@@ -334,7 +336,7 @@ class GroupChooser:
             tried.add(bin.labels.get(ZONE_LABELS[0], ""))
             if bin.empty:
                 any_empty = True
-            elif not rules.barred(bin) and all(bin.allocatable.get(name, 0) >= n for name, n in rules.needs.requests):
+            elif not rules.barred(bin) and all(offered(bin.allocatable, name) >= n for name, n in rules.needs.requests):
                 return False
         return any_empty and self._groups[group].unfilled == 0 and not self._has_zone_left(group, rules, tried)
 
@@ -357,14 +359,14 @@ def _waste(free: Amounts, requests: Requests, waiting: int, price: float | None)
     Both are coarse, so that like groups tie and stay balanced.
     """
     asked = dict(requests)
-    pods = min([waiting, *(free.get(name, 0) // amount for name, amount in requests)])
+    pods = min([waiting, *(offered(free, name) // amount for name, amount in requests)])
     if price is not None:
         return price_band(price / max(pods, 1))
-    names = [name for name in (CPU, MEMORY, NVIDIA_GPU, AMD_GPU) if free.get(name, 0) > 0]
-    shares = [1 - pods * asked.get(name, 0) / free[name] for name in names]
+    amounts = [*((asked.get(name, 0), free.get(name, 0)) for name in (CPU, MEMORY)), (gpus_in(asked), gpus_in(free))]
+    shares = [1 - pods * amount / room for amount, room in amounts if room > 0]
     return round(sum(shares) / len(shares) * 20) / 20 if shares else 1.0
 
 
 def _nodes_needed(bin: Bin, packing: Packing) -> float:
     requests = packing.rules.needs.requests
-    return len(packing.left) * max((amount / bin.free[name] for name, amount in requests), default=1.0)
+    return len(packing.left) * max((amount / offered(bin.free, name) for name, amount in requests), default=1.0)

@@ -13,7 +13,7 @@ from clusterman.core.memory import Absence, GroupMemory, Memory
 from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, INTERRUPTED_TAINT, Node
 from clusterman.core.policy import DrainMode, Policy
 from clusterman.core.selectors import Labels, Taint
-from clusterman.planner.pool.devices import promised_devices, usable_templates
+from clusterman.planner.pool.devices import awaited_devices, usable_templates
 from clusterman.planner.pool.node_labels import NodeLabels
 
 _STARTUP_TAINTS: Final = (
@@ -168,7 +168,7 @@ def members_of(
 def _lacks_device(node: Node, instance: Instance, group: Group, memory: Memory, awaited: Set[str]) -> bool:
     """Whether the node has not yet advertised a device that its type has and that a pod waits for."""
     known = memory.groups.get(group.id, GroupMemory())
-    promised = promised_devices(group, instance.type, usable_templates(group, known))
+    promised = awaited_devices(group, instance.type, usable_templates(group, known))
     return any(not node.allocatable.get(name) for name in promised if name in awaited)
 
 

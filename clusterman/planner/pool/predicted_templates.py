@@ -10,6 +10,7 @@ from clusterman.core.memory import Template
 from clusterman.core.policy import Policy
 from clusterman.core.resources import DISK
 from clusterman.core.selectors import ZONE_LABELS
+from clusterman.planner.pool.devices import with_predicted_devices
 from clusterman.planner.pool.templates import catalogue_template
 
 _MOST_MEASURED_TYPES: Final = 40
@@ -41,7 +42,7 @@ def predicted_template(group: Group, kind: InstanceType, model: Template | None,
             numa_zones=(),
         )
     unknown = tuple(name for name in unknown if name not in allocatable)
-    return structs.replace(template, allocatable=allocatable, unknown=unknown)
+    return with_predicted_devices(structs.replace(template, allocatable=allocatable, unknown=unknown), group, model)
 
 
 def in_any_zone(template: Template) -> Template:

@@ -7,7 +7,7 @@ from clusterman.core.policy import Policy
 from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import PackingState
-from clusterman.planner.pool.devices import promised_devices
+from clusterman.planner.pool.devices import awaited_devices
 from clusterman.planner.pool.group_choice import GroupChooser
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State, is_lasting
@@ -71,7 +71,7 @@ class Room:
             usual = {taint for template in group_state.seen_templates for taint in template.taints}
             lasting = (taint for taint in node.taints if is_lasting(taint, self._policy))
             bin.taints = tuple(taint for taint in lasting if taint in usual or not group_state.seen_templates)
-            promised = promised_devices(group_state.cloud, instance.type, group_state.remembered)
+            promised = awaited_devices(group_state.cloud, instance.type, group_state.remembered)
             bin.free |= {name: amount for name, amount in promised.items() if not node.allocatable.get(name)}
         elif state is State.SERVING or (state is State.DRAINING and node.ready and self._can_be_untainted(member)):
             bin = Bin.of_node(node, group_state.id)

@@ -12,7 +12,7 @@ from clusterman.core.pods import Role
 from clusterman.core.policy import Policy
 from clusterman.core.resources import CPU, DISK, MEMORY, PODS
 from clusterman.core.selectors import HOSTNAME, ZONE_LABELS
-from clusterman.planner.pool.devices import promised_devices, usable_templates
+from clusterman.planner.pool.devices import measured_devices, promised_devices, usable_templates, with_gpu_driver
 from clusterman.planner.pool.members import Member, State, is_lasting
 
 _KUBELET_DEFAULT_PODS: Final = 110
@@ -60,6 +60,7 @@ def live_templates(
                 ports=tuple(port for pod in daemons.pods if pod.role is Role.DAEMON for port in pod.needs.ports),
                 daemons=tuple(DaemonPod(pod.namespace, pod.labels) for pod in daemons.pods if pod.role is Role.DAEMON),
                 numa_zones=_emptied_zones(model),
+                devices=measured_devices(model, instance_type, remembered),
             )
         )
     return _smallest_first(templates)
@@ -80,7 +81,7 @@ def catalogue_template(group: Group, kind: InstanceType, policy: Policy) -> Temp
         weight=kind.weight,
         labels={**labels, **group.labels, **({policy.node_label_key: policy.pool} if group.direct else {})},
         taints=group.taints,
-        allocatable=allocatable,
+        allocatable=with_gpu_driver(allocatable),
         unknown=tuple(name for name in (CPU, MEMORY, DISK) if name not in allocatable),
     )
 

@@ -1,0 +1,1 @@
+"""The part of the Common Expression Language that device selectors commonly use."""
