@@ -6,6 +6,7 @@ import pytest
 
 from clusterman.core.offerings import Market
 from clusterman.core.pods import Needs
+from clusterman.core.policy import RecyclingPolicy
 from clusterman.core.resources import CPU, MEMORY
 from clusterman.core.selectors import selector_of
 from clusterman.core.snapshot import Reading
@@ -158,3 +159,49 @@ def test_a_spot_request_names_several_types_that_all_hold_the_pods(signal):
     (launch,) = play(world, tight(), 1, signal)[0].launches
     assert {choice.market for choice in launch.choices} == {Market.SPOT}
     assert [choice.type for choice in launch.choices] == [f"type{n}" for n in range(5)]
+
+
+def with_one_large_pod():
+    """By totals, the small nodes have room for the large pod. None of them can hold it."""
+    world = estate("direct", [LARGE, SMALL, SMALL, SMALL], [MEDIUM])
+    for instance in instances(world)[1:]:
+        world.cloud.change(instance.id, launched=world.now() - 600)
+    run(world, "database", 3, 1)
+    run(world, "web", 0.1, 8)
+    return world, instances(world)[0].id
+
+
+@pytest.mark.parametrize("policy", [tight, consolidating])
+def test_recycling_buys_a_node_that_holds_the_old_nodes_pods(policy):
+    world, old = with_one_large_pod()
+    recycling = RecyclingPolicy(max_uptime_seconds=7200)
+    records = play(world, policy(min_capacity=3, recycling=recycling), 6)
+    assert old not in [instance.id for instance in instances(world)]
+    assert "medium" in types(world)
+    assert world.cloud.launches == 1
+    assert not any(record.pending for record in records)
+    assert not world.harm
+
+
+def test_an_interruption_buys_a_node_that_holds_the_pods_before_they_are_evicted():
+    world, _ = with_one_large_pod()
+    world.cluster.condemn("node-001", world.now())
+    (record,) = play(world, tight(), 1)
+    assert [launch.choices[0].type for launch in record.launches] == ["medium"]
+
+
+def test_a_stale_node_whose_pods_fit_elsewhere_buys_nothing():
+    world = estate("direct", [LARGE, LARGE], [SMALL])
+    run(world, "web", 1, 4)
+    world.cloud.mark_stale([instances(world)[0].id], stale=True)
+    play(world, tight(), 3)
+    assert types(world) == ["large"]
+    assert world.cloud.launches == 0
+
+
+@pytest.mark.parametrize("limit", [{"max_tasks_to_kill": 0}, {"max_weight_to_remove": 0}], ids=["tasks", "weight"])
+def test_a_stale_node_that_cannot_be_drained_does_not_buy_again_and_again(limit):
+    world, old = with_one_large_pod()
+    world.cloud.mark_stale([old], stale=True)
+    play(world, consolidating(**limit), 15)
+    assert world.cloud.launches <= 1
