@@ -14,7 +14,7 @@ from clusterman.core.wording import duration
 from clusterman.planner.consolidation import command
 from clusterman.planner.consolidation.candidates import why_not_replaceable
 from clusterman.planner.consolidation.demand import need_to_keep, seconds_to_wait, track_demand
-from clusterman.planner.consolidation.notes import replacement_note
+from clusterman.planner.consolidation.notes import naming_limits, replacement_note
 from clusterman.planner.consolidation.proposal import Context, Proposal, propose
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import State
@@ -135,7 +135,11 @@ def _search_if_due(ledger: Ledger, memory: Consolidation, context: Context) -> t
         return memory, None
     proposal: Proposal = propose(ledger, context, memory.offset)
     memory = structs.replace(
-        memory, outline=outline, details=details, offset=proposal.next_offset, expensive=proposal.expensive
+        memory,
+        outline=outline,
+        details=details,
+        offset=proposal.next_offset,
+        expensive=naming_limits(pool, proposal.expensive),
     )
     return memory, proposal.replacement
 

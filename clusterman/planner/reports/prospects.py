@@ -10,7 +10,7 @@ from clusterman.core.replacements import Replacement
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import some
 from clusterman.planner.consolidation.demand import need_to_keep, seconds_to_wait, track_demand
-from clusterman.planner.consolidation.notes import describe
+from clusterman.planner.consolidation.notes import describe, naming_limits
 from clusterman.planner.consolidation.proposal import Context, Proposal, propose
 from clusterman.planner.consolidation.step import can_consolidate, consolidates
 from clusterman.planner.decide import Decision
@@ -62,7 +62,8 @@ def _settled(plan: Plan) -> bool:
 def _propose(pool: PoolState, reading: Reading, only: Member | None = None) -> Proposal:
     pool, goal = set_goal(pool, reading)
     need = need_to_keep(pool, reading, track_demand(pool, reading))
-    return propose(Ledger(pool, goal), Context(need, reading.follows_pods, 0), only=only)
+    proposal = propose(Ledger(pool, goal), Context(need, reading.follows_pods, 0), only=only)
+    return structs.replace(proposal, expensive=naming_limits(pool, proposal.expensive))
 
 
 def _possible(pool: PoolState, replacement: Replacement, start: str) -> Reason:

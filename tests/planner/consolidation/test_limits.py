@@ -4,15 +4,17 @@ from collections import Counter
 
 import pytest
 
+from clusterman.core.metrics import MetricType, Sample, pool_key
 from clusterman.core.policy import DrainMode, DrainPolicy
 from clusterman.core.replacements import Stage
 from clusterman.core.resources import CPU, Request
 from clusterman.core.selectors import selector_of
 from clusterman.core.snapshot import Pause
 from clusterman.signals import SignalSet, SignalSource
+from clusterman.signals.forecast import ForecastSignal
 from clusterman.signals.schedule import ScheduleSignal, Window
 from clusterman.simulator.cluster import Budget
-from tests.support.builders import run_on, tainted
+from tests.support.builders import codes, run_on, tainted
 from tests.support.priced import (
     KINDS,
     LARGE,
@@ -168,3 +170,15 @@ def test_a_coming_request_makes_nothing_grow():
     run(world, "web", 0.25, 6)
     play(world, consolidating(), signal=with_window("45 0 * * *", request=Request(cpus=60), min_capacity=5))
     assert world.cloud.launches == 0
+
+
+@pytest.mark.parametrize(("peak_in_minutes", "left"), [(45, "large"), (180, "small")])
+def test_a_move_is_not_made_if_the_forecast_expects_it_to_be_undone(peak_in_minutes, left):
+    world = leftover()
+    today, key = int(world.now()), pool_key("cpus_allocated", world.pool)
+    for minute in range(-2 * 1440, 0, 5):
+        cpus = 7 if 0 <= (minute - peak_in_minutes) % 1440 < 60 else 1.5
+        world.store.add_samples([Sample(MetricType.SYSTEM, key, today + minute * 60, cpus)])
+    records = play(world, consolidating(), signal=SignalSource("forecast", ForecastSignal(max_unmet=0.1)))
+    assert types(world) == [left]
+    assert ("peak_expected" in codes(records[-1])) == (left == "large")

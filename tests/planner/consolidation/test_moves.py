@@ -168,3 +168,15 @@ def test_without_prices_it_says_so_and_surplus_is_removed_as_before():
     records = play(world, consolidating(), 3)
     assert "consolidation_waits" in codes(records[0])
     assert types(world) == ["unknown"]
+
+
+def test_without_prices_turning_it_on_changes_no_decision():
+    def decisions(policy):
+        world = estate("groups", [SimulatedType("a", size(2)), SimulatedType("b", size(8))] * 2)
+        web, records = run(world, "web", 0.5, 6), play(world, policy, 4)
+        web.replicas = 60
+        return [(record.groups, record.removals) for record in records + play(world, policy, 4)]
+
+    before = decisions(tight())
+    assert any(removals for _, removals in before)
+    assert decisions(consolidating()) == before

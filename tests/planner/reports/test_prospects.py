@@ -3,7 +3,7 @@
 import pytest
 
 from clusterman.core.replacements import Stage
-from clusterman.core.resources import Request
+from clusterman.core.resources import CPU, Request
 from clusterman.operations.decisions import Filter, search
 from clusterman.operations.inspection import PoolInspector, dry_run_of
 from clusterman.planner.reports.why import explain_node, explain_pod, node_in_plan
@@ -126,3 +126,16 @@ def test_why_names_the_offering_that_is_launched_for_a_pod():
     inputs = inputs_of(world, tight())
     (fit,) = explain_pod(inputs.pool_state(), inputs.decision(), "default/web-1").groups
     assert fit.message == "launches 1 small (on-demand, zone-a) for it"
+
+
+@pytest.mark.parametrize(("key", "value"), [("max_capacity", 1), ("max_weight_to_add", 0), ("max_hourly_cost", 0.45)])
+def test_a_limit_that_leaves_no_room_for_the_new_node_is_named(key, value):
+    world, policy = leftover(), consolidating(**{key: value})
+    (node,) = play(world, policy, 3)[-1].expensive
+    assert node.message.endswith(f"{key} is {value}")
+    assert why_it_stays(world, policy)["no_cheaper_nodes"] == node.message
+
+
+def test_a_groups_limit_that_leaves_no_room_for_the_new_node_is_named():
+    (node,) = play(leftover(limits={CPU: 9000}), consolidating(), 3)[-1].expensive
+    assert node.message.endswith("every group is at its limits, or cannot launch")

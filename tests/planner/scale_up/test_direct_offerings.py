@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from msgspec import structs
 
 from clusterman.core.offerings import Market
 from clusterman.core.pods import Needs
@@ -70,6 +71,19 @@ def test_a_pods_selector_chooses_among_the_offerings(label, value):
     assert [node.labels[label] for node in world.cluster.nodes.values()] == [value]
     assert world.cloud.launches == 1
     assert not world.cluster.pending
+
+
+class OverstatedType(SimulatedType, frozen=True):
+    def describe(self):
+        return structs.replace(super().describe(), resources=size(2), allocatable=size(2))
+
+
+def test_a_wrong_prediction_of_allocatable_is_corrected_by_the_first_node():
+    world = estate("direct", offered=[OverstatedType("small", size(1.8), 0.10), MEDIUM])
+    run(world, "web", 1.9, 1)
+    records = play(world, tight(), 8)
+    assert [launch.choices[0].type for record in records for launch in record.launches] == ["small", "medium"]
+    assert types(world) == ["medium"]
 
 
 def test_a_pod_that_no_offering_suits_launches_nothing():
