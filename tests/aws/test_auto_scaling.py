@@ -16,16 +16,12 @@ from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Lifecycle
 from clusterman.core.selectors import Taint
 from clusterman.errors import ActionError, ObservationError, UnconfirmedError
-from tests.support.lab.aws import REGION, TAG, error_reply
+from tests.support.lab.aws import REGION, TAG, error_reply, reply
 
 
 def cloud(moto, *selectors, region=REGION, **session):
     selectors = selectors or [GroupSelector(tag=TAG)]
     return AwsCloud(Session(region, moto.door.url, **session), PoolId("lab", "default"), selectors, {})
-
-
-def reply(action, body):
-    return 200, f"<{action}Response><{action}Result>{body}</{action}Result></{action}Response>"
 
 
 def test_found_by_clustermans_tag_by_plain_tags_or_by_name(moto):

@@ -11,8 +11,7 @@ from clusterman.aws.reads import Reads
 from clusterman.aws.session import Session
 from clusterman.core.discovery import GroupSelector
 from clusterman.core.groups import Group
-from tests.aws.test_auto_scaling import reply
-from tests.support.lab.aws import REGION
+from tests.support.lab.aws import REGION, reply
 
 
 def named(moto, names, **clocks):

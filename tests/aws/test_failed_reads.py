@@ -22,10 +22,10 @@ from clusterman.interruptions.dispatch import action_for
 from clusterman.interruptions.instance_index import InstanceIndex, ServedPool
 from clusterman.simulator.faults import Fault
 from clusterman.simulator.world import World
-from tests.aws.test_auto_scaling import reply as staged
-from tests.aws.test_fleets import IN_S3, listing, put_files
 from tests.support.builders import Asks, add_pending, deploy, generous, run_on, size
+from tests.support.fleet_files import IN_S3, listing, put_files
 from tests.support.lab.aws import REGION, TAG, ec2_error_reply, error_reply
+from tests.support.lab.aws import reply as staged
 from tests.support.strict_ec2 import StrictEc2
 
 POOL = PoolId("lab", "default")

@@ -13,10 +13,10 @@ from clusterman.config.checking import Findings
 from clusterman.config.selectors import selectors_of
 from clusterman.core.discovery import GroupSelector
 from clusterman.errors import ActionError, ObservationError
+from tests.support.fleet_files import IN_S3, listing, put_files
 from tests.support.lab.aws import REGION, TAG, ec2_error_reply
 
 GONE = "sfr-00000000-0000-0000-0000-000000000000"
-IN_S3 = GroupSelector(kind="sfr", s3=("fleets", "lab"))
 
 
 @pytest.fixture(scope="module")
@@ -33,17 +33,6 @@ def cloud(session, monkeypatch):
         return AwsCloud(session, PoolId("lab", "default"), selectors, {})
 
     return build
-
-
-def put_files(moto, files):
-    moto.s3.create_bucket(Bucket="fleets", CreateBucketConfiguration={"LocationConstraint": REGION})
-    for key, body in files.items():
-        moto.s3.put_object(Bucket="fleets", Key=key, Body=body)
-
-
-def listing(fleet_id, pool="default"):
-    resources = {"aws_spot_fleet_request_a": {"id": fleet_id, "pool": pool}, "aws_autoscaling_group_a": {}}
-    return json.dumps({"cluster_autoscaling_resources": resources})
 
 
 def test_one_pool_of_all_three_kinds_and_the_calls_of_its_steady_cycle(moto, cloud):

@@ -19,6 +19,10 @@ TAG = "puppet:role::paasta"
 POOL_TAGS = {TAG: json.dumps({"pool": "default", "paasta_cluster": "lab"})}
 
 
+def reply(action, body):
+    return 200, f"<{action}Response><{action}Result>{body}</{action}Result></{action}Response>"
+
+
 def error_reply(code, status=400):
     return status, f"<ErrorResponse><Error><Code>{code}</Code><Message>{code}</Message></Error></ErrorResponse>"
 
