@@ -1,5 +1,6 @@
 """A quick slice of the fault runs, and proof that each of their checks can fail."""
 
+import itertools
 import logging
 
 import pytest
@@ -9,12 +10,17 @@ from clusterman.actions.drain import CancelDrain, Drain
 from clusterman.actions.resize import RemoveScaleInProtection
 from clusterman.actions.termination import Termination
 from clusterman.actions.termination_log import TerminationLog
+from clusterman.core.launches import Launches
 from clusterman.core.memory import Memory
 from clusterman.core.plan import Result
+from clusterman.core.replacements import Stage
 from clusterman.core.zones import ZoneRule
+from clusterman.cycle.journal import Journal
 from clusterman.cycle.memory_keeper import MemoryKeeper
 from clusterman.errors import ObservationError, StorageError, UnconfirmedError
+from clusterman.planner.consolidation import command
 from clusterman.planner.ledger.budgets import Budgets
+from clusterman.planner.ledger.surplus import Surplus
 from clusterman.pool_manager import PoolManager
 from clusterman.simulator.cluster import SimulatedCluster
 from itests import chaos
@@ -34,12 +40,17 @@ def test_a_run_has_no_violation(seed):
     assert chaos.run(seed).violations == []
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_run_with_prices_has_no_violation(seed):
+    assert chaos.run(seed, with_prices=True).violations == []
+
+
 def test_a_seed_always_gives_the_same_run():
     assert chaos.run(1).counts == chaos.run(1).counts
 
 
-def is_caught(words):
-    return any(words in violation for seed in range(150) for violation in chaos.run(seed).violations)
+def is_caught(words, **kind):
+    return any(words in violation for seed in range(150) for violation in chaos.run(seed, **kind).violations)
 
 
 def often(monkeypatch, disturbance, per_hour=30):
@@ -148,3 +159,45 @@ def test_draining_on_although_termination_is_denied_is_caught(monkeypatch):
 def test_a_taint_that_is_never_removed_is_caught(monkeypatch):
     monkeypatch.setattr(CancelDrain, "_step", lambda self: self._outcome(Result.DONE, "skipped"))
     assert is_caught("did not converge")
+
+
+def test_a_launch_that_is_sent_before_it_is_stored_is_caught(monkeypatch):
+    def save_memory(self, memory, real=Journal.save_memory):
+        real(self, structs.replace(memory, launches=Launches()))
+
+    monkeypatch.setattr(Journal, "save_memory", save_memory)
+    assert is_caught("a launch that was not in the store", with_prices=True)
+
+
+def test_a_token_that_is_used_for_another_request_is_caught(monkeypatch):
+    monkeypatch.setattr("clusterman.planner.launches._tokens", lambda pool, *_: map(str, itertools.count()))
+    assert is_caught("with other parameters", with_prices=True)
+
+
+def test_forgetting_the_instances_that_are_not_listed_yet_is_caught(monkeypatch):
+    monkeypatch.setattr("clusterman.planner.pool.state.with_upcoming", lambda group, launches, now: group)
+    assert is_caught("a decision counted", with_prices=True)
+
+
+def test_asking_again_for_an_offering_that_fell_short_is_caught(monkeypatch):
+    monkeypatch.setattr("clusterman.core.memory._avoiding", lambda group, report, now: group)
+    often(monkeypatch, disturbances.fall_short)
+    assert is_caught("had just fallen short", with_prices=True)
+
+
+def test_a_replacement_that_drains_before_its_new_nodes_are_ready_is_caught(monkeypatch):
+    def drain_at_once(ledger, replacement, context):
+        return structs.replace(replacement, stage=Stage.DRAINING, draining_since=ledger.pool.now)
+
+    monkeypatch.setattr(command, "wait_or_drain", drain_at_once)
+    assert is_caught("before there was room", with_prices=True)
+
+
+def test_a_replacement_that_never_ends_is_caught(monkeypatch):
+    monkeypatch.setattr(command, "follow_drains", lambda ledger, replacement, turns: replacement)
+    assert is_caught("a replacement is still open", with_prices=True)
+
+
+def test_an_empty_instance_that_is_never_removed_is_caught(monkeypatch):
+    monkeypatch.setattr(Surplus, "includes", lambda self, member: False)
+    assert is_caught("is empty and not needed", with_prices=True)

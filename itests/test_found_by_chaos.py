@@ -2,6 +2,7 @@
 
 from clusterman.core.pods import Needs, PodTerm
 from clusterman.core.selectors import selector_of
+from tests.support import priced
 from tests.support.builders import ZONE, codes, deploy, desired, generous, plan, pool
 
 
@@ -71,3 +72,11 @@ def test_instances_that_launch_after_a_clock_step_and_never_join_do_not_set_off_
     world.step_clock(3600)
     deploy(world, "web", 3, 6)
     assert "orphan_brake" not in codes(*(world.cycle(autoscaler) for _ in range(20)))
+
+
+def test_consolidation_leaves_the_replacement_of_a_stale_node_that_cannot_be_drained():
+    world = priced.estate("groups", [priced.MEDIUM])
+    priced.run(world, "job", 2, 1, protection="has no owner")
+    world.cloud.change(priced.instances(world)[0].id, stale=True)
+    priced.play(world, priced.consolidating(), 20)
+    assert world.cloud.launches == 1

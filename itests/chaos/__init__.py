@@ -1,10 +1,12 @@
 """Seeded runs of a random pool under random faults. `python -m itests.chaos 1000` runs that many.
 
+With `--priced`, the pools have prices, direct groups and consolidation.
+
 To cover a new feature, give the pool its settings in scenario.py, add what can go wrong to disturbances.py, and add
 what must hold to CHECKS. Then put a fault into the product in test_chaos.py, to show that the check can fail.
 """
 
-from itests.chaos import disturbances, liveness, safety, scenario, terminations
+from itests.chaos import disturbances, launches, liveness, priced, safety, scenario, terminations
 from itests.chaos.runs import Run
 
 CHECKS = (
@@ -18,23 +20,33 @@ CHECKS = (
     liveness.PoolConverges,
     safety.NoScaleInProtectionLeft,  # last, because it changes the world once the others are satisfied
 )
+PRICED_CHECKS = (
+    launches.TokenStoredFirst,
+    launches.NoLaunchForgotten,
+    launches.ShortfallsAreAvoided,
+    launches.NewNodesComeFirst,
+    launches.NothingLeaks,
+)
 STORM_MINUTES = 45
 LASTING_MINUTES = 45
 CALM_MINUTES = 360
 _CALM_PERIOD_MINUTES = 3  # fewer cycles make a run cheaper
 
 
-def run(seed, trace=None):
+def run(seed, trace=None, *, with_prices=False):
     """Returns the finished run, with its `violations` and `counts`. `trace` receives a line for each event."""
-    this = Run(seed, scenario.build, CHECKS, trace)
+    if with_prices:
+        this = Run(seed, priced.build, (*PRICED_CHECKS, *CHECKS), trace)
+    else:
+        this = Run(seed, scenario.build, CHECKS, trace)
     disturbances.start_random_faults(this)
     for _ in range(STORM_MINUTES):
-        disturbances.disturb(this)
+        disturbances.disturb(this, with_prices)
         this.period()
 
     this.period_seconds = _CALM_PERIOD_MINUTES * 60
     # Some loops show only when one fault stays and nothing else changes.
-    if disturbances.leave_one_fault(this):
+    if disturbances.leave_one_fault(this, with_prices):
         for _ in range(LASTING_MINUTES // _CALM_PERIOD_MINUTES):
             this.period()
 

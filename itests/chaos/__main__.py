@@ -13,12 +13,13 @@ def main():
     parser.add_argument("runs", type=int, help="the number of runs")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--trace", action="store_true", help="print every event, to diagnose a violation")
+    parser.add_argument("--priced", action="store_true", help="with prices, direct groups and consolidation")
     options = parser.parse_args()
     logging.disable()
     totals, failed = Counter(), 0
     for seed in range(options.first, options.first + options.runs):
         try:
-            result = run(seed, print if options.trace else None)
+            result = run(seed, print if options.trace else None, with_prices=options.priced)
         except Exception:
             print(f"seed {seed}: {traceback.format_exc()}", flush=True)
             failed += 1

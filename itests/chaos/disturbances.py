@@ -2,24 +2,29 @@
 
 from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT
 from clusterman.core.notices import Kind
+from clusterman.core.offerings import Market
 from clusterman.core.pods import Role
 from clusterman.core.resources import CPU, PODS
 from clusterman.core.selectors import Taint
 from clusterman.simulator.cloud import Read
 from clusterman.simulator.cluster import make_pod
+from clusterman.simulator.direct import DirectGroup
 from clusterman.simulator.faults import STORE, Fault
 
 CLOCK_STEP = "clock steps"
 DISTURBANCES = {}
+WITH_PRICES = set()  # the disturbances that only those runs have
 _LASTING = []
 _YEAR = 365 * 86400
 
 
-def disturbance(per_hour, *, may_last=False):
+def disturbance(per_hour, *, may_last=False, with_prices=False):
     """A disturbance may return a function that repairs it. That is called some minutes later."""
 
     def register(function):
         DISTURBANCES[function] = per_hour
+        if with_prices:
+            WITH_PRICES.add(function)
         if may_last:
             _LASTING.append(function)
         return function
@@ -36,19 +41,20 @@ def start_random_faults(run):
     faults.slow_rates = {4: 0.01, 40: 0.005}
 
 
-def disturb(run):
+def disturb(run, with_prices):
     """Schedules the disturbances of one period, at random moments in it."""
     for function, per_hour in DISTURBANCES.items():
-        if run.rng.random() < per_hour * run.period_seconds / 3600:
+        if (with_prices or function not in WITH_PRICES) and run.rng.random() < per_hour * run.period_seconds / 3600:
             _later(run, run.rng.uniform(0, run.period_seconds), lambda function=function: _begin(run, function))
 
 
-def leave_one_fault(run):
+def leave_one_fault(run, with_prices):
     """In some runs, ends every fault but one and lets demand fall. Returns whether it did."""
     if run.rng.random() >= 0.3:
         return False
     end_all(run)
-    run.repairs.append(run.rng.choice(_LASTING)(run) or (lambda: None))
+    lasting = [function for function in _LASTING if with_prices or function not in WITH_PRICES]
+    run.repairs.append(run.rng.choice(lasting)(run) or (lambda: None))
     for workload in run.world.cluster.workloads.values():
         _scale(run, workload, min(workload.replicas, run.rng.choice([2, 4])))
     return True
@@ -82,8 +88,8 @@ def _instance(run):
     return run.rng.choice(instances) if instances else None
 
 
-def _set_for_a_while(run, what, setting, value):
-    group = _group(run)
+def _set_for_a_while(run, what, setting, value, group=None):
+    group = group or _group(run)
     before = getattr(group, setting)
     if before:
         return None
@@ -120,7 +126,7 @@ def _terminate(run, instance_id, what, by):
     if any(instance.id == instance_id for instance in group.alive):
         with run.outside_change(what, instance_id):
             run.world.cloud.interrupt(instance_id, by)
-            if by == "operator" and run.rng.random() < 0.5:
+            if by == "operator" and run.rng.random() < 0.5 and not isinstance(group, DirectGroup):
                 group.desired = max(group.desired - group.weight, 0)
 
 
@@ -151,6 +157,44 @@ def hang_launches(run):
 @disturbance(1)
 def break_the_image(run):
     return _set_for_a_while(run, "broken images", "never_join", True)
+
+
+@disturbance(6, may_last=True, with_prices=True)
+def fall_short(run):
+    """Some offerings run out, or a quota is reached, or a subnet is full."""
+    group, rng = _group(run), run.rng
+    if not isinstance(group, DirectGroup):
+        return None
+    market = rng.choice(group.markets)
+    keys = [offering.key for offering in group.describe().offerings if offering.market is market]
+    setting, value = rng.choice(
+        [
+            ("stock", {key: rng.choice([0, 0, 1]) for key in rng.sample(keys, rng.randint(1, len(keys)))}),
+            ("vcpu_quota", {market: rng.choice([0, 16])}),
+            ("addresses", {rng.choice(group.zones): rng.choice([0, 2])}),
+        ]
+    )
+    return _set_for_a_while(run, "shortfalls", setting, value, group)
+
+
+@disturbance(3, with_prices=True)
+def change_a_spot_price(run):
+    group = _group(run)
+    if isinstance(group, DirectGroup) and Market.SPOT in group.markets:
+        kind, zone = run.rng.choice(group.types), run.rng.choice(group.zones)
+        with run.outside_change("spot price changes", f"{kind.name} {zone}"):
+            run.world.cloud.set_spot_price(group, kind.name, zone, round(kind.price * run.rng.uniform(0.2, 1), 4))
+
+
+@disturbance(8, with_prices=True)
+def spoil_the_next_launch(run):
+    """Launches are few among the calls, so the random faults seldom hit one."""
+    run.world.faults.inject("launch", run.rng.choice(list(Fault)))
+
+
+@disturbance(1, may_last=True, with_prices=True)
+def deny_labels(run):
+    return _deny(run, "denied writes", "label")
 
 
 # The product's own dependencies.
@@ -233,6 +277,8 @@ def mark_stale(run):
 @disturbance(1.5)
 def change_desired_capacity(run):
     group = _group(run)
+    if isinstance(group, DirectGroup):
+        return
     desired = max(group.desired + group.weight * run.rng.choice([-2, -1, 1, 3]), 0)
     with run.outside_change("desired capacities changed by hand", f"{group.id} to {desired}"):
         group.desired = desired

@@ -1,8 +1,10 @@
 """What must happen in the end, or within a time."""
 
+import itertools
 import math
 from collections import Counter, defaultdict, deque
 
+from clusterman.core.launches import UPCOMING_SECONDS
 from clusterman.core.nodes import Cluster, Node
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import CPU, PODS
@@ -10,6 +12,8 @@ from clusterman.core.selectors import HOSTNAME, ZONE_LABELS
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import PackingState
 from clusterman.simulator.cloud import Read
+from clusterman.simulator.direct import DirectGroup
+from clusterman.simulator.instance_types import TypedGroup
 from itests.chaos.runs import Check
 
 _MOST_FRUITLESS_EVICTIONS = 2
@@ -18,11 +22,23 @@ _QUIET_SECONDS = 1200  # longer than the scale-down delay and the back-off of a 
 
 def next_node_holds(world, group, pod):
     """Whether the scheduler would put the pod on the node that this group launches next."""
+    for zone, labels, allocatable in _next_nodes(group):
+        labels = {HOSTNAME: "next", ZONE_LABELS[0]: zone, **labels, **group.labels}
+        node = Node("next", labels=labels, allocatable=allocatable, pods=tuple(world.cluster.daemons))
+        state = PackingState(Cluster((*world.cluster.nodes.values(), node)))
+        if state.rules(pod).refusal(Bin.of_node(node)) is None:
+            return True
+    return False
+
+
+def _next_nodes(group):
+    """The zone, labels and allocatable of each node that the group could launch next."""
+    if isinstance(group, DirectGroup):
+        choices = itertools.product(group.zones, group.types, group.markets)
+        return [(zone, kind.labels | group.market_labels[market], kind.allocatable) for zone, kind, market in choices]
     counts = Counter(instance.zone for instance in group.alive)
-    labels = {HOSTNAME: "next", ZONE_LABELS[0]: min(group.zones, key=counts.__getitem__), **group.labels}
-    node = Node("next", labels=labels, allocatable=group.allocatable, pods=tuple(world.cluster.daemons))
-    state = PackingState(Cluster((*world.cluster.nodes.values(), node)))
-    return state.rules(pod).refusal(Bin.of_node(node)) is None
+    labels = group.kind.labels if isinstance(group, TypedGroup) else {}
+    return [(min(group.zones, key=counts.__getitem__), labels, group.allocatable)]
 
 
 def _most_per_node(world, group, pod):
@@ -33,7 +49,7 @@ def _most_per_node(world, group, pod):
         return 1
     if needs.affinity or needs.spread:
         return math.inf  # one launch can change where all the others fit
-    return min(group.allocatable[CPU] // dict(needs.requests)[CPU], group.allocatable[PODS])
+    return max(min(room[CPU] // dict(needs.requests)[CPU], room[PODS]) for _, _, room in _next_nodes(group))
 
 
 class PendingPodsGetLaunches(Check):
@@ -44,6 +60,7 @@ class PendingPodsGetLaunches(Check):
         self._missed = Counter()  # by pod: the cycles in a row that did nothing for it
         self._tried = defaultdict(set)  # by pod: the failing groups that were asked while it waited
         self._unfilled_since, self._bad_image_at, self._failed_at = {}, {}, {}
+        self._short_at = {}  # by direct group: its latest launch that fell short or got no reply
         self._waiting, self._asked, self._hindered = set(), set(), False
 
     def before_cycle(self, growth_only):
@@ -55,10 +72,14 @@ class PendingPodsGetLaunches(Check):
         if call.name == "set_desired" and call.arguments[1] > self.world.cloud.by_id[call.arguments[0]].desired:
             self._asked.add(call.arguments[0])
             self._unfilled_since.pop(call.arguments[0], None)
+        elif call.name == "launch":
+            self._asked.add(call.arguments[0].group)
 
     def after_call(self, call):
-        # Growth cannot do without these reads. Nothing else that fails is an excuse.
-        self._hindered |= call.error is not None and call.name in ("groups", "group", "cluster")
+        # Growth cannot do without these calls. Nothing else that fails is an excuse.
+        self._hindered |= call.error is not None and call.name in ("groups", "group", "cluster", "label")
+        if call.name == "launch" and (call.error or call.result.unavailable):
+            self._short_at[call.arguments[0].group] = self.world.monotonic()
 
     def on_restart(self):
         self._hindered = True
@@ -104,6 +125,8 @@ class PendingPodsGetLaunches(Check):
 
     def _can_launch(self, group):
         if group.launch_error or group.launches_hang or self.world.faults.is_denied("set_desired", group.id):
+            return False
+        if self.world.monotonic() - self._short_at.get(group.id, -math.inf) <= UPCOMING_SECONDS:
             return False
         # A group whose instances did not join is not asked again until its back-off ends.
         return not group.never_join and not self._backed_off(self._bad_image_at, group.id)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from clusterman.actions.context import ActionContext
 from clusterman.actions.runners import InlineRunner
+from clusterman.core.offerings import Launch
 from clusterman.interruptions.consumer import Consumer
 from clusterman.interruptions.instance_index import ServedPool
 from clusterman.simulator.faults import Crash
@@ -18,8 +19,8 @@ _GROWTH_CYCLE_SECONDS = 5  # the daemon's shortest lasting interval between grow
 _LONGEST_SLEEP_SECONDS = 20
 _MOST_STEPS = 5000  # in one period; more means that the product is in a busy loop
 _WATCHED = {
-    "cloud": ("groups", "group", "set_desired", "shield", "terminate", "mark_stale"),
-    "cluster": ("cluster", "node", "has_node", "taint", "lease_drain", "untaint", "condemn", "evict", "kill"),
+    "cloud": ("groups", "group", "set_desired", "shield", "terminate", "mark_stale", "launch"),
+    "cluster": ("cluster", "node", "has_node", "taint", "lease_drain", "untaint", "condemn", "evict", "kill", "label"),
     "store": ("save_memory",),
 }
 
@@ -146,7 +147,8 @@ class Run:
         for _ in range(_MOST_STEPS):
             if self.queue.seconds_until_visible() <= 0:
                 self._consumer.poll(self.queue)
-            if world.monotonic() - self._cycle_at >= _GROWTH_CYCLE_SECONDS and self._causes() - self._known_causes:
+            rested = world.monotonic() - self._cycle_at >= _GROWTH_CYCLE_SECONDS
+            if rested and (self._autoscaler.manager.take_shortfall() or self._causes() - self._known_causes):
                 self._cycle(growth_only=True)
             delay = min(self._consumer.advance(), self._autoscaler.manager.advance())
             left = due - world.monotonic()
@@ -157,10 +159,12 @@ class Run:
         self.fail("the actions are in a busy loop")
 
     def _causes(self):
-        """What makes the daemon start a growth-only cycle: pending pods, and changes to interrupted nodes."""
+        """What makes the daemon start a growth-only cycle: pending pods, interrupted nodes, and nodes to label."""
         cluster = self.world.cluster
         interrupted = (node for node in cluster.nodes.values() if node.taints and node.interrupted)
-        return {*cluster.pending, *((node.name, bool(node.load.tasks)) for node in interrupted)}
+        labels_node_of = self._autoscaler.manager.labels_node_of
+        joined = (node.name for node in cluster.nodes.values() if labels_node_of(node.instance_id))
+        return {*cluster.pending, *joined, *((node.name, bool(node.load.tasks)) for node in interrupted)}
 
     def _cycle(self, *, growth_only):
         self._known_causes, self._cycle_at = self._causes(), self.world.monotonic()
@@ -195,6 +199,8 @@ class Run:
 
     def _watched(self, name, method):
         def watched(*arguments, **keywords):
+            if name == "launch" and not isinstance(arguments[0], Launch):
+                return method(*arguments, **keywords)  # by an Auto Scaling group
             call = self.call = Call(name, arguments, keywords, self.world.monotonic())
             self._tell("before_call", call)
             try:
@@ -214,7 +220,7 @@ class Run:
     def _trace_call(self, call):
         took = self.world.monotonic() - call.began
         if call.error or took or call.name not in ("groups", "group", "cluster", "node", "save_memory"):
-            arguments = [getattr(argument, "name", argument) for argument in call.arguments]
+            arguments = [_briefly(argument) for argument in call.arguments]
             shown = "" if call.name == "save_memory" else f"{arguments} {call.keywords or ''}"
             problem = repr(call.error) if call.error else "refused" if call.result is False else ""
             self.note(f"  {call.name} {shown} {problem} {f'took {took:.0f} s' if took else ''}")
@@ -231,3 +237,9 @@ class Run:
         ]
         for message in dict.fromkeys(part.message for part in (*reasons, *record.outcomes)):
             self.note(f"      {message}")
+
+
+def _briefly(argument):
+    if isinstance(argument, Launch):
+        return f"{argument.token[:8]}: {argument.count} of {' '.join(choice.key for choice in argument.choices)}"
+    return getattr(argument, "name", argument)

@@ -14,13 +14,13 @@ from tests.support.builders import HOST, ZONE, size
 _INSTANCE_TYPES = {4: "m5.xlarge", 8: "m5.2xlarge", 16: "m5.4xlarge"}
 
 
-def build(world, rng):
+def build(world, rng, add_group=None):
     """Fills the world, and returns the pool's policy."""
     # Metrics are slow to compute, and only a pool with no nodes reads them.
     world.store = FaultyStore(world.faults, keeps_metrics=rng.random() < 0.2)
     world.cluster.daemons += [make_pod("kube-proxy", 0.1), make_pod("node-exporter", 0.05, needs=_port(9100))]
     for name in "abc"[: rng.choice([1, 2, 2, 3, 3])]:
-        _add_group(world, rng, name)
+        (add_group or _add_group)(world, rng, name)
     for number, name in enumerate(("web", "db", "queue", "cache")[: rng.randint(1, 4)]):
         _add_workload(world, rng, name, 8000 + number)
     world.tick()

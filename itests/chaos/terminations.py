@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 
+from clusterman.simulator.direct import DirectGroup
 from itests.chaos.runs import Check
 
 # No client can rule out a change between its last read and its write. That is a race only if the read is this recent.
@@ -12,6 +13,8 @@ _GROUP_WRITES = ("set_desired", "shield", "terminate")
 
 def terminations_owed(group):
     """Returns how many instances AWS would terminate, by scale-in or AZRebalance, if none had scale-in protection."""
+    if isinstance(group, DirectGroup):
+        return 0
     counts = Counter(dict.fromkeys(group.zones, 0))
     counts.update(instance.zone for instance in group.alive)
     wanted, owed = math.ceil(group.desired / group.weight), 0

@@ -14,7 +14,7 @@ from clusterman.core.resources import Resources
 from clusterman.core.wording import duration, per_hour
 from clusterman.planner.blockers import Blocker, Scope
 from clusterman.planner.consolidation.layout import Layout
-from clusterman.planner.consolidation.limits import keeps_zones_balanced, supplied_by
+from clusterman.planner.consolidation.limits import keeps_zones_balanced, lasting_supply, supplied_by
 from clusterman.planner.consolidation.proposal import Context
 from clusterman.planner.fit.prediction import Mover
 from clusterman.planner.ledger import Ledger
@@ -76,7 +76,8 @@ def wait_or_drain(ledger: Ledger, replacement: Replacement, context: Context) ->
 def start_drains(ledger: Ledger, replacement: Replacement, old: Sequence[Member], context: Context) -> Blocker | None:
     """Check the replacement against the pool as it is now, and remove all of its old nodes or none."""
     pool, fork = ledger.pool, ledger.fork()
-    left = pool.total - Resources.total(supplied_by(pool, member, follows_pods=context.follows_pods) for member in old)
+    lost = Resources.total(supplied_by(pool, member, follows_pods=context.follows_pods) for member in old)
+    left = lasting_supply(pool) - lost
     if short := left.short_of(context.need * (1 - pool.policy.target_capacity_margin / 2)):
         return Blocker(ReasonCode.STILL_NEEDED, f"demand has risen, and too few {short[0]} would be left")
     weight_left = fork.targets.total - sum(member.instance.weight for member in old)

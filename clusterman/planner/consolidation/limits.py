@@ -19,6 +19,12 @@ def supplied_by(pool: PoolState, member: Member, *, follows_pods: bool) -> Resou
     return net_size(member.node.size, member.node.load.daemons, pool.policy, follows_pods=follows_pods)
 
 
+def lasting_supply(pool: PoolState) -> Resources:
+    """Without the stale nodes. Otherwise their replacements would look like surplus, and be launched again."""
+    stale = (member for group in pool.groups.values() if group.stale for member in group.serving if member.stale)
+    return pool.total - Resources.total(map(pool.size_of, stale))
+
+
 def move_limits(
     ledger: Ledger, members: Mapping[Candidate, Member], need: Resources, *, follows_pods: bool, added: int
 ) -> Iterator[Limit]:
@@ -51,7 +57,8 @@ def move_limits(
         return gains[id(offer.template)]
 
     def headroom(name: str) -> Limit:
-        return Limit(pool.total[name] - need[name], lambda each: supplies[each][name], lambda offer: -gain(offer)[name])
+        spare = lasting_supply(pool)[name] - need[name]
+        return Limit(spare, lambda each: supplies[each][name], lambda offer: -gain(offer)[name])
 
     def min_size(group: str) -> Limit:
         return Limit(
