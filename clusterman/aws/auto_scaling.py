@@ -28,6 +28,7 @@ from clusterman.core.wording import some
 from clusterman.errors import ObservationError
 
 _MAX_NAMES: Final = 50
+_MAX_FILTER_VALUES: Final = 5
 _MAX_PROTECTIONS: Final = 50
 
 
@@ -37,6 +38,16 @@ def describe_groups(session: Session, **arguments: Any) -> list[Description]:
         return [
             found for page in paginator.paginate(**arguments, MaxRecords=100) for found in page["AutoScalingGroups"]
         ]
+
+
+def _describe_named(session: Session, names: list[str]) -> list[Description]:
+    pages = (describe_groups(session, AutoScalingGroupNames=batch) for batch in batches(names, _MAX_NAMES))
+    return [found for page in pages for found in page]
+
+
+def _filtered(session: Session, name: str, values: list[str]) -> list[Description]:
+    filters = ({"Name": name, "Values": batch} for batch in batches(values, _MAX_FILTER_VALUES))
+    return [found for each in filters for found in describe_groups(session, Filters=[each])]
 
 
 class AutoScalingGroups:
@@ -54,9 +65,7 @@ class AutoScalingGroups:
             if not selector.names
         }
         for batch in batches(self._names, _MAX_NAMES):
-            self._queries[f"describe {some(batch)}"] = partial(
-                describe_groups, self._session, AutoScalingGroupNames=batch
-            )
+            self._queries[f"describe {some(batch)}"] = partial(self._named, batch)
         self._last_found: dict[str, list[str]] = {}  # by query
 
     def groups(self, *, patient: bool) -> Listing:
@@ -129,16 +138,19 @@ class AutoScalingGroups:
     def _selects(self, selector: GroupSelector, description: Description) -> bool:
         return is_selected(tags_of(description), selector, self._context.pool)
 
+    def _named(self, names: list[str]) -> list[Description]:
+        described = self._session.batcher.read("groups by name", names, partial(_describe_named, self._session))
+        return [found for found in described if found["AutoScalingGroupName"] in names]
+
     def _tagged(self, selector: GroupSelector) -> list[Description]:
         # The filter only shortens the list. is_selected makes the exact comparison.
         if selector.tag is not None:
-            tag_filter = {"Name": "tag-key", "Values": [selector.tag]}
+            name, value = "tag-key", selector.tag
         else:
             key, value = min(selector.tags.items())
-            tag_filter = {"Name": f"tag:{key}", "Values": [value]}
-        return [
-            found for found in describe_groups(self._session, Filters=[tag_filter]) if self._selects(selector, found)
-        ]
+            name = f"tag:{key}"
+        described = self._session.batcher.read(f"groups by {name}", [value], partial(_filtered, self._session, name))
+        return [found for found in described if self._selects(selector, found)]
 
     def _complete(self, descriptions: list[Description], *, whole_pool: bool) -> tuple[Group, ...]:
         lookups = self._context.lookups

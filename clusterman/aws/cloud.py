@@ -38,15 +38,17 @@ class AwsCloud:
         now: Callable[[], float] = time.time,
         elapsed: Callable[[], float] = time.monotonic,
         wait_seconds: float = WAIT_SECONDS,
+        *,
+        catalogue: Catalogue | None = None,
     ) -> None:
-        """`wait_seconds` limits the wait for the first prices. Later ones are never waited for."""
+        """`wait_seconds` limits the wait for the first prices. Pools can share a `catalogue`."""
         self._session, self._pool = session, pool
         self._selectors: dict[str, list[GroupSelector]] = {}
         for selector in selectors:
             self._selectors.setdefault(selector.kind, []).append(selector)
         reads = Reads()
         lookups = Lookups(session, reads, elapsed)
-        self.catalogue = Catalogue(session, on_demand_prices, now, elapsed, wait_seconds)
+        self.catalogue = catalogue or Catalogue(session, on_demand_prices, now, elapsed, wait_seconds)
         prices, alone = GroupPrices(self.catalogue.prices, lookups), len(self._selectors) == 1
         context = CloudContext(session, pool, reads, lookups, self.catalogue, prices, now, elapsed, alone)
         self._auto_scaling = AutoScalingGroups(context, self._selectors.get("asg", ()))

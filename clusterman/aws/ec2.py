@@ -123,13 +123,16 @@ class Ec2:
         return found.keys()
 
     def _read_tags(self) -> InstanceTags:
+        tags = self._tags = self._session.batcher.read("instance tags", (), lambda _: self._list_tags())
+        return tags
+
+    def _list_tags(self) -> InstanceTags:
         filters = [
             {"Name": "resource-type", "Values": ["instance"]},
             {"Name": "key", "Values": [STALE_TAG, CORDONED_TAG]},
         ]
         listed = ec2_items(self._session, "describe_tags", "Tags[]", Filters=filters, MaxResults=1000)
-        tags = self._tags = {(tag["ResourceId"], tag["Key"]): tag.get("Value", "") for tag in listed}
-        return tags
+        return {(tag["ResourceId"], tag["Key"]): tag.get("Value", "") for tag in listed}
 
 
 def mark_stale(session: Session, instance_ids: Sequence[str], *, stale: bool) -> None:

@@ -3,6 +3,7 @@
 import logging
 import math
 import threading
+import time
 from collections.abc import Callable, Collection, Mapping
 from typing import Final, Generic, TypeVar
 
@@ -37,11 +38,9 @@ class Feed(Generic[_V]):
         self._expires: dict[str, float] = {}
         self._tried: set[str] = set()
         self._thread: threading.Thread | None = None
+        self._queued: set[str] = set()  # being loaded, or waiting for the running load. Pools can share a feed
+        self._started_at = -math.inf
         self._retry_at, self._retry_seconds = -math.inf, 0.0
-
-    @property
-    def loading(self) -> bool:
-        return self._thread is not None and self._thread.is_alive()
 
     def restore(self, values: Mapping[str, _V], ages: Mapping[str, float]) -> None:
         """Starts with the values of an earlier process. `ages` has the seconds since each key was read."""
@@ -55,20 +54,32 @@ class Feed(Generic[_V]):
         """
         with self._lock:
             now = self._elapsed()
-            if self.loading or now < self._retry_at:
+            if now < self._retry_at:
                 return False
-            due = sorted({key for key in keys if now >= self._expires.get(key, -math.inf)})
-            if due:
+            due = {key for key in keys if now >= self._expires.get(key, -math.inf)}
+            idle = not self._queued
+            self._queued |= due
+            if due and idle:
+                self._started_at = time.monotonic()
                 # A daemon thread, so that a call that hangs does not delay the exit of the process.
-                self._thread = threading.Thread(target=self._load, args=(due,), name="clusterman-aws-feed", daemon=True)
+                self._thread = threading.Thread(target=self._load_queued, name="clusterman-aws-feed", daemon=True)
                 self._thread.start()
-            first = not self._tried.issuperset(due)
-            self._tried.update(due)
-            return first
+            return not self._tried.issuperset(due)
 
     def wait(self, seconds: float) -> None:
+        """Counts from the start of the load, so that one that hangs is not waited for in every cycle."""
         if self._thread is not None:
-            self._thread.join(seconds)
+            self._thread.join(max(self._started_at + seconds - time.monotonic(), 0))
+
+    def _load_queued(self) -> None:
+        done: list[str] = []
+        while True:
+            with self._lock:
+                self._tried.update(done)
+                self._queued = set() if done and self.error else self._queued.difference(done)
+                if not (done := sorted(self._queued)):
+                    return
+            self._load(done)
 
     def _load(self, keys: list[str]) -> None:
         try:

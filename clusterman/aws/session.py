@@ -16,6 +16,7 @@ from botocore.config import Config
 from botocore.parsers import ResponseParserError
 from msgspec import Struct
 
+from clusterman.aws.batching import Batcher
 from clusterman.errors import ActionError, ClustermanError, ConfigError, ObservationError, UnconfirmedError
 
 AWS_ERRORS: Final = (exceptions.BotoCoreError, exceptions.ClientError, ResponseParserError)
@@ -65,6 +66,7 @@ class Session:
         self._clients: dict[tuple[str, CallLimits, str | None], Any] = {}
         self._lock = threading.Lock()
         self._no_credentials_at: float | None = None
+        self.batcher = Batcher(lambda error: code_of(error.__cause__ or error) == "ValidationError")
 
     def check(self) -> None:
         """Raises ConfigError if the settings cannot create a client. Sends no request."""

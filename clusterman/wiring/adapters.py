@@ -66,7 +66,8 @@ class Adapters:
         if self._urgent:
             # Otherwise the first cycle after each restart could grow past the cost limit.
             wait = 0 if self.settings.policy.max_hourly_cost is None else reads.WAIT_SECONDS
-        return AwsCloud(self.session, self.settings.pool, aws.groups, aws.on_demand_prices, wait_seconds=wait)
+        shared = self._clients.catalogue(aws.on_demand_prices, wait)
+        return AwsCloud(self.session, self.settings.pool, aws.groups, aws.on_demand_prices, catalogue=shared)
 
     @cached_property
     def scheduler(self) -> Scheduler:
@@ -74,9 +75,7 @@ class Adapters:
             return self._shared_scheduler
         if self.settings.mesos:
             return mesos_scheduler(self.settings.mesos, self._opened)
-        from clusterman.kubernetes.scheduler import KubernetesScheduler
-
-        return KubernetesScheduler(self.api, self.settings.kubernetes.safe_to_evict, self.settings.migrating)
+        return self._clients.scheduler(self.settings.kubernetes.safe_to_evict).for_pool(self.settings.migrating)
 
     def manager(self) -> PoolManager:
         return PoolManager(self.cloud, self.scheduler)

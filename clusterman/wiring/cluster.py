@@ -5,11 +5,8 @@ import logging
 from clusterman.config.installation import Installation
 from clusterman.config.locating import choices
 from clusterman.errors import ConfigError
-from clusterman.kubernetes.scheduler import KubernetesScheduler
-from clusterman.kubernetes.watching import WatchingScheduler
-from clusterman.ports import Scheduler
 from clusterman.wiring.adapters import Adapters
-from clusterman.wiring.clients import Clients
+from clusterman.wiring.clients import ClientCache, Clients, ClusterReads
 
 logger = logging.getLogger(__name__)
 
@@ -24,20 +21,15 @@ def cluster_pools(
         raise ConfigError(f"cluster {cluster} has no pool {missing[0]}; {choices(missing[0], known, 'pools')}")
     loaded: list[Adapters] = []
     errors = []
-    clients: Clients | None = None
-    schedulers: dict[tuple[str, ...], Scheduler] = {}  # by safe-to-evict annotations, which change how pods are read
+    cache = ClientCache(ClusterReads.WATCH if watch else ClusterReads.LIST_EACH_TIME)
     for pool in pools:
         if names and pool.pool not in names:
             continue
         try:
             settings = installation.load(pool)
-            clients, scheduler = clients or Clients(settings), None
-            if not settings.mesos:
-                annotations = settings.kubernetes.safe_to_evict
-                if annotations not in schedulers:
-                    kind = WatchingScheduler if watch else KubernetesScheduler
-                    schedulers[annotations] = kind(clients.api, annotations)
-                scheduler = schedulers[annotations]
+            clients = Clients(settings, cache)
+            # Without a pool's NodeMigrations, which these services do not read.
+            scheduler = None if settings.mesos else clients.scheduler(settings.kubernetes.safe_to_evict)
             adapters = Adapters(settings, clients=clients, scheduler=scheduler, urgent=True)
             adapters.manager()  # raises now if the pool's adapters cannot be built
             loaded.append(adapters)

@@ -11,6 +11,7 @@ from botocore import xform_name
 from botocore.exceptions import EndpointConnectionError, ReadTimeoutError
 
 from clusterman import Autoscaler, PoolManager
+from clusterman.aws.batching import Batcher
 from clusterman.aws.cloud import AwsCloud
 from clusterman.core.discovery import GroupSelector
 from clusterman.errors import ClustermanError, UnconfirmedError
@@ -68,6 +69,8 @@ class StrictEc2:
     def cancel(self, fleet):
         fleet.state = "cancelled_running" if self.kind == "sfr" else "deleted_running"
         fleet.group.launch_suspended = True
+
+    batcher = Batcher(lambda error: False)
 
     def cloud(self, on_demand_prices=None):
         selectors = [GroupSelector(tags={"pool": "default"}, kind=self.kind)]
