@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from clusterman.cli.logs import set_up_logging
 
 if TYPE_CHECKING:
     from clusterman.config.installation import Installation
+    from clusterman.config.selection import Selection
     from clusterman.config.settings import Settings
     from clusterman.wiring.adapters import Adapters
 
@@ -47,6 +49,28 @@ Cluster = Annotated[
 Pool = Annotated[
     str, typer.Option("--pool", "--role", envvar="CMAN_POOL", autocompletion=completion.pools, help="The pool.")
 ]
+
+
+def _named_pools(ctx: typer.Context, names: list[str]) -> list[str]:
+    source = getattr(ctx.get_parameter_source("pools"), "name", None)
+    if source == "COMMANDLINE" and ctx.params.get("all_pools") and not ctx.resilient_parsing:
+        ctx.fail("--pool and --all-pools contradict each other; pass only one")
+    # The variable holds one name, which the parser would split at spaces.
+    return [os.environ["CMAN_POOL"]] if source == "ENVIRONMENT" else list(dict.fromkeys(names))
+
+
+Pools = Annotated[
+    list[str],
+    typer.Option(
+        "--pool",
+        "--role",
+        envvar="CMAN_POOL",
+        autocompletion=completion.pools,
+        callback=_named_pools,
+        help="The pool. Repeatable.",
+    ),
+]
+AllPools = Annotated[bool, typer.Option("--all-pools", is_eager=True, help="Every pool of the cluster.")]
 Scheduler = Annotated[
     str | None,
     typer.Option("--scheduler", envvar="CMAN_SCHEDULER", help="Needed only if the pool has a file for each scheduler."),
@@ -89,6 +113,35 @@ class PoolOptions:
         from clusterman.wiring.adapters import Adapters
 
         return Adapters(self.load(overrides))
+
+
+@dataclass(frozen=True)
+class PoolsOptions:
+    cluster: Cluster
+    pools: Pools = ("default",)  # type: ignore[assignment]
+    all_pools: AllPools = False
+    scheduler: Scheduler = None
+    directory: PoolDirectory = None
+    service_file: ServiceFile = None
+
+    @property
+    def selection(self) -> "Selection":
+        from clusterman.config.selection import Selection
+
+        names = None if self.all_pools else self.pools
+        return Selection(self.cluster, names, self.scheduler, self.service_file, self.directory)
+
+    @property
+    def single(self) -> PoolOptions | None:
+        """None if several pools, or all, were asked for."""
+        return None if self.all_pools or len(self.pools) > 1 else self._one(self.pools[0], self.scheduler)
+
+    def loader(self, overrides: Sequence[str] = ()) -> Callable[[str, str | None], "Settings"]:
+        """The function takes a pool's name and scheduler."""
+        return lambda pool, scheduler: self._one(pool, scheduler).load(overrides)
+
+    def _one(self, pool: str, scheduler: str | None) -> PoolOptions:
+        return PoolOptions(self.cluster, pool, scheduler, self.directory, self.service_file)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections import Counter as Tally
 from collections.abc import Callable, Iterator, Mapping
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -26,7 +26,6 @@ class Gauges(Collector):
         self.alert_on_max_capacity = True
         self.period_seconds = 0.0
         registry = self.registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
         registry.register(self)
         names = list(self._labels)
         self._seconds = Histogram(

@@ -1,4 +1,4 @@
-"""The daemon's main loop. Its thread starts every cycle and applies every plan."""
+"""The loop of one pool, whose thread starts every cycle and applies every plan. The main thread has one too."""
 
 import contextlib
 import logging
@@ -103,8 +103,8 @@ class Loop:
         if self._schedule.note_pod(self.elapsed()):
             self.wake()
 
-    def run(self, work: Work) -> None:
-        systemd = Systemd()
+    def run(self, work: Work, systemd: Systemd | None = None) -> None:
+        systemd = systemd or Systemd({})
         systemd.notify("READY=1")
         while not self.stopping:
             if not work.unhealthy():

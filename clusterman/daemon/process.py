@@ -4,20 +4,21 @@ import contextlib
 import os
 import signal
 import sys
-import time
+import threading
 from collections.abc import Callable
 
+from clusterman.config.selection import Selection
 from clusterman.config.settings import Settings
 from clusterman.core.record import Record
-from clusterman.daemon.connections import connect
+from clusterman.daemon.all_gauges import registry_of
 from clusterman.daemon.loop import Loop, Routine
 from clusterman.daemon.mode import Mode
+from clusterman.daemon.once import run_once
 from clusterman.daemon.output import output_in_background
-from clusterman.daemon.runtime import Runtime
+from clusterman.daemon.overview import Overview
 from clusterman.daemon.server import Server, parse_address
-from clusterman.errors import ClustermanError
-from clusterman.kubernetes.lease import LEASE_SECONDS, LeaseElector
-from clusterman.wiring.host_lock import sole_writer
+from clusterman.daemon.supervisor import Supervisor
+from clusterman.daemon.systemd import Systemd
 
 _STOP_SECONDS = 8
 # While a decision runs on another thread, the loop waits this long after every system call. The default is 5 ms.
@@ -25,35 +26,32 @@ _SWITCH_SECONDS = 0.0005
 
 
 def run(
-    settings: Settings,
-    load: Callable[[], Settings],
+    selection: Selection,
+    load: Callable[[str, str | None], Settings],
     mode: Mode,
     listen: str | None,
     print_record: Callable[[Record], None],
 ) -> bool:
-    """Returns whether the run succeeded."""
+    """Returns whether the run succeeded. `load` takes a pool's name and scheduler."""
     address = parse_address(listen) if listen else None
     loop = Loop()
+    supervisor = Supervisor(selection, load, mode, loop, _one_at_a_time(print_record))
     with contextlib.ExitStack() as stack:
         if not mode.once:
             stack.enter_context(output_in_background())
-        if not mode.dry_run:
-            stack.enter_context(sole_writer(settings.storage.path.parent, settings.pool, elected=mode.leader_elect))
-        runtime = Runtime(settings, load, mode, loop, connect(settings, mode), print_record)
+        server = stack.enter_context(contextlib.ExitStack())  # it answers probes until the pools have stopped
+        stack.callback(supervisor.close)
+        supervisor.roster.open()
         if address:
-            checks = {"/healthz": runtime.unhealthy, "/readyz": runtime.unready}
-            stack.callback(Server(address, checks, runtime.gauges.registry, runtime.page.render).close)
-        if runtime.elector:
-            runtime.elector.start(loop.wake)
-        stack.callback(runtime.close)
+            checks = {"/healthz": supervisor.unhealthy, "/readyz": supervisor.unready}
+            pages = Overview(supervisor)
+            server.callback(Server(address, checks, registry_of(supervisor), pages.render, pages.render_pool).close)
         if mode.once:
-            if runtime.elector:
-                _await_lease(runtime.elector)
-            return runtime.run_cycle().ok
+            return run_once(supervisor)
         _handle_signals(loop)
         sys.setswitchinterval(_SWITCH_SECONDS)
-        runtime.read_notices()
-        loop.run(runtime)
+        supervisor.start()
+        loop.run(supervisor, Systemd())
         return True
 
 
@@ -62,17 +60,17 @@ def serve(job: Callable[[], object], period_seconds: float) -> None:
     loop = Loop()
     _handle_signals(loop)
     with output_in_background():
-        loop.run(Routine(job, period_seconds))
+        loop.run(Routine(job, period_seconds), Systemd())
 
 
-def _await_lease(elector: LeaseElector) -> None:
-    deadline = time.monotonic() + LEASE_SECONDS + 3
-    while not elector.leading:
-        if time.monotonic() > deadline:
-            raise ClustermanError(
-                elector.problem or f"{elector.holder} holds the pool's Lease; stop it, or use --dry-run"
-            )
-        time.sleep(0.05)
+def _one_at_a_time(print_record: Callable[[Record], None]) -> Callable[[Record], None]:
+    lock = threading.Lock()
+
+    def print_alone(record: Record) -> None:
+        with lock:
+            print_record(record)
+
+    return print_alone
 
 
 def _handle_signals(loop: Loop) -> None:

@@ -105,7 +105,7 @@ class Reporter:
                 job = functools.partial(self._migrations.advance, each.name, each.phase, each.message)
                 self._senders["migration statuses"].send(job)
         if self._mode.as_json:
-            print(msgspec.json.encode(record).decode(), flush=True)
+            print(msgspec.json.encode(record).decode() + "\n", end="", flush=True)  # one write, as pools share it
         elif (self._mode.once or self._dry_run) and observed:
             self._print_record(record)
 

@@ -13,7 +13,7 @@ from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod
 from clusterman.core.record import Record
 from clusterman.daemon.connections import Connections
-from clusterman.daemon.gauges import Gauges, NoticeCounts
+from clusterman.daemon.gauges import Gauges
 from clusterman.daemon.loop import Loop
 from clusterman.daemon.mode import Mode
 from clusterman.daemon.page import Page
@@ -21,7 +21,6 @@ from clusterman.daemon.periodic import PeriodicCycle
 from clusterman.daemon.reporting import Reporter
 from clusterman.errors import ConfigError, ObservationError
 from clusterman.interruptions.instance_index import ServedPool
-from clusterman.interruptions.service import Drainer
 from clusterman.planner.pool.demand import may_be_ours
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Cloud
@@ -45,10 +44,9 @@ class Runtime:
         print_record: Callable[[Record], None],
     ) -> None:
         """`load` reads the config files again. `print_record` shows a record to a person."""
-        self._settings, self._load, self._mode, self._loop = settings, load, mode, loop
-        self._connections, self.elector = connections, connections.elector
+        self.settings, self._load, self._mode, self._loop = settings, load, mode, loop
+        self.connections, self.elector = connections, connections.elector
         self._cloud, self._scheduler, self._store = connections.cloud, connections.scheduler, connections.store
-        connections.subscribe(self.pod_arrived, self._ask_for_growth)
         self.page = Page(settings.pool, self._store, dry_run=mode.dry_run)
         self.gauges = Gauges(settings.pool, lambda: self.leading, dry_run=mode.dry_run)
         self._reporter = Reporter(
@@ -56,21 +54,18 @@ class Runtime:
         )
         self._reporter.configure(settings)
         self._autoscaler = self._build()
-        connections.subscribe_to_joins(self.node_joined)
-        self._drainer = None
-        if connections.inbox:
-            self._drainer = Drainer([self._served()], [connections.inbox], lambda: self.leading)
-            self.gauges.registry.register(NoticeCounts(settings.pool.cluster, self._drainer.consumer.counts))
+        self.served = self._served()
         self._watch(settings)
         self._unready: str | None = "the pool has not been observed yet"
         self._crash: str | None = None  # stays until a periodic cycle has finished
         self._periodic: PeriodicCycle | None = None
+        self.latest: Record | None = None
         self._acting = self._growth_asked = self._reload_asked = False
 
     @property
     def period_seconds(self) -> float:
         # A standby reads the cluster often, because only that shows whether it is ready.
-        return self._settings.period_seconds if self.leading else min(self._settings.period_seconds, 5)
+        return self.settings.period_seconds if self.leading else min(self.settings.period_seconds, 5)
 
     @property
     def leading(self) -> bool:
@@ -81,7 +76,7 @@ class Runtime:
         return self._periodic is not None
 
     def unhealthy(self) -> str | None:
-        signals = (self._settings.signal, self._settings.default_signal)
+        signals = (self.settings.signal, self.settings.default_signal)
         # A class signal has its timeout once for loading, and once for evaluating.
         limit = _STUCK_SECONDS + 2 * sum(each.timeout_seconds for signal in signals if signal for each in signal.each)
         periodic = self._periodic
@@ -91,44 +86,38 @@ class Runtime:
     def unready(self) -> str | None:
         return self.unhealthy() or (self.elector.problem if self.elector else None) or self._crash or self._unready
 
-    def read_notices(self) -> None:
-        if self._drainer:
-            self._drainer.start()
-
     def pod_arrived(self, pod: Pod) -> None:
         """May be called from any thread."""
-        if may_be_ours(pod, self._settings.policy):
-            self._ask_for_growth()
+        if may_be_ours(pod, self.settings.policy):
+            self.ask_for_growth()
 
     def node_joined(self, node: Node) -> None:
         """May be called from any thread. Pods may be waiting for the labels that the next cycle sets."""
         if self._autoscaler.manager.labels_node_of(node.instance_id):
-            self._ask_for_growth()
+            self.ask_for_growth()
 
-    def run_cycle(self) -> Record:
-        """Runs a whole cycle on this thread, for `--once` and for a dry run."""
+    def whole_cycle(self) -> Record:
+        """Runs it on this thread, for `--once` and for a dry run. The caller reports it."""
         self._take_over()
-        began = self._loop.elapsed()
-        record = self._autoscaler.dry_run() if self._mode.dry_run else self._autoscaler.run(finish_removals=True)
-        self._report(record, began)
-        return record
+        return self._autoscaler.dry_run() if self._mode.dry_run else self._autoscaler.run(finish_removals=True)
 
     def cycle(self, *, growth_only: bool) -> None:
         growth_asked, self._growth_asked = self._growth_asked, False
         with self._surviving_bugs():
             if self._mode.dry_run:
-                self.run_cycle()
+                began = self._loop.elapsed()
+                self.report(self.whole_cycle(), began)
                 return
             self._take_over()
             began, cycles = self._loop.elapsed(), self._autoscaler.overlapping
             if growth_only:
-                self._report(cycles.grow(), began)
+                self.report(cycles.grow(), began)
                 return
-            self._periodic = PeriodicCycle(cycles.periodic(), self._connections.start_job, self._loop.wake, began)
+            self._periodic = PeriodicCycle(cycles.periodic(), self.connections.start_job, self._loop.wake, began)
             self._continue_periodic()
             # This cycle took the place of a growth-only one, and is now waiting.
             if self._periodic and (growth_asked or self._periodic.pods_wait):
-                self._ask_for_growth()
+                self.ask_for_growth()
 
     def advance(self) -> float:
         if not self.leading:
@@ -137,11 +126,11 @@ class Runtime:
             self._continue_periodic()
         delay = self._autoscaler.manager.advance()
         if self._autoscaler.manager.take_shortfall():
-            self._ask_for_growth()
+            self.ask_for_growth()
         return delay
 
     def stand_by(self) -> None:
-        self._acting, self._periodic, self._crash = False, None, None
+        self._acting, self._periodic, self._crash, self.latest = False, None, None, None
         self._autoscaler.stand_by()
         self._reporter.stand_by()
         try:
@@ -158,11 +147,11 @@ class Runtime:
             self._reload_asked = True
         if not self._files.ready_to_load():
             return False
-        old = self._settings
+        old = self.settings
         try:
             new = self._load()
             self._check_reloadable(new)
-            cloud = self._cloud if new.aws == old.aws else self._connections.new_cloud(new)
+            cloud = self._cloud if new.aws == old.aws else self.connections.new_cloud(new)
         except ConfigError as error:
             if self._files.confirm_load():
                 logger.error("continuing with the last good config: %s", error)
@@ -185,14 +174,13 @@ class Runtime:
         return new != old
 
     def close(self) -> None:
-        if self._drainer:
-            self._drainer.close()
         if not self.leading:
             self._autoscaler.stand_by()
         self._autoscaler.close()
-        self._connections.disconnect()
+        if self.elector:
+            self.elector.close()
         self._reporter.close(10 if self._mode.once else 1)
-        self._connections.close()
+        self.connections.close()
 
     def _take_over(self) -> None:
         if not self._acting:
@@ -209,12 +197,14 @@ class Runtime:
             raise
         if record:
             self._periodic = None
-            self._report(record, periodic.began)
+            self.report(record, periodic.began)
 
-    def _report(self, record: Record, began: float) -> None:
+    def report(self, record: Record, began: float) -> None:
         self._unready = "the last cycle could not observe the pool" if record.current_target is None else None
         if not record.growth_only:
             self._crash = None
+        if not record.growth_only or record.current_target is not None:
+            self.latest = record
         if self.leading or self._mode.once:
             self._reporter.report(record, self._loop.elapsed() - began)
 
@@ -234,36 +224,35 @@ class Runtime:
         self._files.ask_for_load()  # they were loaded before they were watched, perhaps half written
 
     def _check_reloadable(self, new: Settings) -> None:
-        old = self._settings
+        old = self.settings
         if any(getattr(new, part) != getattr(old, part) for part in _NEEDS_RESTART):
             raise ConfigError(
                 "a change of kubeconfig, namespace, annotation keys, trigger.event, Mesos keys, queues "
                 "or storage needs a restart"
             )
         access = structs.replace(new.aws, groups=old.aws.groups, on_demand_prices=old.aws.on_demand_prices)
-        if access != old.aws and (old.storage.backend == "dynamodb" or self._drainer):
+        if access != old.aws and (old.storage.backend == "dynamodb" or self.connections.inbox):
             raise ConfigError("with DynamoDB or a queue, a change of region, endpoint or keys needs a restart")
 
     def _replace_autoscaler(self, settings: Settings, cloud: Cloud) -> None:
         self._periodic = None
         self._autoscaler.close()
-        self._settings, self._cloud = settings, cloud
+        self.settings, self._cloud = settings, cloud
         previous, self._autoscaler = self._autoscaler, self._build()
         self._autoscaler.continue_from(previous)
         self._reporter.configure(settings)
-        if self._drainer:
-            self._drainer.serve([self._served()])
+        self.served = self._served()
 
     def _build(self) -> Autoscaler:
-        runner = self._connections.new_runner(self._loop.wake)
-        manager = PoolManager(self._cloud, self._scheduler, self._connections.clock, runner)
+        runner = self.connections.new_runner(self._loop.wake)
+        manager = PoolManager(self._cloud, self._scheduler, self.connections.clock, runner)
         manager.add_veto(lambda: None if self.leading else "this replica is no longer the leader")
-        return build_autoscaler(Autoscaler, self._settings, manager, self._store)
+        return build_autoscaler(Autoscaler, self.settings, manager, self._store)
 
     def _served(self) -> ServedPool:
-        return served_pool(self._settings, self._cloud, self._scheduler, self._store)
+        return served_pool(self.settings, self._cloud, self._scheduler, self._store)
 
-    def _ask_for_growth(self) -> None:
+    def ask_for_growth(self) -> None:
         if not self._mode.dry_run:
             self._growth_asked = True
             self._loop.pod_arrived()

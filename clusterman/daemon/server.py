@@ -10,6 +10,7 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
 from typing import Any, Final
+from urllib.parse import unquote
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.exposition import choose_encoder
@@ -21,6 +22,7 @@ MAX_CONNECTIONS: Final = 128
 CONNECTION_SECONDS: Final = 10  # for the whole request and reply
 _MAX_RENDERS: Final = 8
 _MAX_REQUEST_BYTES: Final = 64 * 1024
+_POOLS: Final = "/pools/"
 _TEXT: Final = "text/plain; charset=utf-8"
 
 
@@ -42,10 +44,11 @@ class Server(ThreadingHTTPServer):
         checks: Mapping[str, Check],
         registry: CollectorRegistry,
         page: Callable[[], str],
+        pool_page: Callable[[str], str | None] = lambda pool: None,
     ) -> None:
         self._dual_stack = address[0] in ("", "::") and socket.has_dualstack_ipv6()
         self.address_family = socket.AF_INET6 if self._dual_stack or ":" in address[0] else socket.AF_INET
-        self.checks, self.registry, self.page = checks, registry, page
+        self.checks, self.registry, self.page, self.pool_page = checks, registry, page, pool_page
         # Closing a connection does not stop a thread that is rendering, so those have their own limit.
         self.renders = {path: threading.BoundedSemaphore(_MAX_RENDERS) for path in ("/", "/metrics")}
         self._deadlines: dict[socket.socket, float] = {}  # oldest first
@@ -108,15 +111,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path = self.path.partition("?")[0]
-        if renders := self.server.renders.get(path):
+        if renders := self.server.renders.get("/" if path.startswith(_POOLS) else path):
             if not renders.acquire(blocking=False):
                 self._reply(HTTPStatus.SERVICE_UNAVAILABLE, b"too many requests at once; try again\n")
                 return
             try:
-                body, kind = self._render(path)
+                reply = self._render(path)
             finally:
                 renders.release()
-            self._reply(HTTPStatus.OK, body, kind)
+            self._reply(*reply)
         elif check := self.server.checks.get(path):
             problem = check()
             self._reply(HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK, f"{problem or 'ok'}\n".encode())
@@ -125,11 +128,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def _render(self, path: str) -> tuple[bytes, str]:
-        if path == "/":
-            return self.server.page().encode(errors="replace"), "text/html; charset=utf-8"
-        encode, kind = choose_encoder(self.headers.get("Accept", ""))
-        return encode(self.server.registry), kind
+    def _render(self, path: str) -> tuple[HTTPStatus, bytes, str]:
+        if path == "/metrics":
+            encode, kind = choose_encoder(self.headers.get("Accept", ""))
+            return HTTPStatus.OK, encode(self.server.registry), kind
+        page = self.server.page() if path == "/" else self.server.pool_page(unquote(path.removeprefix(_POOLS)))
+        if page is None:
+            return HTTPStatus.NOT_FOUND, b"no such pool is running; / lists the pools\n", _TEXT
+        return HTTPStatus.OK, page.encode(errors="replace"), "text/html; charset=utf-8"
 
     def _reply(self, status: HTTPStatus, body: bytes, kind: str = _TEXT) -> None:
         self.send_response(status)

@@ -5,13 +5,14 @@ import math
 import os
 import socket
 import time
+from collections.abc import Mapping
 
 
 class Systemd:
-    def __init__(self) -> None:
-        self._address = os.environ.get("NOTIFY_SOCKET", "")
-        microseconds = os.environ.get("WATCHDOG_USEC", "")
-        ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
+    def __init__(self, environment: Mapping[str, str] = os.environ) -> None:
+        self._address = environment.get("NOTIFY_SOCKET", "")
+        microseconds = environment.get("WATCHDOG_USEC", "")
+        ours = environment.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
         # A third of the interval, which leaves room for a cycle to run between two pings.
         self.ping_seconds = (
             int(microseconds) / 3e6 if ours and microseconds.isdecimal() and int(microseconds) else math.inf

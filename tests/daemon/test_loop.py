@@ -2,6 +2,7 @@ import socket
 import threading
 
 from clusterman.daemon.loop import Loop, Routine
+from clusterman.daemon.systemd import Systemd
 from tests.support.builders import *
 from tests.support.daemon import lease
 
@@ -101,7 +102,7 @@ def test_stop_wakes_the_loop_and_systemd_is_notified(tmp_path, monkeypatch):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(str(tmp_path / "n"))
         systemd.settimeout(5)
-        thread = threading.Thread(target=loop.run, args=(Routine(ran.set, 3600),), daemon=True)
+        thread = threading.Thread(target=loop.run, args=(Routine(ran.set, 3600), Systemd()), daemon=True)
         thread.start()
         assert ran.wait(5)
         loop.stop()

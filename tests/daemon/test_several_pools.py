@@ -1,0 +1,172 @@
+"""One process for several pools, with its real threads."""
+
+import re
+import threading
+
+import pytest
+from prometheus_client import generate_latest
+
+from clusterman.config import watching
+from clusterman.core.record import PoolId
+from clusterman.daemon import left_out, loop
+from clusterman.daemon.runtime import Runtime
+from clusterman.errors import ConfigError, ObservationError
+from clusterman.wiring.host_lock import sole_writer
+from tests.support.builders import *
+from tests.support.in_process import records
+from tests.support.lab.processes import wait_for
+from tests.support.several import Estate
+
+
+def at_least(nodes):
+    return {"scaling_limits": {"min_capacity": nodes}}
+
+
+def until(condition):
+    wait_for(condition, "the daemon", 30, every=0.01)
+
+
+@pytest.fixture
+def estate(tmp_path, monkeypatch):
+    monkeypatch.setattr(watching, "QUIET_SECONDS", 0.1)
+    monkeypatch.setattr(watching, "_READ_EVERY_SECONDS", 0)
+    monkeypatch.setattr(loop, "_LONGEST_PAUSE_SECONDS", 0.03)
+    monkeypatch.setattr(left_out, "_RETRY_SECONDS", 0.1)
+    estate = Estate(tmp_path)
+    estate.add_pool("ci", **at_least(1))
+    estate.add_pool("web", **at_least(2))
+    with estate.connected():
+        yield estate
+
+
+def test_each_pool_keeps_its_gauges_and_each_name_is_declared_once(estate):
+    with estate.daemon() as daemon:
+        until(lambda: [daemon.gauge("autoscaler_applied_capacity", pool) for pool in ("ci", "web")] == [1, 2])
+        declared = re.findall(r"# TYPE (\S+)", generate_latest(daemon.registry).decode())
+    assert len(declared) == len(set(declared))
+
+
+def test_only_the_named_pools_run(estate):
+    estate.add_pool("gpu", **at_least(1))
+    with estate.daemon(["gpu", "web"]) as daemon:
+        assert daemon.running() == ["gpu", "web"]
+
+
+def test_a_broken_file_raises_its_pools_alert_and_the_pool_starts_once_it_is_fixed(estate):
+    estate.file("ci").write_text("[")
+    with estate.daemon() as daemon:
+        until(lambda: daemon.supervisor.unready() is None)
+        assert estate.desired() == {"ci": 0, "web": 2}
+        assert daemon.gauge("alert", "ci", alert="bad_config") == 1
+        assert "ci.kubernetes" in daemon.overview.render()
+        estate.configure("ci", **at_least(3))
+        until(lambda: estate.desired()["ci"] == 3)
+        assert daemon.gauge("alert", "ci", alert="bad_config") == 0
+
+
+def test_it_does_not_start_if_no_pool_can(estate):
+    for name in estate.worlds:
+        estate.file(name).write_text("[")
+    with pytest.raises(ConfigError, match=r"ci\.kubernetes"), estate.daemon():
+        pass
+
+
+def test_pools_come_and_go_with_their_files(estate):
+    with estate.daemon() as daemon:
+        estate.add_pool("gpu", **at_least(1))
+        estate.file("ci").unlink()
+        estate.file(".#web").write_text("an editor's lock")
+        until(lambda: daemon.running() == ["gpu", "web"] and estate.desired()["gpu"] == 1)
+        assert daemon.gauge("leader", "ci") is None
+        assert not daemon.supervisor.roster.left_out
+        with sole_writer(estate.directory / "state", PoolId("prod", "ci"), elected=False):
+            pass
+
+
+def test_if_every_file_is_gone_the_pools_keep_their_last_config(estate):
+    with estate.daemon() as daemon:
+        (estate.directory / "prod").rename(estate.directory / "elsewhere")
+        until(lambda: all(daemon.gauge("alert", name, alert="bad_config") for name in estate.worlds))
+        assert daemon.running() == ["ci", "web"]
+
+
+def test_a_pool_is_left_to_its_own_daemon_until_that_one_stops(estate):
+    lock = sole_writer(estate.directory / "state", PoolId("prod", "ci"), elected=False)
+    lock.__enter__()
+    with estate.daemon() as daemon:
+        until(lambda: estate.desired()["web"] == 2)
+        assert "is already scaling" in daemon.overview.render()
+        assert estate.desired()["ci"] == 0
+        lock.__exit__(None, None, None)
+        until(lambda: estate.desired()["ci"] == 1)
+
+
+def test_a_read_that_hangs_delays_no_other_pool(estate, monkeypatch):
+    with estate.daemon() as daemon:
+        until(lambda: daemon.latest("ci") and daemon.latest("web"))
+        hanging, release = threading.Event(), threading.Event()
+
+        def hang():
+            hanging.set()
+            release.wait(60)
+            raise ObservationError("timed out")
+
+        monkeypatch.setattr(estate.worlds["ci"].cloud, "groups", hang)
+        estate.configure("ci", **at_least(5))
+        try:
+            until(hanging.is_set)
+            estate.configure("web", **at_least(4))
+            until(lambda: estate.desired()["web"] == 4)
+        finally:
+            release.set()
+        until(lambda: not daemon.latest("ci").ok)
+        assert daemon.supervisor.unready() is None
+
+
+def test_a_bug_that_ends_one_pools_loop_restarts_only_that_pool(estate, monkeypatch, caplog):
+    advance, failures = Runtime.advance, [ZeroDivisionError()]
+
+    def fail_once(runtime):
+        if runtime.settings.pool.pool == "ci" and failures:
+            raise failures.pop()
+        return advance(runtime)
+
+    monkeypatch.setattr(Runtime, "advance", fail_once)
+    with estate.daemon() as daemon:
+        web = daemon.supervisor.roster.running[PoolId("prod", "web")]
+        until(lambda: "unexpected ZeroDivisionError" in caplog.text and daemon.running() == ["ci", "web"])
+        assert daemon.supervisor.roster.running[PoolId("prod", "web")] is web
+
+
+def test_the_page_shows_a_name_as_text_and_links_to_each_pool(estate):
+    estate.add_pool("<b>")
+    with estate.daemon() as daemon:
+        until(lambda: daemon.latest("web"))
+        assert '<a href="pools/%3Cb%3E">&lt;b&gt;</a>' in daemon.overview.render()
+        assert "target 0 to 2" in daemon.overview.render_pool("web")
+        assert daemon.overview.render_pool("other") is None
+
+
+def test_once_prints_a_record_for_each_pool(estate):
+    printed = records(estate("autoscale", "--all-pools", "--once", "--json"))
+    assert [(record["pool"], record["applied_target"]) for record in printed] == [("ci", 1), ("web", 2)]
+
+
+def test_once_scales_the_other_pools_and_fails_if_one_is_broken(estate):
+    estate.file("ci").write_text("[")
+    assert estate("autoscale", "--all-pools", "--once").exit_code == 1
+    assert estate.desired() == {"ci": 0, "web": 2}
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [(["--pool", "web", "--all-pools"], "contradict"), (["--pool", "web", "--pool", "cj"], "has no pool cj")],
+)
+def test_a_wrong_choice_of_pools_changes_nothing(estate, flags, words):
+    result = estate("autoscale", "--once", *flags)
+    assert words in (result.error or result.output)
+    assert estate.desired() == {"ci": 0, "web": 0}
+
+
+def test_all_pools_wins_over_the_variable(estate):
+    assert len(records(estate("autoscale", "--all-pools", "--once", "--json", env={"CMAN_POOL": "web"}))) == 2
