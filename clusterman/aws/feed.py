@@ -42,6 +42,10 @@ class Feed(Generic[_V]):
         self._started_at = -math.inf
         self._retry_at, self._retry_seconds = -math.inf, 0.0
 
+    @property
+    def loading(self) -> bool:
+        return bool(self._queued)
+
     def restore(self, values: Mapping[str, _V], ages: Mapping[str, float]) -> None:
         """Starts with the values of an earlier process. `ages` has the seconds since each key was read."""
         self.values = values
