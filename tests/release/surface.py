@@ -138,6 +138,8 @@ def command_facts(command, name="clusterman"):
             facts += [f"{label} is {labels[0]}"] if label in each.opts[1:] else []
             facts += [f"{label} undoes {labels[0]}"] if label in each.secondary_opts else []
         facts += [] if each.required else [f"{labels[0]} defaults to {spell(each.default)}"]
+        if each.multiple and len(each.default or ()) == 1:  # as it did before it could be repeated
+            facts.append(f"{labels[0]} defaults to {spell(each.default[0])}")
         facts += [f"{labels[0]} repeats"] if each.multiple else []
         facts += [f"{labels[0]} reads ${each.envvar}"] if each.envvar else []
         facts += [f"{labels[0]} accepts {what}" for what in _accepted(hints.get(each.name))]
