@@ -4,10 +4,7 @@ import functools
 import shlex
 import time
 from collections.abc import Callable, Iterator
-from enum import StrEnum
 from pathlib import Path
-
-from msgspec import Struct
 
 from clusterman.config.installation import Installation
 from clusterman.config.settings import Settings
@@ -17,6 +14,7 @@ from clusterman.core.wording import count, figure, some
 from clusterman.errors import ClustermanError, ConfigError
 from clusterman.kubernetes import rights
 from clusterman.kubernetes.names import object_name
+from clusterman.operations.findings import Finding, Level, Result, Results, with_hint
 from clusterman.operations.inspection import inspecting, is_fleet, recent_cycles
 from clusterman.planner.inputs import Inputs
 from clusterman.planner.pool.members import State
@@ -24,24 +22,6 @@ from clusterman.planner.pool.state import PoolState
 from clusterman.wiring.adapters import Adapters
 
 _OTHER_AUTOSCALERS = {"cluster-autoscaler": "Cluster Autoscaler", "karpenter": "Karpenter"}
-
-
-class Level(StrEnum):
-    OK = "ok"
-    WARN = "warn"
-    FAIL = "fail"
-    SKIP = "skip"
-
-
-class Finding(Struct, frozen=True):
-    check: str
-    level: Level
-    message: str
-    cure: str | None = None  # a hint on how to fix it
-
-
-_Result = tuple[Level, str] | tuple[Level, str, str]
-_Results = Iterator[_Result]
 
 
 def config_failures(error: ConfigError) -> list[Finding]:
@@ -55,7 +35,7 @@ def examine(pool: Adapters, directory: Path | None) -> Iterator[Finding]:
     failed = set()
 
     def run(
-        check: str, results: Callable[[], _Results], *needs: str, hint: str = "see docs/running.md"
+        check: str, results: Callable[[], Results], *needs: str, hint: str = "see docs/running.md"
     ) -> Iterator[Finding]:
         if unmet := [need for need in needs if need in failed]:
             failed.add(check)
@@ -71,9 +51,9 @@ def examine(pool: Adapters, directory: Path | None) -> Iterator[Finding]:
     groups = functools.cache(lambda: pool.cloud.groups())
 
     def auto_scaling_groups() -> tuple[Group, ...]:
-        return tuple(group for group in groups() if not is_fleet(group, pool.settings))
+        return tuple(group for group in groups() if not (group.direct or is_fleet(group, pool.settings)))
 
-    def signals() -> _Results:
+    def signals() -> Results:
         with inspecting(pool) as inspector:
             seen.append(inspector.inputs())
             for answer in inspector.answers:
@@ -94,6 +74,10 @@ def examine(pool: Adapters, directory: Path | None) -> Iterator[Finding]:
     yield from run("groups", lambda: _groups(groups(), pool))
     yield from run("IAM tag", lambda: _write_tag(groups(), pool), "groups")
     yield from run("prices", lambda: _prices(groups(), pool), "groups")
+    if any(selector.direct for selector in pool.settings.aws.groups):
+        from clusterman.operations.doctor_direct import check_direct_groups
+
+        yield from run("direct launch", lambda: check_direct_groups(groups(), pool), "groups")
     yield from run("signals", signals, "cluster", "groups")
     yield from run("nodes", lambda: _matching(seen[0].pool_state(), pool.settings), "signals")
     if any(selector.kind == "asg" for selector in pool.settings.aws.groups):
@@ -105,12 +89,10 @@ def examine(pool: Adapters, directory: Path | None) -> Iterator[Finding]:
 
 
 def _failure(check: str, text: str, otherwise: str) -> Finding:
-    """An error's message ends with a hint, if it has one."""
-    cause, _, hint = text.rpartition("; ")
-    return Finding(check, Level.FAIL, cause, hint) if cause else Finding(check, Level.FAIL, text, otherwise)
+    return Finding(check, *with_hint(Level.FAIL, text, otherwise))
 
 
-def _config(pool: Adapters) -> _Results:
+def _config(pool: Adapters) -> Results:
     settings = pool.settings
     yield Level.OK, f"{settings.files[0]} and {settings.files[1]} are valid"
     yield from ((Level.WARN, warning, "change or remove what it names") for warning in settings.warnings)
@@ -122,7 +104,7 @@ def _config(pool: Adapters) -> _Results:
         )
 
 
-def _store(pool: Adapters) -> _Results:
+def _store(pool: Adapters) -> Results:
     now = time.time()
     if pool.uses_dynamodb:
         pool.check_account()
@@ -136,14 +118,14 @@ def _store(pool: Adapters) -> _Results:
         yield Level.WARN, f"the pool is {pause}", "`clusterman enable` ends that"
 
 
-def _cluster(pool: Adapters) -> _Results:
+def _cluster(pool: Adapters) -> Results:
     cluster = pool.scheduler.cluster()
     access, noun = ("the master answers", "agent") if pool.settings.mesos else ("the credentials work", "node")
     yield Level.OK, f"{access}, and it has {count(len(cluster.nodes), noun)}"
     yield from ((Level.FAIL, doubt, "until this is fixed, nothing is removed") for doubt in cluster.doubts)
 
 
-def _rbac(pool: Adapters) -> _Results:
+def _rbac(pool: Adapters) -> Results:
     settings = pool.settings
     needs = {"a dry run": list(rights.to_observe()), "going live": list(rights.to_act())}
     if settings.queues.pool:
@@ -166,7 +148,7 @@ def _rbac(pool: Adapters) -> _Results:
         yield Level.OK, "this user has the rights for volumes and devices"
 
 
-def _groups(groups: tuple[Group, ...], pool: Adapters) -> _Results:
+def _groups(groups: tuple[Group, ...], pool: Adapters) -> Results:
     found = some([f"{group.id} ({group.fulfilled} running)" for group in groups], 10)
     yield Level.OK, f"the AWS credentials can read {found}; write permissions cannot be tested without writing"
     most, policy = sum(group.max_size for group in groups), pool.settings.policy
@@ -176,7 +158,7 @@ def _groups(groups: tuple[Group, ...], pool: Adapters) -> _Results:
         yield Level.WARN, "a fleet has no maximum size, and the pool has none either", "set scaling_limits.max_capacity"
     for doubt in dict.fromkeys(group.doubt for group in groups if group.doubt and group.doubt != group.cannot_launch):
         yield Level.FAIL, doubt, "until this is fixed, nothing is removed"
-    for group in groups:
+    for group in (group for group in groups if not group.direct):  # those have a check of their own
         hint = "resume its processes, or wait for that to finish"
         if is_fleet(group, pool.settings):
             hint = "give the pool an active fleet of type maintain, with whole weights, to grow in"
@@ -186,7 +168,7 @@ def _groups(groups: tuple[Group, ...], pool: Adapters) -> _Results:
             yield Level.WARN, f"{group.id}: {group.launch_failure.message}", "fix its launch template or its quota"
 
 
-def _write_tag(groups: tuple[Group, ...], pool: Adapters) -> _Results:
+def _write_tag(groups: tuple[Group, ...], pool: Adapters) -> Results:
     """Only a warning, because the role may have another policy."""
     from clusterman.aws import write_tag
     from clusterman.aws.cloud import AwsCloud
@@ -195,9 +177,9 @@ def _write_tag(groups: tuple[Group, ...], pool: Adapters) -> _Results:
         return
     key, value, session = write_tag.KEY, write_tag.VALUE, pool.session
     fleets = [group for group in groups if is_fleet(group, pool.settings)]
-    names = [group.id for group in groups if group not in fleets]
+    names = [group.id for group in groups if group not in fleets and not group.direct]
     problem = f"no tag {key}={value}, so deploy/iam-policy.json denies"
-    results: list[_Result] = []
+    results: list[Result] = []
     for name in write_tag.untagged_auto_scaling_groups(session, names):
         tag = f"ResourceId={name},ResourceType=auto-scaling-group,Key={key},Value={value},PropagateAtLaunch=false"
         hint = f"aws autoscaling create-or-update-tags --tags {shlex.quote(tag)}"
@@ -211,7 +193,7 @@ def _write_tag(groups: tuple[Group, ...], pool: Adapters) -> _Results:
     yield from results or [(Level.OK, f"every group has {key}={value}, which the IAM policy requires for writes")]
 
 
-def _prices(groups: tuple[Group, ...], pool: Adapters) -> _Results:
+def _prices(groups: tuple[Group, ...], pool: Adapters) -> Results:
     from clusterman.aws.cloud import AwsCloud
     from clusterman.aws.price_estimates import LIST_RATES_SOURCE
 
@@ -233,7 +215,7 @@ def _prices(groups: tuple[Group, ...], pool: Adapters) -> _Results:
         yield Level.OK, f"no instance type has an estimated or unknown price; prices are in {book.currency}"
 
 
-def _matching(state: PoolState, settings: Settings) -> _Results:
+def _matching(state: PoolState, settings: Settings) -> Results:
     members, policy = list(state.members()), state.policy
     orphans = [member.name for member in state.in_state(State.ORPHAN)]
     joined = [(member, member.node) for member in members if member.node]
@@ -257,7 +239,7 @@ def _matching(state: PoolState, settings: Settings) -> _Results:
         yield Level.WARN, f"{some(foreign)} are labelled as another pool's, so they are never removed", hint
 
 
-def _protection(groups: tuple[Group, ...]) -> _Results:
+def _protection(groups: tuple[Group, ...]) -> Results:
     exposed = [group for group in groups if any(not instance.shielded for instance in group.alive)]
     for group in exposed:
         yield (
@@ -271,7 +253,7 @@ def _protection(groups: tuple[Group, ...]) -> _Results:
         yield Level.OK, "every instance has it"
 
 
-def _rebalancing(groups: tuple[Group, ...]) -> _Results:
+def _rebalancing(groups: tuple[Group, ...]) -> Results:
     active = [group for group in groups if group.rebalances]
     for group in active:
         yield (
@@ -284,9 +266,10 @@ def _rebalancing(groups: tuple[Group, ...]) -> _Results:
         yield Level.OK, "no group has it active across zones"
 
 
-def _claims(groups: tuple[Group, ...], settings: Settings, directory: Path | None) -> _Results:
+def _claims(groups: tuple[Group, ...], settings: Settings, directory: Path | None) -> Results:
     installation = Installation(settings.files[0], directory)
-    ours, others, clash = {group.id for group in groups}, 0, False
+    # The instances of a direct group are tagged with their pool, so two pools may use the same name.
+    ours, others, clash = {group.id for group in groups if not group.direct}, 0, False
     for other in (other for cluster in installation.clusters for other in installation.pools(cluster)):
         if other == settings.pool:
             continue
@@ -304,7 +287,7 @@ def _claims(groups: tuple[Group, ...], settings: Settings, directory: Path | Non
         yield Level.OK, f"no other pool claims these groups ({others} checked)"
 
 
-def _other_autoscalers(inputs: Inputs) -> _Results:
+def _other_autoscalers(inputs: Inputs) -> Results:
     pods = (pod for node in inputs.snapshot.cluster.nodes for pod in node.pods)
     running = {name for pod in pods for part, name in _OTHER_AUTOSCALERS.items() if part in pod.name}
     for name in sorted(running):

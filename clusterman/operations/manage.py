@@ -28,6 +28,11 @@ class TargetChange:
             raise ConfigError(
                 "--target-capacity: a fleet has no maximum; give a number, or set scaling_limits.max_capacity"
             )
+        has_direct = any(group.direct for group in self._inputs.snapshot.groups)
+        if target == "max" and has_direct and settings.policy.max_capacity is None:
+            raise ConfigError(
+                "--target-capacity: an ec2 group has no maximum; give a number, or set scaling_limits.max_capacity"
+            )
         limits = {"min": settings.policy.min_capacity, "max": self._inputs.pool_state().most_capacity}
         self._asked = limits[target] if target in limits else int(target)
         manager = PoolManager(pool.cloud, pool.scheduler, runner=ThreadedRunner())

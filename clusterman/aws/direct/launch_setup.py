@@ -167,8 +167,14 @@ def _template_problems(name: str, data: Description) -> list[str]:
         "a subnet": any(interface.get("SubnetId") for interface in data.get("NetworkInterfaces", ())),
         "a zone": data.get("Placement", {}).get("AvailabilityZone"),
     }
+    hint = "add it, or for a managed node group use like_group"
+    needs = {"instance profile": "IamInstanceProfile", "user data": "UserData"}
     return [
         f"launch template {name} sets {setting}, which clusterman chooses for each launch; remove it from the template"
         for setting, value in settings.items()
         if value
+    ] + [
+        f"launch template {name} has no {need}, so its instances may not join; {hint}"
+        for need, key in needs.items()
+        if not data.get(key)
     ]

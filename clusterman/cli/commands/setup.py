@@ -46,7 +46,8 @@ def doctor(named: options.PoolOptions, as_json: options.Json = False) -> None:
     """
     from clusterman.cli.views.output import print_json
     from clusterman.cli.views.setup import print_findings
-    from clusterman.operations.doctor import Level, config_failures, examine
+    from clusterman.operations.doctor import config_failures, examine
+    from clusterman.operations.findings import Level
 
     try:
         pool = named.adapters()

@@ -10,7 +10,7 @@ from rich.text import Text
 from clusterman.cli.views.output import say, show
 from clusterman.config.locating import SERVICE_FILE_VARIABLE
 from clusterman.core.wording import count, some
-from clusterman.operations.doctor import Finding, Level
+from clusterman.operations.findings import Finding, Level
 
 if TYPE_CHECKING:
     from clusterman.operations.first_config import FirstConfig
