@@ -4,10 +4,8 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
-from botocore.parsers import ResponseParserError
-
 from clusterman.aws.reads import Reads
-from clusterman.aws.session import AWS_ERRORS, Session, code_of
+from clusterman.aws.session import AWS_ERRORS, Session, is_unimplemented
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +37,7 @@ class Refreshes:
         try:
             refreshes = client.describe_instance_refreshes(AutoScalingGroupName=name, MaxRecords=5)["InstanceRefreshes"]
         except AWS_ERRORS as error:
-            not_implemented = isinstance(error, ResponseParserError) or code_of(error) in ("500", "501")
-            if not not_implemented or ".amazonaws." in client.meta.endpoint_url:
+            if not is_unimplemented(error, client.meta.endpoint_url):
                 raise
             logger.info("%s does not implement instance refreshes, so none is assumed", client.meta.endpoint_url)
             self._supported = False

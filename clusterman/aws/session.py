@@ -186,6 +186,12 @@ def is_denial(error: BaseException | None) -> bool:
     return code_of(error).startswith((*_DENIALS, *_BAD_KEYS))
 
 
+def is_unimplemented(error: Exception, endpoint_url: str) -> bool:
+    """Whether a stand-in for AWS, such as moto, lacks the call. From AWS itself, the same reply is a failure."""
+    lacking = isinstance(error, ResponseParserError) or code_of(error) in ("500", "501")
+    return lacking and ".amazonaws." not in endpoint_url
+
+
 def code_of(error: BaseException | None) -> str:
     return str(error.response.get("Error", {}).get("Code", "")) if isinstance(error, exceptions.ClientError) else ""
 

@@ -30,10 +30,11 @@ def findings(moto, tmp_path):
     return findings
 
 
-def test_a_sound_entry_passes_beside_another_pool_and_launches_nothing(moto, findings):
+def test_a_sound_entry_passes_beside_another_pool_and_launches_nothing(moto, findings, caplog):
     assert findings({**moto.add_launch_template(**JOINS), "instance_types": ["m5.large"], "limits": {"cpus": 8}}) == []
     assert moto.door.writes() == ["CreateFleet"]
     assert direct_instances(moto.ec2) == []
+    assert "could not list the capacity reservations" not in caplog.text  # moto lacks the call
 
 
 def test_each_mistake_is_named_with_a_hint(moto, findings):

@@ -1,12 +1,15 @@
 """Unused instances in the account's open capacity reservations."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Mapping
-from typing import Final
+from typing import Any, Final
 
 from clusterman.aws.context import CloudContext
-from clusterman.aws.session import ONCE
+from clusterman.aws.session import AWS_ERRORS, ONCE, is_unimplemented
+
+logger = logging.getLogger(__name__)
 
 _VALID_SECONDS: Final = 60
 _WITHOUT_ANY_SECONDS: Final = 600
@@ -40,8 +43,15 @@ class Reservations:
             self._read_at = -math.inf
 
     def _read(self) -> None:
-        paginator = self._context.session.client("ec2", ONCE).get_paginator("describe_capacity_reservations")
-        pages = paginator.paginate(Filters=[{"Name": name, "Values": [value]} for name, value in _FILTERS.items()])
+        client = self._context.session.client("ec2", ONCE)
+        filters: Any = [{"Name": name, "Values": [value]} for name, value in _FILTERS.items()]
+        try:
+            pages = list(client.get_paginator("describe_capacity_reservations").paginate(Filters=filters))
+        except AWS_ERRORS as error:
+            if not is_unimplemented(error, client.meta.endpoint_url):
+                raise
+            logger.info("%s does not implement capacity reservations, so none is assumed", client.meta.endpoint_url)
+            pages, self._read_at = [], math.inf
         unused: Counter[tuple[str, str]] = Counter()
         for entry in (entry for page in pages for entry in page.get("CapacityReservations", ())):
             # An on-demand launch cannot use a capacity block or an interruptible reservation.
