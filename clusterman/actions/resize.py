@@ -46,6 +46,8 @@ class Resize(Task):
                         Result.CALLED_OFF, f"the desired capacity of {self.group} is already {group.desired}"
                     )
                 self._protect_before_growth(group)
+            elif group.upgrading:
+                return self._outcome(Result.CALLED_OFF, group.upgrading)
             else:
                 desired = max(min(self._change.desired, group.desired), shifted, group.fulfilled, group.min_size)
                 if desired >= group.desired or not self._protect_before_lowering(group):

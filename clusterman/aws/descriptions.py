@@ -3,15 +3,17 @@
 import hashlib
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 from msgspec import structs
 
-from clusterman.aws.ec2 import CORDONED_TAG, STALE_TAG, InstanceDetails, InstanceTags
+from clusterman.aws.drift import with_drift
+from clusterman.aws.ec2 import CORDONED_TAG, STALE_TAG, InstanceDetails, InstanceTags, template_version
 from clusterman.aws.group_prices import PurchaseOptions
-from clusterman.aws.lookups import LaunchSource, Lookups, launch_source
-from clusterman.core.discovery import GroupSelector
+from clusterman.aws.launch_templates import LaunchSource, launch_source
+from clusterman.aws.lookups import Lookups
+from clusterman.core.discovery import EKS_NODE_GROUP_TAG, GroupSelector
 from clusterman.core.groups import Group, Instance, InstanceType, Lifecycle
 from clusterman.core.quantities import amount_of, truth_of
 from clusterman.core.record import PoolId
@@ -29,6 +31,8 @@ def tags_of(description: Description) -> dict[str, str]:
 
 
 def is_selected(tags: Mapping[str, str], selector: GroupSelector, pool: PoolId) -> bool:
+    if selector.node_groups and tags.get(EKS_NODE_GROUP_TAG) not in selector.node_groups:
+        return False
     if selector.tag is None:
         return selector.tags.items() <= tags.items()
     try:
@@ -48,19 +52,39 @@ def lifecycle_of(state: str) -> Lifecycle:
     return Lifecycle.RUNNING
 
 
-def launch_source_of(description: Description) -> LaunchSource | None:
-    """Returns the group's launch template or configuration, unless overrides choose its instance types."""
+def launch_source_of(description: Description, instance_type: str = "") -> LaunchSource | None:
+    """Returns the group's launch template or configuration. An override may give a type a template of its own."""
     mixed = description.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {})
-    if mixed.get("Overrides"):
-        return None
-    template = description.get("LaunchTemplate") or mixed.get("LaunchTemplateSpecification")
+    own = _override_for(description, instance_type).get("LaunchTemplateSpecification")
+    template = own or description.get("LaunchTemplate") or mixed.get("LaunchTemplateSpecification")
     return launch_source(template, description.get("LaunchConfigurationName"))
 
 
+def launch_sources_of(description: Description) -> list[LaunchSource | None]:
+    own = (launch_source(each.get("LaunchTemplateSpecification")) for each in _overrides(description))
+    return [launch_source_of(description), *own]
+
+
+def needs_template(description: Description) -> bool:
+    """Whether only the launch template or the instances can say which type the group launches."""
+    return not _overrides(description)
+
+
 def type_names_of(description: Description, lookups: Lookups) -> list[str | None]:
-    overrides = description.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}).get("Overrides", ())
-    named = [entry.get("InstanceType") for entry in (*overrides, *description.get("Instances", ()))]
+    named = [entry.get("InstanceType") for entry in (*_overrides(description), *description.get("Instances", ()))]
     return [*named, lookups.launch_settings(launch_source_of(description)).type]
+
+
+def with_drifts(group: Group, description: Description, lookups: Lookups, now: float) -> Group:
+    current = {}
+    for name in {instance.type for instance in group.instances}:
+        source = launch_source_of(description, name)
+        if name and not _override_for(description, name) and any(launch_sources_of(description)[1:]):
+            current[name] = "", "", now  # it may have come from any of the templates
+            continue
+        template = lookups.launch_settings(source).template
+        current[name] = _image_for(description, name, lookups), template, now - lookups.settings_age(source)
+    return structs.replace(group, instances=tuple(with_drift(i, *current[i.type]) for i in group.instances))
 
 
 def to_group(
@@ -86,9 +110,9 @@ def to_group(
     )
     template = description.get("LaunchTemplate") or mixed.get("LaunchTemplateSpecification")
     configuration = description.get("LaunchConfigurationName")
-    names = list(weights) or sorted({instance.type for instance in instances if instance.alive and instance.type})
-    if not names and not mixed.get("Overrides"):
-        names = list(filter(None, [lookups.launch_settings(launch_source_of(description)).type]))
+    settings = lookups.launch_settings(launch_source_of(description))
+    names = list(weights) or ([settings.type] if settings.type and not _overrides(description) else [])
+    names = names or sorted({instance.type for instance in instances if instance.alive and instance.type})
     types: tuple[InstanceType, ...] = tuple(
         structs.replace(lookups.instance_type(n), weight=weight_of(n)) for n in names
     )
@@ -104,6 +128,7 @@ def to_group(
         instances=instances,
         zones=zones,
         types=types,
+        image=_image_for(description, names[0] if names else "", lookups),
         zone_rule=ZoneRule(rebalancer="AZRebalance"),
         rebalances=len(zones) > 1 and "AZRebalance" not in suspended,
         cannot_launch="its Launch process is suspended" if "Launch" in suspended else deleting,
@@ -122,9 +147,10 @@ def purchase_options_of(
         split = policy.get("InstancesDistribution", {})
         percent = split.get("OnDemandPercentageAboveBaseCapacity", 100)
         return PurchaseOptions(spot, percent < 100, percent > 0 or on_demand < split.get("OnDemandBaseCapacity", 0))
-    if described:
-        # The instances show the purchase option, so a steady cycle does not have to read the launch template.
-        return PurchaseOptions(spot, bool(spot), on_demand > 0)
+    if current := [instance for instance in described if not instance.drift]:
+        # They show the market even if the launch template cannot be read.
+        markets = {instance.id in spot for instance in current}
+        return PurchaseOptions(spot, True in markets, False in markets)
     settings = lookups.launch_settings(launch_source_of(description))
     return PurchaseOptions(spot, settings.spot, not settings.spot)
 
@@ -150,6 +176,8 @@ def with_details(instance: Instance, launch: InstanceDetails | None, instance_ta
         instance,
         launched=launch.time if launch else None,
         address=launch.address if launch else None,
+        image=launch.image if launch else "",
+        template=(launch.template if launch else "") or instance.template,
         stale=truth_of(instance_tags.get((instance.id, STALE_TAG), "")) is True,
         protection=protection,
     )
@@ -160,6 +188,7 @@ def _to_instance(
 ) -> Instance:
     state = entry.get("LifecycleState", "")
     lifecycle = lifecycle_of(state)
+    template = entry.get("LaunchTemplate", {})
     unusual = lifecycle is Lifecycle.RUNNING and state != "InService"
     instance = Instance(
         id=entry["InstanceId"],
@@ -169,8 +198,28 @@ def _to_instance(
         zone=entry.get("AvailabilityZone", ""),
         protection=f"it is in lifecycle state {state}" if unusual else None,
         shielded=bool(entry.get("ProtectedFromScaleIn")),
+        template=template_version(template.get("LaunchTemplateId"), template.get("Version"))
+        or entry.get("LaunchConfigurationName", ""),
     )
     return with_details(instance, details.get(instance.id), instance_tags)
+
+
+def _overrides(description: Description) -> Sequence[Description]:
+    return description.get("MixedInstancesPolicy", {}).get("LaunchTemplate", {}).get("Overrides") or ()
+
+
+def _override_for(description: Description, instance_type: str) -> Description:
+    """An override with requirements in place of a type stands for the types that no other one names."""
+    overrides = _overrides(description) if instance_type else ()
+    named = [each for each in overrides if each.get("InstanceType") == instance_type]
+    matching = named or [each for each in overrides if "InstanceType" not in each]
+    return matching[0] if len(matching) == 1 else {}
+
+
+def _image_for(description: Description, instance_type: str, lookups: Lookups) -> str:
+    if image := _override_for(description, instance_type).get("ImageId"):
+        return str(image) if image.startswith("ami-") else ""
+    return lookups.launch_settings(launch_source_of(description, instance_type)).image
 
 
 def _under(hints: Mapping[str, str], prefix: str) -> dict[str, str]:

@@ -26,6 +26,8 @@ class InstanceDetails(Struct, frozen=True):
     zone: str = ""
     subnet: str = ""
     spot: bool = False
+    image: str = ""
+    template: str = ""  # as in Instance
 
 
 class InstanceFacts(Struct, frozen=True):
@@ -109,13 +111,7 @@ class Ec2:
 
     def _read_details(self, arguments: Mapping[str, Any]) -> Collection[str]:
         found = {
-            instance["InstanceId"]: InstanceDetails(
-                instance["LaunchTime"].timestamp(),
-                instance.get("PrivateIpAddress"),
-                instance.get("Placement", {}).get("AvailabilityZone", ""),
-                instance.get("SubnetId", ""),
-                instance.get("InstanceLifecycle") == "spot",
-            )
+            instance["InstanceId"]: details_of(instance)
             for instance in ec2_items(self._session, "describe_instances", "Reservations[].Instances[]", **arguments)
         }
         with self._lock:
@@ -133,6 +129,25 @@ class Ec2:
         ]
         listed = ec2_items(self._session, "describe_tags", "Tags[]", Filters=filters, MaxResults=1000)
         return {(tag["ResourceId"], tag["Key"]): tag.get("Value", "") for tag in listed}
+
+
+def details_of(instance: Mapping[str, Any]) -> InstanceDetails:
+    """`instance` is an item of DescribeInstances."""
+    tags = {tag["Key"]: tag.get("Value") for tag in instance.get("Tags", ())}
+    return InstanceDetails(
+        instance["LaunchTime"].timestamp(),
+        instance.get("PrivateIpAddress"),
+        instance.get("Placement", {}).get("AvailabilityZone", ""),
+        instance.get("SubnetId", ""),
+        instance.get("InstanceLifecycle") == "spot",
+        instance.get("ImageId", ""),
+        template_version(tags.get("aws:ec2launchtemplate:id"), tags.get("aws:ec2launchtemplate:version")),
+    )
+
+
+def template_version(template_id: str | None, version: object) -> str:
+    """Returns "" unless both are known. An alias such as $Latest does not say which version was used."""
+    return f"{template_id} version {version}" if template_id and str(version).isdigit() else ""
 
 
 def mark_stale(session: Session, instance_ids: Sequence[str], *, stale: bool) -> None:

@@ -9,7 +9,8 @@ from clusterman.aws.descriptions import with_details, with_node_template
 from clusterman.aws.ec2 import InstanceDetails, InstanceTags
 from clusterman.aws.fleet_apis import Fleet, LaunchOption
 from clusterman.aws.group_prices import PurchaseOptions
-from clusterman.aws.lookups import Lookups, launch_source
+from clusterman.aws.launch_templates import launch_source
+from clusterman.aws.lookups import Lookups
 from clusterman.core.groups import Group, Instance, Lifecycle
 
 

@@ -18,6 +18,7 @@ from clusterman.aws.fleet_selection import FleetSelection
 from clusterman.aws.fleet_target import FleetTarget
 from clusterman.aws.launch_failures import LaunchFailures, failure_in_history
 from clusterman.aws.listing import Listing, checked_for_removal, with_failed_reads
+from clusterman.aws.next_node import with_location
 from clusterman.aws.reads import joined
 from clusterman.aws.session import ONCE, code_of, reading, writing
 from clusterman.core.discovery import GroupSelector
@@ -236,6 +237,7 @@ class Fleets:
             if fleet.maintained and not group.cannot_launch:
                 group = self._with_target(group)
             group = structs.replace(group, priority=(self._priorities or {}).get(fleet.id, 0))
+            group = with_location(group, self._session.region, lookups)
             groups.append(with_failed_reads(group, fleet.unit, joined(states, facts.doubt), *doubts))
             purchases.append(purchase)
         if whole_pool:

@@ -10,6 +10,7 @@ from clusterman.core.groups import InstanceType
 from clusterman.core.offerings import Market
 from clusterman.core.resources import AMD_GPU, CPU, MEMORY, NVIDIA_GPU, PODS
 
+EFA: Final = "vpc.amazonaws.com/efa"
 _MIB: Final = 2**20
 _GPUS: Final = {"NVIDIA": NVIDIA_GPU, "AMD": AMD_GPU}
 _ARCHITECTURES: Final = {"x86_64": "amd64", "arm64": "arm64"}
@@ -33,6 +34,7 @@ class TypeFacts(Struct, frozen=True):
     burstable: bool = False
     metal: bool = False
     accelerated: bool = False  # it has a GPU, an FPGA, or an inference, training or media chip
+    addresses: int = 0  # IPv4, on one network interface
     zones: frozenset[str] = frozenset()  # that offer it, which does not mean that it is in stock
 
     @property
@@ -69,6 +71,7 @@ def to_type_facts(entry: Mapping[str, Any]) -> TypeFacts:
         if resource := _GPUS.get(gpu.get("Manufacturer", "NVIDIA")):
             # A fractional GPU is listed with a count of 0 and advertised as 1.
             resources[resource] = resources.get(resource, 0) + max(gpu.get("Count", 0), 1)
+    resources |= _other_devices(entry)
     listed = entry.get("ProcessorInfo", {}).get("SupportedArchitectures", ())
     architecture = next((_ARCHITECTURES[each] for each in listed if each in _ARCHITECTURES), "")
     labels = type_labels(name) | ({"kubernetes.io/arch": architecture} if architecture else {})
@@ -81,6 +84,7 @@ def to_type_facts(entry: Mapping[str, Any]) -> TypeFacts:
         burstable=entry.get("BurstablePerformanceSupported", False),
         metal=entry.get("BareMetal", False),
         accelerated=any(entry.get(key) for key in _ACCELERATORS),
+        addresses=entry.get("NetworkInfo", {}).get("Ipv4AddressesPerInterface", 0),
     )
 
 
@@ -99,6 +103,18 @@ def predict_allocatable(vcpus: int, mib: int, pod_slots: int, architecture: str)
 def reserved_memory(pod_slots: int) -> int:
     """Returns the bytes that the kubelet reserves, including its eviction threshold of 100 MiB."""
     return (255 + 11 * pod_slots + 100) * _MIB
+
+
+def _other_devices(entry: Mapping[str, Any]) -> dict[str, int]:
+    """Neuron chips and EFA interfaces, as AWS's device plugins name them."""
+    chips = entry.get("NeuronInfo", {}).get("NeuronDevices", ())
+    inferentia = (a for a in entry.get("InferenceAcceleratorInfo", {}).get("Accelerators", ()) if a.get("Count"))
+    devices = {
+        "aws.amazon.com/neuron": sum(chip.get("Count", 0) for chip in chips or inferentia),
+        "aws.amazon.com/neuroncore": sum(c.get("Count", 0) * c.get("CoreInfo", {}).get("Count", 0) for c in chips),
+        EFA: entry.get("NetworkInfo", {}).get("EfaInfo", {}).get("MaximumEfaInterfaces", 0),
+    }
+    return {name: count for name, count in devices.items() if count}
 
 
 def _pod_slots(network: Mapping[str, Any]) -> int:

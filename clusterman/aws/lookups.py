@@ -1,68 +1,47 @@
-"""Looks up what a group's description only names: instance types, launch templates and subnets.
+"""Looks up what a group's description only names: instance types, launch templates, images, subnets and zones.
 
 Each `load_` method reads what is missing or old in a few batched calls, and returns a doubt if that fails. The other
 methods answer from the cache, which keeps the last known values.
 """
 
-import contextlib
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Final, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Final, TypeVar
 
 from botocore.exceptions import ClientError
-from msgspec import Struct
 
 from clusterman.aws.ec2 import MAX_FILTER_VALUES, batches, ec2_items
-from clusterman.aws.instance_types import to_type_facts, type_labels
+from clusterman.aws.instance_types import TypeFacts, to_type_facts, type_labels
+from clusterman.aws.launch_templates import LaunchSettings, LaunchSource, read_launch_settings
 from clusterman.aws.reads import Reads
 from clusterman.aws.session import Session, code_of
 from clusterman.core.groups import InstanceType
 from clusterman.core.resources import CPU, MEMORY
 
 _K = TypeVar("_K")
-_VALID_SECONDS: Final = 600
+_RETRY_SECONDS: Final = 600  # for what AWS did not have
+_ALIAS_SECONDS: Final = 60  # for $Latest, $Default and images in parameters
 _MAX_TYPES: Final = 100
-_MAX_CONFIGURATIONS: Final = 50
-# With more templates than this, it is cheaper to list the latest and default versions of the whole account.
-_FEW_TEMPLATES: Final = 3
-_MAX_LISTED_VERSIONS: Final = 1000
 _GIB_PER_VCPU: Final = {"c": 2, "r": 8}  # by the first letter of the family; most others have 4
-
-
-class LaunchSource(NamedTuple):
-    """A version of a launch template, or a launch configuration."""
-
-    key: str  # the API's name for the identifier
-    name: str
-    version: str = ""
-
-
-class LaunchSettings(Struct, frozen=True):
-    """The instance type and purchase option in a launch template or launch configuration."""
-
-    type: str | None = None
-    spot: bool = False
-
-
-def launch_source(template: Mapping[str, str] | None, configuration: str | None = None) -> LaunchSource | None:
-    if template:
-        key = "LaunchTemplateId" if "LaunchTemplateId" in template else "LaunchTemplateName"
-        return LaunchSource(key, template[key], template.get("Version") or "$Default")
-    return LaunchSource("LaunchConfigurationName", configuration) if configuration else None
 
 
 class Lookups:
     def __init__(self, session: Session, reads: Reads, elapsed: Callable[[], float]) -> None:
         self._session, self._reads, self._elapsed = session, reads, elapsed
-        self._types: dict[str, InstanceType] = {}
-        self._settings: dict[LaunchSource | None, LaunchSettings] = {}
-        self._zones: dict[str, str] = {}
-        self._read_at: dict[object, float] = {}  # by type name, launch source or subnet id
+        self._types: dict[str, TypeFacts] = {}
+        self._settings: dict[LaunchSource | None, tuple[LaunchSettings, float]] = {}  # with the time of the read
+        self._zones: dict[str, str] = {}  # by subnet
+        self._systems: dict[str, str] = {}  # by image
+        self.zone_ids: dict[str, str] = {}
+        self._asked_at: dict[object, float] = {}  # by type name, launch source, subnet, image or zone
+
+    def type_facts(self, name: str) -> TypeFacts:
+        """If the type is not known, it has no resources, and its group grows by one trial node."""
+        return self._types.get(name) or TypeFacts(InstanceType(name, labels=type_labels(name)))
 
     def instance_type(self, name: str) -> InstanceType:
-        """If the type is not known, it has no resources, and its group grows by one trial node."""
-        return self._types.get(name) or InstanceType(name, labels=type_labels(name))
+        return self.type_facts(name).kind
 
     def weight_in(self, unit: str | None, name: str) -> int | None:
         """Returns None unless capacity is counted in vCPUs or MiB."""
@@ -72,31 +51,69 @@ class Lookups:
         return max(resources[CPU] // 1000 if unit == "vcpu" else resources[MEMORY] // 2**20, 1)
 
     def launch_settings(self, source: LaunchSource | None) -> LaunchSettings:
-        return self._settings.get(source, LaunchSettings())
+        return self._settings[source][0] if source in self._settings else LaunchSettings()
+
+    def settings_age(self, source: LaunchSource | None) -> float:
+        """Returns for how many seconds the settings may have changed unseen."""
+        return self._elapsed() - self._settings[source][1] if source and self._can_change(source) else 0
 
     def zones_of(self, subnets: Collection[str]) -> list[str]:
         return [self._zones[name] for name in subnets if name in self._zones]
+
+    def system_of(self, image: str) -> str | None:
+        """Returns the operating system as Kubernetes names it."""
+        return self._systems.get(image)
 
     def load_types(self, names: Iterable[str | None]) -> str | None:
         unknown = {name for name in names if name and name not in self._types}
         return self._load("look up the instance types", sorted(unknown), self._read_types)
 
-    def load_launch_settings(self, sources: Iterable[LaunchSource | None]) -> str | None:
-        return self._load("read the launch templates", sorted(set(filter(None, sources))), self._read_settings)
+    def load_launch_settings(self, sources: Iterable[LaunchSource | None], *, needed: bool = True) -> str | None:
+        """Settings that are not `needed` cause no doubt, and are not asked for again at once after a failure."""
+        due = {each for each in sources if each and (each not in self._settings or self._can_change(each))}
+        what = "read the launch templates"
+        return self._load(what, sorted(due), self._read_settings, _ALIAS_SECONDS, needed=needed)
 
     def load_zones(self, subnets: Iterable[str]) -> str | None:
         unknown = {name for name in subnets if name not in self._zones}
         return self._load("look up the zones of a fleet's subnets", sorted(unknown), self._read_zones)
 
-    def _load(self, what: str, keys: list[_K], read: Callable[[list[_K]], None]) -> str | None:
+    def load_label_sources(self, images: Iterable[str], zones: Iterable[str]) -> None:
+        """They only add labels to a predicted node, so a failure is no doubt."""
+        unknown = sorted({image for image in images if image and image not in self._systems})
+        self._load("look up the images", unknown, self._read_images, needed=False)
+        self._load("look up the zone ids", sorted({*zones} - self.zone_ids.keys()), self._read_zone_ids, needed=False)
+
+    def _can_change(self, source: LaunchSource) -> bool:
+        if source not in self._settings:
+            return False
+        settings = self._settings[source][0]
+        return source.version.startswith("$") or settings.follows_parameter or not settings.template
+
+    def _load(
+        self,
+        what: str,
+        keys: list[_K],
+        read: Callable[[list[_K]], None],
+        seconds: float = _RETRY_SECONDS,
+        *,
+        needed: bool = True,
+    ) -> str | None:
         now = self._elapsed()
-        due = [key for key in keys if now - self._read_at.get(key, -math.inf) > _VALID_SECONDS]
+        due = [key for key in keys if now - self._asked_at.get(key, -math.inf) > seconds]
+        if not due:
+            return None
+        asked: dict[object, float] = dict.fromkeys(due, now)
 
         def load() -> None:
             read(due)
-            self._read_at.update(dict.fromkeys(due, now))
+            self._asked_at.update(asked)
 
-        return self._reads.doubt_after(what, load) if due else None
+        doubt = self._reads.doubt_after(what, load)
+        if needed:
+            return doubt
+        self._asked_at.update(asked)
+        return None
 
     def _read_types(self, names: Sequence[str]) -> None:
         for batch in batches(names, _MAX_TYPES):
@@ -104,7 +121,7 @@ class Lookups:
                 for entry in ec2_items(
                     self._session, "describe_instance_types", "InstanceTypes[]", InstanceTypes=batch
                 ):
-                    self._types[entry["InstanceType"]] = to_type_facts(entry).kind
+                    self._types[entry["InstanceType"]] = to_type_facts(entry)
             except ClientError as error:
                 if not code_of(error).startswith("InvalidInstanceType"):
                     raise
@@ -120,42 +137,22 @@ class Lookups:
                 self._zones[subnet["SubnetId"]] = subnet["AvailabilityZone"]
 
     def _read_settings(self, sources: Sequence[LaunchSource]) -> None:
-        for batch in batches([source.name for source in sources if not source.version], _MAX_CONFIGURATIONS):
-            reply = self._session.client("autoscaling").describe_launch_configurations(LaunchConfigurationNames=batch)
-            for entry in reply["LaunchConfigurations"]:
-                self._settings[launch_source(None, entry["LaunchConfigurationName"])] = _to_settings(entry)
-        templates = [source for source in sources if source.version]
-        listed: dict[LaunchSource, LaunchSettings] = {}
-        if len(templates) > _FEW_TEMPLATES:
-            with contextlib.suppress(ClientError):  # they are then read one by one
-                listed = dict(self._list_template_versions())
-        for source in templates:
-            self._settings[source] = listed.get(source) or self._read_template(source)
+        started = self._elapsed()
+        for source, settings in read_launch_settings(self._session, sources):
+            self._settings[source] = settings, started
 
-    def _list_template_versions(self) -> Iterator[tuple[LaunchSource, LaunchSettings]]:
-        for alias in ("$Latest", "$Default"):
-            limits = {"PageSize": 200, "MaxItems": _MAX_LISTED_VERSIONS}
-            for entry in self._template_versions(Versions=[alias], PaginationConfig=limits):
-                for key in ("LaunchTemplateId", "LaunchTemplateName"):
-                    for version in (alias, str(entry["VersionNumber"])):
-                        yield LaunchSource(key, entry[key], version), _to_settings(entry["LaunchTemplateData"])
+    def _read_images(self, images: Sequence[str]) -> None:
+        for batch in batches(images, MAX_FILTER_VALUES):
+            # A filter, because one deregistered image in ImageIds fails the whole call.
+            filters = [{"Name": "image-id", "Values": batch}]
+            for image in self._session.client("ec2").describe_images(Filters=filters, IncludeDeprecated=True)["Images"]:
+                self._systems[image["ImageId"]] = (
+                    "windows" if image.get("Platform", "").lower() == "windows" else "linux"
+                )
 
-    def _read_template(self, source: LaunchSource) -> LaunchSettings:
-        try:
-            for entry in self._template_versions(**{source.key: source.name}, Versions=[source.version]):
-                return _to_settings(entry["LaunchTemplateData"])
-        except ClientError as error:
-            if "NotFound" not in code_of(error):  # a deleted template is an answer, and not a failed read
-                raise
-        return LaunchSettings()
-
-    def _template_versions(self, **arguments: Any) -> Iterator[Any]:
-        return ec2_items(self._session, "describe_launch_template_versions", "LaunchTemplateVersions[]", **arguments)
-
-
-def _to_settings(entry: Mapping[str, Any]) -> LaunchSettings:
-    spot = bool(entry.get("SpotPrice")) or entry.get("InstanceMarketOptions", {}).get("MarketType") == "spot"
-    return LaunchSettings(entry.get("InstanceType") or None, spot)
+    def _read_zone_ids(self, _: Sequence[str]) -> None:
+        listed = self._session.client("ec2").describe_availability_zones()["AvailabilityZones"]
+        self.zone_ids = {zone["ZoneName"]: zone["ZoneId"] for zone in listed}
 
 
 def _estimated_resources(name: str) -> dict[str, int]:

@@ -131,6 +131,13 @@ class AutoScalingGroups(Groups):
     names: Texts = []
 
 
+class ManagedNodeGroups(Section):
+    cluster: Text
+    name: Text | None = None
+    names: Texts | None = None
+    priority: Integer = 0
+
+
 class Fleets(Groups):
     id: Text | None = None
     ids: Texts = []
@@ -179,6 +186,7 @@ class ResourceGroup(Section):
     sfr: SpotFleets | None = None
     fleet: Fleets | None = None
     ec2: DirectGroup | None = None
+    eks: ManagedNodeGroups | None = None
 
 
 class MigrationTrigger(Section):

@@ -10,7 +10,7 @@ from clusterman.config import schema
 from clusterman.config.checking import Findings
 from clusterman.config.direct import check_names, direct_spec
 from clusterman.config.layers import read_layer
-from clusterman.core.discovery import GroupSelector
+from clusterman.core.discovery import EKS_CLUSTER_TAG, GroupSelector
 
 _REQUIRED_KEYS: Final[dict[Literal["asg", "sfr", "fleet"], str]] = {
     "asg": "exactly one of tag, tags, name and names",
@@ -49,11 +49,18 @@ def _selectors(pool: schema.PoolFile, origin: str, findings: Findings) -> Iterat
             f"resource_groups[{position}]",
             [kind for kind in _REQUIRED_KEYS if getattr(entry, kind) is not None],
         )
+        if eks := entry.eks:
+            if (eks.name and eks.names) or eks.names == []:
+                findings.error(
+                    origin, f"{key}.eks", "needs name, or a list in names, or neither for all of the cluster"
+                )
+            names = (eks.name,) if eks.name else tuple(eks.names or ())
+            yield GroupSelector(tags={EKS_CLUSTER_TAG: eks.cluster}, priority=eks.priority, node_groups=names)
         if entry.ec2:
             spec = direct_spec(entry.ec2, origin, f"{key}.ec2", findings)
             yield GroupSelector(priority=entry.ec2.priority, kind="ec2", direct=spec)
-        elif not kinds:
-            findings.error(origin, key, "needs asg, sfr, fleet or ec2, as in `- asg: {name: my-group}`")
+        elif not (kinds or entry.eks):
+            findings.error(origin, key, "needs asg, sfr, fleet, eks or ec2, as in `- asg: {name: my-group}`")
         for kind in kinds:
             groups = getattr(entry, kind)
             one, many = (groups.name, groups.names) if kind == "asg" else (groups.id, groups.ids)

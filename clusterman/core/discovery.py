@@ -10,6 +10,9 @@ from clusterman.core.resources import Amounts
 
 # No Auto Scaling group can have such an id, because AWS does not allow a colon in its name.
 DIRECT_PREFIX: Final = "ec2:"
+# EKS puts these on the Auto Scaling group of a managed node group.
+EKS_CLUSTER_TAG: Final = "eks:cluster-name"
+EKS_NODE_GROUP_TAG: Final = "eks:nodegroup-name"
 
 
 class DirectSpec(Struct, frozen=True, kw_only=True):
@@ -41,10 +44,13 @@ class GroupSelector(Struct, frozen=True):
     kind: Literal["asg", "sfr", "fleet", "ec2"] = "asg"
     s3: tuple[str, str] | None = None  # the bucket and prefix of files that list Spot Fleets
     direct: DirectSpec | None = None  # for the kind ec2
+    node_groups: tuple[str, ...] = ()  # narrows `tags` to these managed node groups
 
     def __str__(self) -> str:
         if self.direct:
             return self.direct.id
+        if self.node_groups:
+            return f"the node group name {', '.join(self.node_groups)} in EKS cluster {self.tags[EKS_CLUSTER_TAG]}"
         if self.s3:
             return f"an entry under s3://{'/'.join(self.s3)}"
         if self.tag:

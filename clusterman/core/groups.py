@@ -39,6 +39,9 @@ class Instance(Struct, frozen=True):
     reserved: bool = False  # it runs in a capacity reservation
     launch_token: str | None = None  # of the Launch that asked for it
     estimated_price: bool = False  # `price` is a guess, so max_hourly_cost does not count it
+    image: str = ""
+    template: str = ""  # the version of a launch template, or the launch configuration, that it came from
+    drift: str | None = None  # why it is no longer what its group would launch; None also if that is not known
 
     @property
     def alive(self) -> bool:
@@ -103,6 +106,12 @@ class Group(Struct, frozen=True, dict=True):
     offerings: tuple[Offering, ...] = ()  # `types` describes their instance types
     limits: Amounts = {}  # the most cpu, memory and GPUs that its instances may have together
     market_labels: Mapping[Market, Labels] = {}  # what a node gets for the market that it runs in
+
+    image: str = ""  # of new instances; empty if unknown
+    cloud_labels: Labels = {}  # what the cloud is known to give new nodes; `labels` override them
+    zone_ids: Mapping[str, str] = {}  # by zone name
+    managed_as: str | None = None  # its name as a managed node group
+    upgrading: str | None = None  # why the cloud is replacing its instances itself; it then also `cannot_shrink`
 
     @cached_property
     def alive(self) -> tuple[Instance, ...]:

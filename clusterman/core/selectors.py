@@ -9,6 +9,8 @@ from msgspec import Struct
 Labels = Mapping[str, str]
 
 HOSTNAME: Final = "kubernetes.io/hostname"
+OS_LABELS: Final = ("kubernetes.io/os", "beta.kubernetes.io/os")
+ZONE_ID_LABEL: Final = "topology.k8s.aws/zone-id"
 ZONE_LABELS: Final = (
     "topology.kubernetes.io/zone",
     "failure-domain.beta.kubernetes.io/zone",

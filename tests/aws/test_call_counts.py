@@ -33,6 +33,8 @@ def test_fifty_groups_named_one_by_one(moto):
         "DescribeTags": 1,
         "DescribeLaunchTemplateVersions": 2,
         "DescribeInstanceTypes": 1,
+        "DescribeImages": 1,
+        "DescribeAvailabilityZones": 1,
         "GetProducts": 6,
     }
     moto.door.calls.clear()

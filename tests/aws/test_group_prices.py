@@ -129,7 +129,7 @@ def test_auto_scaling_groups_ask_for_spot_prices_only_if_they_buy_spot(moto):
     assert prices(cloud) == ([0.192], 0.192)
     assert "DescribeSpotPriceHistory" not in moto.door.actions()
     moto.add_group("spot")
-    data = {"ImageId": "ami-12c6146b", "InstanceType": TYPE, "InstanceMarketOptions": {"MarketType": "spot"}}
+    data = {"ImageId": "ami-1e749f67", "InstanceType": TYPE, "InstanceMarketOptions": {"MarketType": "spot"}}
     moto.ec2.create_launch_template_version(LaunchTemplateName="spot-template", LaunchTemplateData=data)
     # moto's spot price is too low to be true.
     assert [group.types[0].price for group in cloud.groups()] == [0.192, 0.1728]

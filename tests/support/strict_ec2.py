@@ -203,6 +203,10 @@ class StrictEc2:
         ]
         return {"Reservations": [{"Instances": described}]}
 
+    def describe_availability_zones(self, **request):
+        zones = ({"ZoneName": REGION + letter, "ZoneId": f"usw2-az{n}"} for n, letter in enumerate("bac", 1))
+        return {"AvailabilityZones": list(zones)}
+
     def describe_tags(self, **request):
         stale = [i.id for fleet in self.fleets.values() for i in fleet.group.alive if i.stale]
         return {"Tags": [{"ResourceId": i, "Key": "clusterman:is_stale", "Value": "True"} for i in stale]}

@@ -112,7 +112,7 @@ class StrictLaunches(StrictEc2):
         return {"LaunchTemplateVersions": [version]}
 
     def describe_images(self, **request):
-        return {"Images": [{"Architecture": "x86_64"}]}
+        return {"Images": [{"ImageId": "ami-1", "Architecture": "x86_64"}]}
 
     def describe_subnets(self, **request):
         found = (name for name in SUBNETS if _passes({"subnet-id": name}, request))

@@ -124,6 +124,7 @@ class DirectGroups:
         group = Group(id=name, desired=sum(each.alive for each in instances), direct=True)
         if source := self._sources.get(name):
             group = source.described(group, self._reservations.unused)
+            instances = list(map(source.with_drift, instances))
         else:
             group = structs.replace(group, cannot_launch="it is no longer in resource_groups")
         others = {each.type for each in instances} - {kind.name for kind in group.types}

@@ -8,7 +8,15 @@ from msgspec import structs
 
 from clusterman.aws.descriptions import Description, tags_of, with_details
 from clusterman.aws.direct import tags
-from clusterman.aws.ec2 import CORDONED_TAG, MAX_FILTER_VALUES, STALE_TAG, InstanceDetails, batches, ec2_items
+from clusterman.aws.ec2 import (
+    CORDONED_TAG,
+    MAX_FILTER_VALUES,
+    STALE_TAG,
+    InstanceDetails,
+    batches,
+    details_of,
+    ec2_items,
+)
 from clusterman.aws.session import ONCE, Session, code_of, reading, writing
 from clusterman.core.groups import Instance, Lifecycle
 from clusterman.core.offerings import Market
@@ -170,6 +178,4 @@ def _to_instance(entry: Description, own_tags: Mapping[str, str]) -> Instance:
         launch_token=own_tags.get(tags.TOKEN),
     )
     marks = {(instance.id, key): own_tags[key] for key in (STALE_TAG, CORDONED_TAG) if key in own_tags}
-    return with_details(
-        instance, InstanceDetails(entry["LaunchTime"].timestamp(), entry.get("PrivateIpAddress")), marks
-    )
+    return with_details(instance, details_of(entry), marks)

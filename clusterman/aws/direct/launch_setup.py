@@ -40,6 +40,8 @@ class LaunchSetup(Struct, frozen=True, kw_only=True):
     name: str  # of the template
     version: int  # what `$Latest` or `$Default` stood for when it was read
     image: str
+    template_id: str = ""
+    read_at: float = 0
     architecture: str  # as Kubernetes names it
     subnets: Mapping[str, str]  # by zone
     tags: Mapping[str, str]  # for instances and volumes
@@ -75,6 +77,7 @@ def read_setup(session: Session, spec: DirectSpec) -> LaunchSetup:
         name=name,
         version=version["VersionNumber"],
         image=data["ImageId"],
+        template_id=version.get("LaunchTemplateId", ""),
         architecture=architecture,
         subnets=subnets,
         tags={key: value for key, value in {**borrowed, **spec.tags}.items() if not key.startswith(NODE_TEMPLATE)},

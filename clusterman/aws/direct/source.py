@@ -10,10 +10,13 @@ from clusterman.aws.context import CloudContext
 from clusterman.aws.descriptions import with_node_template
 from clusterman.aws.direct.launch_setup import MARKET_LABELS, LaunchSetup, SetupError, read_setup
 from clusterman.aws.direct.type_choice import chosen_types, patterns_to_load
+from clusterman.aws.drift import with_drift
+from clusterman.aws.ec2 import template_version
 from clusterman.aws.feed import Feed
+from clusterman.aws.next_node import with_location
 from clusterman.aws.reads import joined
 from clusterman.core.discovery import DirectSpec
-from clusterman.core.groups import Group
+from clusterman.core.groups import Group, Instance
 from clusterman.core.offerings import Market, Offering
 from clusterman.errors import ActionError
 
@@ -27,6 +30,7 @@ class Source:
     def __init__(self, context: CloudContext, spec: DirectSpec, priority: int) -> None:
         self._session, self._catalogue = context.session, context.catalogue
         self.spec, self._priority = spec, priority
+        self._now, self._lookups = context.now, context.lookups
         self._setups: Feed[LaunchSetup | str] = Feed(
             f"read the launch template and subnets of {spec.id}",
             self._read_setup,
@@ -43,6 +47,8 @@ class Source:
     def load(self) -> None:
         if self._setups.load([self.spec.id]):
             self._setups.wait(WAIT_SECONDS)
+        if isinstance(setup := self._setups.values.get(self.spec.id), LaunchSetup):
+            self._lookups.load_label_sources([setup.image], setup.subnets)
 
     @property
     def setup(self) -> LaunchSetup:
@@ -69,13 +75,20 @@ class Source:
             group,
             zones=tuple(setup.subnets),
             types=offered.types,
+            image=setup.image,
             offerings=self.offerings,
             estimated_prices=offered.estimated_prices,
             market_labels={market: MARKET_LABELS[market] for market in spec.markets},
             cannot_launch=blocker,
             doubt=joined(blocker, self._setups.error),
         )
+        group = with_location(group, self._session.region, self._lookups)
         return with_node_template(group, setup.hints, [setup.name, setup.version, setup.image])
+
+    def with_drift(self, instance: Instance) -> Instance:
+        if not isinstance(setup := self._setups.values.get(self.spec.id), LaunchSetup):
+            return instance
+        return with_drift(instance, setup.image, template_version(setup.template_id, setup.version), setup.read_at)
 
     def _names(self, setup: LaunchSetup) -> frozenset[str]:
         types, architecture = self._catalogue.types, setup.architecture
@@ -93,7 +106,8 @@ class Source:
 
     def _read_setup(self, _: list[str]) -> dict[str, LaunchSetup | str]:
         try:
-            return {self.spec.id: read_setup(self._session, self.spec)}
+            now = self._now()
+            return {self.spec.id: structs.replace(read_setup(self._session, self.spec), read_at=now)}
         except SetupError as error:
             return {self.spec.id: str(error)}
 

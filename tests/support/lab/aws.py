@@ -88,10 +88,12 @@ class _Handler(BaseHTTPRequestHandler):
         self._forward(action, parameters, body)
 
     def do_GET(self):
-        """Only S3 is read this way."""
+        """S3 and EKS are read this way."""
         url = urlsplit(self.path)
         parameters = {"Path": url.path, **dict(parse_qsl(url.query))}
-        self._forward("ListBucket" if "list-type" in parameters else "GetObject", parameters, None)
+        if "/node-groups/" in url.path:
+            return self._forward("DescribeNodegroup", parameters, None)
+        return self._forward("ListBucket" if "list-type" in parameters else "GetObject", parameters, None)
 
     def _forward(self, action, parameters, body):
         self.server.calls.append((action, parameters, time.monotonic()))
@@ -142,7 +144,7 @@ class Aws:
             return False
 
     def add_group(self, name, desired=0, *, instance_type="m5.xlarge", tags=None, **settings):
-        data = {"ImageId": "ami-12c6146b", "InstanceType": instance_type}
+        data = {"ImageId": "ami-1e749f67", "InstanceType": instance_type}
         self.ec2.create_launch_template(LaunchTemplateName=f"{name}-template", LaunchTemplateData=data)
         tags = POOL_TAGS if tags is None else tags
         if "MixedInstancesPolicy" not in settings:
@@ -161,7 +163,7 @@ class Aws:
         on_instances = tagging if tags_on == "instance" else {}
         specifications = [
             {
-                "ImageId": "ami-12c6146b",
+                "ImageId": "ami-1e749f67",
                 "InstanceType": name,
                 "WeightedCapacity": weight,
                 **on_instances,
@@ -180,7 +182,7 @@ class Aws:
 
     def add_ec2_fleet(self, target=0, *, overrides=(), tags=None, capacity=None, **settings):
         """Returns its id. moto cannot modify it."""
-        data = {"ImageId": "ami-12c6146b", "InstanceType": "m5.xlarge"}
+        data = {"ImageId": "ami-1e749f67", "InstanceType": "m5.xlarge"}
         name = f"fleet-template-{len(self.ec2.describe_launch_templates()['LaunchTemplates'])}"
         self.ec2.create_launch_template(LaunchTemplateName=name, LaunchTemplateData=data)
         template = {"LaunchTemplateName": name, "Version": "1"}
