@@ -18,6 +18,7 @@ from tests.support.lab.lab import CLUSTERMAN
 from tests.support.lab.processes import TOOLS, free_port, wait_for
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
+INSTALLED = "/opt/clusterman/bin/clusterman"
 
 
 def helm(lab, *arguments):
@@ -30,19 +31,53 @@ def helm(lab, *arguments):
 def as_its_pod_would(lab, name, root):
     """Mounts the Deployment's config under `root`, and runs its arguments with its service account's token."""
     spec = lab.kube.get(f"/apis/apps/v1/namespaces/scaling/deployments/{name}")["spec"]["template"]["spec"]
-    volume = spec["volumes"][0]["configMap"]
-    files = lab.kube.get(f"/api/v1/namespaces/scaling/configmaps/{volume['name']}")["data"]
-    for item in volume["items"]:
-        (root / item["path"]).parent.mkdir(exist_ok=True)
-        (root / item["path"]).write_text(files[item["key"]])
+    (container,) = spec["containers"]
+    mount_config(lab, spec, root)
     token = lab.kube.create(
         f"/api/v1/namespaces/scaling/serviceaccounts/{spec['serviceAccountName']}/token", {"spec": {}}
     )
     kubeconfig = lab.kubeconfig("chart", {"token": token["status"]["token"]})
-    (container,) = spec["containers"]
-    mount = container["volumeMounts"][0]["mountPath"]
-    arguments = [word.replace(mount, str(root)) for word in container["args"] if not word.startswith("--listen")]
+    arguments = [under(root, word) for word in container["args"] if not word.startswith("--listen")]
     return lab.daemon(*arguments, env={"KUBECONFIG": str(kubeconfig)}), token["status"]["token"], container
+
+
+def under(root, text):
+    return text.replace("/etc/clusterman", f"{root}/etc/clusterman")
+
+
+def mount_config(lab, spec, root):
+    mounts = {mount["name"]: Path(under(root, mount["mountPath"])) for mount in spec["containers"][0]["volumeMounts"]}
+    for volume in (volume for volume in spec["volumes"] if "configMap" in volume):
+        files = lab.kube.get(f"/api/v1/namespaces/scaling/configmaps/{volume['configMap']['name']}")["data"]
+        for item in volume["configMap"].get("items") or [{"key": key, "path": key} for key in files]:
+            path = mounts[volume["name"]] / item["path"]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(under(root, files[item["key"]]))
+
+
+def move_to_one_deployment(lab, install, own_daemon, root):
+    """As in a real upgrade, the daemon of pool `default` still runs when the new one starts."""
+    more = "allPools=true,persistence.enabled=true,podDisruptionBudget.enabled=true,labels.team=7"
+    helm(lab, *install, "--set", more)
+    (deployment,) = lab.kube.list("/apis/apps/v1/namespaces/scaling/deployments")
+    assert (deployment["metadata"]["labels"]["team"], deployment["spec"]["replicas"]) == ("7", 1)
+    daemon, *_ = as_its_pod_would(lab, "scaler", root)
+
+    def leads(pool):
+        return daemon.gauge("clusterman_leader", pool=f"{pool}.kubernetes")
+
+    daemon.wait_for(lambda: leads("Odd_Name") and len(daemon.records()) > 1, "the pool that nobody had")
+    assert {record["pool"] for record in daemon.records()} == {"Odd_Name"}
+    assert "holds its Lease" in daemon.get("/")[1]
+    own_daemon.terminate()
+    daemon.wait_for(lambda: "default" in {record["pool"] for record in daemon.records()}, "the other pool", 10)
+
+    helm(lab, *install, "--set", f"{more},pools.late.resource_groups[0].asg.name=late")
+    (upgraded,) = lab.kube.list("/apis/apps/v1/namespaces/scaling/deployments")
+    assert upgraded["spec"] == deployment["spec"], "a new pool restarts the others"
+    mount_config(lab, upgraded["spec"]["template"]["spec"], root)
+    daemon.wait_for(lambda: leads("late"), "the new pool")
+    assert not re.search("403|forbidden", daemon.log())
 
 
 def test_the_chart_installs_and_its_rights_suffice(lab, tmp_path):
@@ -55,7 +90,7 @@ def test_the_chart_installs_and_its_rights_suffice(lab, tmp_path):
         "awsRegion": aws.REGION,
         "nodeSelector": {"role": "system"},
         "service": {"aws": {"endpoint_url": lab.aws.door.url}, "autoscale_signal": {"period_minutes": 2 / 60}},
-        "pools": {"default": pool, "Odd_Name": pool},
+        "pools": {"default": pool, "Odd_Name": {"resource_groups": [{"asg": {"name": "missing"}}]}},
     }
     (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
     install = ("upgrade", "--install", "scaler", DEPLOY / "helm/clusterman", "--values", tmp_path / "values.yaml")
@@ -101,6 +136,7 @@ def test_the_chart_installs_and_its_rights_suffice(lab, tmp_path):
         helm(lab, *install, "--set", "replicas=1")
         state = lab.kube.get("/api/v1/namespaces/scaling/configmaps/clusterman-lab-default")
         assert "memory" in state["binaryData"], "an upgrade lost the pool's state"
+        move_to_one_deployment(lab, install, daemon, tmp_path / "all")
     finally:
         lab.stop_daemons()
         helm(lab, "uninstall", "scaler")
@@ -154,8 +190,10 @@ def test_prometheus_scrapes_it_loads_the_rules_and_answers_the_dashboard(lab, tm
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
-def test_systemd_accepts_the_unit(tmp_path):
-    unit = shutil.copy(DEPLOY / "systemd/clusterman@.service", tmp_path / "clusterman@prod-web.service")
+@pytest.mark.parametrize("name", ["clusterman", "clusterman-all-pools"])
+def test_systemd_accepts_the_unit(tmp_path, name):
+    unit = tmp_path / f"{name}@prod-web.service"
+    unit.write_text((DEPLOY / f"systemd/{name}@.service").read_text().replace(INSTALLED, str(CLUSTERMAN)))
     result = subprocess.run(
         ["systemd-analyze", "verify", "--man=no", unit], capture_output=True, text=True, check=False
     )
@@ -165,12 +203,20 @@ def test_systemd_accepts_the_unit(tmp_path):
 def test_the_units_command_names_the_pool(tmp_path):
     (tmp_path / "clusterman.yaml").write_text("clusters: {us-prod: {}}")
     script = re.search("^ExecStart=/bin/sh -c '(.*)'$", (DEPLOY / "systemd/clusterman@.service").read_text(), re.M)[1]
-    script = script.replace("$$", "$").replace("%%", "%").replace("/opt/clusterman/bin/clusterman", str(CLUSTERMAN))
+    script = script.replace("$$", "$").replace("%%", "%").replace(INSTALLED, str(CLUSTERMAN))
     command = ["/bin/sh", "-c", script.replace("/etc/clusterman", str(tmp_path))]
     result = subprocess.run(
         command, env={"CLUSTERMAN_POOL": "us-prod/my-web"}, capture_output=True, text=True, check=False
     )
     assert (result.returncode, "us-prod/my-web.kubernetes" in result.stderr) == (2, True)
+
+
+def test_the_command_of_the_unit_for_all_pools_names_the_cluster(tmp_path):
+    (tmp_path / "clusterman.yaml").write_text("clusters: {us-prod: {}}")
+    line = re.search("^ExecStart=(.*)$", (DEPLOY / "systemd/clusterman-all-pools@.service").read_text(), re.M)[1]
+    line = line.replace(INSTALLED, str(CLUSTERMAN)).replace("/etc/clusterman", str(tmp_path)).replace("%I", "us-prod")
+    result = subprocess.run(line.removesuffix("$OPTIONS").split(), capture_output=True, text=True, check=False)
+    assert (result.returncode, "us-prod holds no pool file" in result.stderr) == (2, True)
 
 
 def test_the_iam_policy_allows_nothing_that_is_never_called():

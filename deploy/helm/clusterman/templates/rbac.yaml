@@ -1,10 +1,12 @@
 {{- $name := printf "%s-%s" .Release.Namespace .Release.Name }}
+{{- if ne (toString .Values.serviceAccount.create) "false" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ .Release.Name }}
+  name: {{ include "clusterman.serviceAccount" . }}
   labels: {{- include "clusterman.labels" . | nindent 4 }}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -34,7 +36,7 @@ metadata:
   labels: {{- include "clusterman.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "clusterman.serviceAccount" . }}, namespace: {{ .Release.Namespace }}}
 ---
 {{- $objects := list }}
 {{- range $pool, $_ := .Values.pools }}
@@ -50,6 +52,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: {{ toJson $objects }}, verbs: [get]}
   {{- else }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: {{ toJson $objects }}, verbs: [get, patch]}
+  {{- if .Values.allPools }}{{ $objects = append $objects (include "clusterman.allPoolsLease" .) }}{{ end }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $objects }}, verbs: [get, update]}
   {{- end }}
 ---
@@ -60,4 +63,4 @@ metadata:
   labels: {{- include "clusterman.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "clusterman.serviceAccount" . }}, namespace: {{ .Release.Namespace }}}
