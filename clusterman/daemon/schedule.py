@@ -4,6 +4,9 @@ import math
 from typing import Final
 
 BATCH_SECONDS: Final = 0.2
+# Controllers create a burst of pods over some seconds. Nodes that are chosen for all of them together cost less.
+_QUIET_SECONDS: Final = 0.5
+_LONGEST_BATCH_SECONDS: Final = 3.0
 _MIN_GAP_SECONDS: Final = 0.5
 # A token bucket: this many growth cycles may run in quick succession, and then one every _PACE_SECONDS.
 _BURST: Final = 10
@@ -15,12 +18,16 @@ class Schedule:
         self.period_seconds = period_seconds
         self._periodic_at = self._ended_at = self._bucket_full_at = -math.inf
         self._pod_at: float | None = None
+        self._last_pod_at = self._quiet_at = -math.inf
 
     def restart(self) -> None:
         self._periodic_at = -math.inf
 
     def note_pod(self, now: float) -> bool:
         """May be called from any thread. Returns whether the pod is the first of its batch."""
+        if now - self._last_pod_at < _QUIET_SECONDS:
+            self._quiet_at = now + _QUIET_SECONDS
+        self._last_pod_at = now
         first = self._pod_at is None
         if first:
             self._pod_at = now
@@ -47,4 +54,5 @@ class Schedule:
         if (pod_at := self._pod_at) is None:
             return math.inf
         allowed_at = self._bucket_full_at - (_BURST - 1) * _PACE_SECONDS
-        return max(pod_at + BATCH_SECONDS, self._ended_at + _MIN_GAP_SECONDS, allowed_at)
+        batch_end = min(max(pod_at + BATCH_SECONDS, self._quiet_at), pod_at + _LONGEST_BATCH_SECONDS)
+        return max(batch_end, self._ended_at + _MIN_GAP_SECONDS, allowed_at)

@@ -1,6 +1,8 @@
 import socket
 import threading
 
+import pytest
+
 from clusterman.daemon.loop import Loop, Routine
 from clusterman.daemon.systemd import Systemd
 from tests.support.builders import *
@@ -35,8 +37,19 @@ def test_pods_that_arrive_together_get_one_growth_cycle(start):
     daemon.run_for(1)
     assert desired(daemon.world) == [3]
     daemon.run_for(60)
-    assert daemon.cycle_times(growth_only=True) == [10.2]
+    assert daemon.cycle_times(growth_only=True) == [10.5]
     assert daemon.cycle_times() == [0, 60]
+
+
+@pytest.mark.parametrize(("pods", "first_cycle"), [(5, 11.1), (30, 13)])
+def test_a_burst_of_pods_is_awaited_until_it_pauses_or_for_three_seconds(start, pods, first_cycle):
+    daemon = start(busy_pool())
+    daemon.run_for(10)
+    for _ in range(pods):
+        daemon.add_pod()
+        daemon.run_for(0.15)
+    daemon.run_for(5)
+    assert daemon.cycle_times(growth_only=True)[0] == pytest.approx(first_cycle)
 
 
 def oversized_pool():
