@@ -1,9 +1,10 @@
 """Reducing thousands of offers to the few dozen kinds of node that could be the cheapest for some pods."""
 
+import math
 import operator
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.resources import offered
 from clusterman.planner.cheapest.offers import Offer
@@ -12,6 +13,8 @@ from clusterman.planner.fit.rules import Rules
 
 Vector = tuple[int, ...]
 _PLENTY = 20
+_SAMPLING_LOSS = 0.3  # the share of a node that is lost, times the square root of the number of pods that it holds
+_SAME_SHAPE = 1.4  # as a ratio of memory for each cpu
 
 
 class NodeKind(Struct, eq=False):
@@ -66,6 +69,34 @@ def node_kinds(offers: Iterable[Offer], classes: Sequence[PodClass], names: Sequ
                 best.append(kind)
         kinds += best
     return sorted(kinds, key=lambda kind: (kind.price, kind.room, kind.zone or "", kind.offers[0].group))
+
+
+def for_any_order(
+    kinds: list[NodeKind], pods: Mapping[PodClass, int], sizes: Mapping[PodClass, Vector]
+) -> list[NodeKind]:
+    """The kinds that suit pending pods in whatever order the scheduler takes them.
+
+    Each new node fills up with a random sample of them. A mix of cpu-heavy and memory-heavy nodes would look cheap,
+    and then strand cpu on one and memory on the other. So only the shape that best suits the mean pod is used, and
+    a small node counts for more, since its sample is further from the mean.
+    """
+    number = sum(pods.values())
+    if len(pods) < 2 or not kinds:
+        return kinds
+    mean = [sum(sizes[kind][n] * count for kind, count in pods.items()) / number for n in range(3)]
+
+    def held(kind: NodeKind) -> float:
+        return max(min(number, *(room / size for room, size in zip(kind.room, mean, strict=False) if size)), 0.01)
+
+    def shape(kind: NodeKind) -> float:
+        return (kind.room[1] + 1) / (kind.room[0] + 1)
+
+    kinds = [structs.replace(kind, price=kind.price * (1 + _SAMPLING_LOSS / math.sqrt(held(kind)))) for kind in kinds]
+    best = shape(min(kinds, key=lambda kind: kind.price / held(kind)))
+    alike = [kind for kind in kinds if 1 / _SAME_SHAPE < shape(kind) / best < _SAME_SHAPE]
+    if others := [pod for pod in pods if not any(kind.holds(pod, sizes[pod]) for kind in alike)]:
+        alike = [kind for kind in kinds if kind in alike or any(kind.holds(pod, sizes[pod]) for pod in others)]
+    return sorted(alike, key=lambda kind: kind.price)
 
 
 def _admitted(offer: Offer, filters: dict[Hashable, Rules]) -> frozenset[Hashable]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from clusterman.core.resources import CPU, MEMORY, PODS, TOLERANCE
-from clusterman.planner.cheapest.kinds import NodeKind, Vector, node_kinds
+from clusterman.planner.cheapest.kinds import NodeKind, Vector, for_any_order, node_kinds
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.prediction import ZONE, Forecast, Mover, PodClass, Prediction
@@ -81,6 +81,8 @@ class Problem:
             kind: tuple(kind.requests.get(name, 0) for name in self.names) for kind in self.classes
         }
         self.kinds: list[NodeKind] = node_kinds(offers, self.classes, self.names)
+        if pending:
+            self.kinds = for_any_order(self.kinds, Counter(mover.kind for mover in pending), self.sizes)
 
     def value(self, move: Move) -> float:
         """What the move gains, for an hour, if every pod finds a place."""

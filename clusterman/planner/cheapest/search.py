@@ -11,11 +11,12 @@ from clusterman.planner.cheapest.totals import Totals
 from clusterman.planner.fit.prediction import Mover
 
 _FILLS: Final = (0.99, 0.95, 0.89)
-_VARIANTS: Final = (1, 2)
+_VARIANTS: Final = (1,)
 _MOST_REPAIRS: Final = 4
 _MOST_SAVINGS_TRIED: Final = 8
 _WORK_PER_TRIAL: Final = 60
 _PATIENCE: Final = 150  # changes in a row that gain nothing
+_CLEARLY_LESS: Final = 0.85  # several nodes lose more room between their pods than one does
 _LEAST_GAIN: Final = 1e-6
 
 
@@ -30,18 +31,21 @@ class Search:
 
     def best(self) -> Trial | None:
         """The move with the highest value in which every pod finds a place. None if no removal gains anything."""
-        problem, best = self._problem, None
-        floor = -math.inf if problem.pending else 0.0
-        if len(problem.pending) == 1:
-            return self._repaired(Move(), floor)
-        for move in dict.fromkeys(self._totals.solve(fill) for fill in _FILLS):
+        problem, best, floor = self._problem, None, 0.0
+        if problem.pending:
+            # The solver would fit many small nodes to one order of the pods, and the scheduler takes another.
+            return self._repaired(Move(), -math.inf)
+        for move in dict.fromkeys(map(self._totals.solve, _FILLS)):
             if move and (trial := self._repaired(move, floor - self._slack(move))):
                 trial = self._tightened(trial)
                 if problem.value(trial.move) > floor + _LEAST_GAIN:
                     best, floor = trial, problem.value(trial.move)
-        if problem.pending:
-            return best or self._repaired(Move(), floor)
         return self._improved(best)
+
+    def removing_all(self, floor: float) -> Trial | None:
+        """The cheapest move that removes every candidate. None if its value would be `floor` or less."""
+        trial = self._repaired(Move(tuple(range(len(self._problem.candidates)))), floor)
+        return trial and self._tightened(trial)
 
     def _improved(self, best: Trial | None) -> Trial | None:
         """Change which nodes are removed: first each one alone, and then a few at a time."""
@@ -88,17 +92,23 @@ class Search:
         return None
 
     def _within_limits(self, move: Move) -> Move | None:
-        """The move with the cheapest node that gives back what its removals take from a limit, such as headroom."""
+        """The move with the cheapest nodes that give back what its removals take from a limit, such as headroom."""
         problem = self._problem
         removed = [problem.candidates[position] for position in move.remove]
         offers = [problem.kinds[kind].offers[0] for kind in move.add]
         over = [(x, sum(map(x.removed, removed)) + sum(map(x.added, offers)) - x.most) for x in problem.limits]
         if all(amount <= 0 for _, amount in over):
             return None
+        best, price = list[int](), math.inf
         for position, kind in enumerate(problem.kinds):
-            if all(amount + limit.added(kind.offers[0]) <= 0 for limit, amount in over):
-                return move.changed(add=[position])
-        return None
+            if kind.price >= price:
+                break
+            each = [(amount, limit.added(kind.offers[0])) for limit, amount in over]
+            number = max((math.ceil(amount / -added) for amount, added in each if added < 0 < amount), default=1)
+            cost = kind.price * (number / _CLEARLY_LESS if number > 1 else 1)
+            if cost < price and all(amount + number * added <= 0 for amount, added in each):
+                best, price = [position] * number, cost
+        return move.changed(add=best) if best else None
 
     def _more_room(self, trial: Trial) -> Move | None:
         """Add a node for the pods that found none, or make a new node larger, whichever costs less."""
@@ -114,7 +124,8 @@ class Search:
             wanted = wanted[: len(wanted) * 2 // 3]
         if not wanted or added is None:
             return None
-        options = [(kinds[added].price, move.changed(add=[added]))]
+        several = self._several(wanted, mask, kinds[added].price) or [added]
+        options = [(kinds[several[0]].price * len(several), move.changed(add=several))]
         if not any(mover.kind.rules.keeps_replicas_apart for mover in wanted):
             for kind, bin in zip(move.add, trial.bins, strict=True):
                 held = trial.forecast.placed.get(bin, [])
@@ -182,6 +193,20 @@ class Search:
             if kind.room[0] >= cpu and kind.room[1] >= memory and mask >> position & 1 and covers(kind.room, size):
                 return position
         return None
+
+    def _several(self, movers: Sequence[Mover], mask: int, price: float) -> list[int]:
+        """Smaller nodes of one kind that together hold the pods for clearly less than `price`, if there are any."""
+        size, best = self._size(movers), list[int]()
+        largest = tuple(map(max, zip(*(self._problem.sizes[mover.kind] for mover in movers), strict=True)))
+        price *= _CLEARLY_LESS
+        for position, kind in enumerate(self._problem.kinds):
+            if 2 * kind.price >= price:
+                break
+            if mask >> position & 1 and covers(kind.room, largest):
+                number = max(-(-amount // room) for amount, room in zip(size, kind.room, strict=True) if amount)
+                if number * kind.price < price:
+                    best, price = [position] * number, number * kind.price
+        return best
 
     def _mask(self, movers: Sequence[Mover], kind: int) -> int:
         """The kinds that could take over these pods from a new node of this kind."""

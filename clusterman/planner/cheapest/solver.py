@@ -47,7 +47,10 @@ def minimise(costs: Sequence[float], most: Sequence[float], rows: Sequence[Row])
     for name, value in options.items():
         solver.setOptionValue(name, value)
     solver.passModel(model)
-    solver.run()
+    if solver.run() == highspy.HighsStatus.kError:
+        # HiGHS has one pool of threads for the process, and the program that embeds us may have started it.
+        solver.setOptionValue("threads", 0)
+        solver.run()
     if solver.getInfo().primal_solution_status != highspy.kSolutionStatusFeasible:
         return None
     return [round(value) for value in solver.getSolution().col_value]
