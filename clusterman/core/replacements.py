@@ -55,6 +55,7 @@ class Replacement(Struct, frozen=True, kw_only=True):
     note: str = ""  # what it waits for, or why it was abandoned
     earlier: tuple[str, ...] = ()  # instances that had just launched when it began, and so are not its new nodes
     staying: tuple[str, ...] = ()  # old instances whose drains were cancelled
+    topped_up_at: float | None = None  # when it launched more nodes, because its pods no longer fitted
 
 
 class ExpensiveNode(Struct, frozen=True):
@@ -106,9 +107,12 @@ class Consolidation(Struct, frozen=True, omit_defaults=True):
             return self
         replacement, demand = self.replacement, self.demand
         if replacement:
-            began = replacement.draining_since
+            began, topped_up = replacement.draining_since, replacement.topped_up_at
             replacement = structs.replace(
-                replacement, since=past(replacement.since), draining_since=began and past(began)
+                replacement,
+                since=past(replacement.since),
+                draining_since=began and past(began),
+                topped_up_at=topped_up and past(topped_up),
             )
         demand = structs.replace(
             demand,

@@ -19,7 +19,7 @@ from clusterman.planner.scale_down.safety import over_budget, unremovable
 
 # An eviction must also save this share of what the pod's own resources cost, so a large pod is worth more.
 _SHARE_OF_POD: Final = 0.05
-_ONLY_REPLICA: Final = 3.0
+_ONLY_REPLICA: Final = 2.0
 # A job loses its progress, so it counts once more for each half hour that it has run.
 _JOB_SECONDS: Final = 1800
 _MOST_FOR_A_JOB: Final = 20.0

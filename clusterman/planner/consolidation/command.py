@@ -9,13 +9,13 @@ from msgspec import structs
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.plan import Reason
 from clusterman.core.reasons import ReasonCode
-from clusterman.core.replacements import Replacement, Stage
+from clusterman.core.replacements import NewNode, Replacement, Stage
 from clusterman.core.resources import Resources
 from clusterman.core.wording import duration, per_hour
 from clusterman.planner.blockers import Blocker, Scope
 from clusterman.planner.consolidation.layout import Layout
 from clusterman.planner.consolidation.limits import keeps_zones_balanced, lasting_supply, supplied_by
-from clusterman.planner.consolidation.proposal import Context
+from clusterman.planner.consolidation.proposal import Context, top_up
 from clusterman.planner.fit.prediction import Mover
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member, State
@@ -31,27 +31,35 @@ Turns = Mapping[str, Mapping[str, int]]  # by instance id, and then by pod uid
 
 def launch(ledger: Ledger, replacement: Replacement) -> Replacement | None:
     """Add the new nodes to the ledger. None if one is no longer on offer."""
+    pool = ledger.pool
+    if not _launch_nodes(ledger, replacement.new):
+        return None
+    groups = {new.group for new in replacement.new}
+    recent = (m.instance.id for m in pool.members() if m.group in groups and _launched_since(m, pool.now))
+    return structs.replace(replacement, since=pool.now, earlier=tuple(sorted(recent)))
+
+
+def _launch_nodes(ledger: Ledger, nodes: Sequence[NewNode]) -> bool:
+    """All of them, or none."""
     pool, fork = ledger.pool, ledger.fork()
-    for new in replacement.new:
+    for new in nodes:
         offers = pool.offers.of(new.group) if new.group in pool.groups else []
         wanted = (new.type, new.zone, new.market)
         offer = next(
             (o for o in offers if not o.offering or (o.offering.type, o.zone, o.offering.market) == wanted), None
         )
         if offer is None or not fork.targets.has_room_for(offer) or pool.groups[new.group].last_resort:
-            return None
+            return False
         fork.launch(offer, (offer.offering, *new.alternatives) if offer.offering else ())
-    if fork.targets.total > pool.policy.ceiling and replacement.new:
-        return None
+    if fork.targets.total > pool.policy.ceiling and nodes:
+        return False
     ledger.commit(fork)
-    groups = {new.group for new in replacement.new}
-    recent = (m.instance.id for m in pool.members() if m.group in groups and _launched_since(m, pool.now))
-    return structs.replace(replacement, since=pool.now, earlier=tuple(sorted(recent)))
+    return True
 
 
 def wait_or_drain(ledger: Ledger, replacement: Replacement, context: Context) -> Replacement:
     """For a replacement that is launching."""
-    pool, waited = ledger.pool, ledger.pool.now - replacement.since
+    pool, waited = ledger.pool, ledger.pool.now - (replacement.topped_up_at or replacement.since)
     old = old_members(pool, replacement)
     if len(old) < len(replacement.old) or any(member.state is not State.SERVING or member.stale for member in old):
         return abandon(replacement, "one of the old nodes has gone or changed")
@@ -66,7 +74,12 @@ def wait_or_drain(ledger: Ledger, replacement: Replacement, context: Context) ->
     blocker = Blocker(ReasonCode.STILL_NEEDED, "the new nodes are not ready", Scope.MOMENT) if missing else None
     blocker = blocker or start_drains(ledger, replacement, old, context)
     if blocker is None:
-        return structs.replace(replacement, stage=Stage.DRAINING, draining_since=pool.now)
+        return structs.replace(replacement, stage=Stage.DRAINING, draining_since=pool.now, note="")
+    if blocker.code is ReasonCode.NO_ROOM and replacement.topped_up_at is None and not any(coming.values()):
+        # Pods have come and gone while the new nodes booted. One more node costs less than starting again.
+        larger = top_up(ledger, replacement, old, context)
+        if larger and _launch_nodes(ledger, larger.new[len(replacement.new) :]):
+            return structs.replace(larger, topped_up_at=pool.now, note=blocker.message)
     may_clear = blocker.scope is not Scope.NODE or blocker.code is ReasonCode.DISRUPTION_BUDGET or any(coming.values())
     if may_clear and waited < pool.policy.boot_deadline + _ECHO_SECONDS:
         return structs.replace(replacement, note=blocker.message)
@@ -167,8 +180,7 @@ def _remove(ledger: Ledger, replacement: Replacement, member: Member, turns: Tur
 
 def _predict(layout: Layout, old: Sequence[Member]) -> tuple[Turns, list[Mover]]:
     """When each pod is to be evicted, and the pods that the scheduler would find no place for."""
-    movers = layout.movers(old)
-    forecast = layout.prediction.run(movers, layout.destinations({member.instance.id for member in old}))
+    movers, forecast = layout.evictions(old)
     classes = {kind: turn for turn, kind in enumerate(dict.fromkeys(mover.kind for mover in movers))}
     by_node: dict[str, dict[str, int]] = {member.name: {} for member in old}
     for mover in movers:

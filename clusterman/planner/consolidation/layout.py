@@ -7,13 +7,16 @@ from typing import Final
 from clusterman.core.resources import CPU, MEMORY
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import PackingState
-from clusterman.planner.fit.prediction import ZONE, Mover, Prediction
+from clusterman.planner.fit.prediction import ZONE, Forecast, Mover, Prediction
 from clusterman.planner.pool.members import Member
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.safety import pods_to_move
 
 # The scheduler prefers the emptiest nodes, so in a large pool the others hardly matter.
 _MOST_DESTINATIONS: Final = 36
+MOST_CANDIDATES: Final = 36  # of one search. Those that stay are destinations too
+_MOST_ORDERS: Final = 12
+_VARIANTS: Final = 3
 
 
 class Layout:
@@ -38,15 +41,36 @@ class Layout:
         moving = [(pod, m.node) for m in members if m.node for pod in pods_to_move(self._pool.policy, m)]
         return self.prediction.movers([pod for pod, _ in moving], {pod.uid: node for pod, node in moving})
 
-    def destinations(self, without: Collection[str]) -> list[Bin]:
+    def evictions(self, members: Sequence[Member]) -> tuple[list[Mover], Forecast]:
+        """An order in which to evict the members' pods, and where the scheduler would then put them.
+
+        The order is all that we control. A workload that finds no place goes earlier in the next try.
+        """
+        movers = self.movers(members)
+        bins = self.destinations({member.instance.id for member in members}, _MOST_DESTINATIONS + MOST_CANDIDATES)
+        ranks = {kind: float(rank) for rank, kind in enumerate(dict.fromkeys(mover.kind for mover in movers))}
+        tries = []
+        for _ in range(_MOST_ORDERS):
+            runs = (self.prediction.run(movers, bins, variant=variant) for variant in range(_VARIANTS))
+            plain = next(runs)
+            failures = [run for run in (plain, *(() if plain.left else runs)) if run.left]
+            tries.append(((len(plain.left), len(failures)), movers, plain))
+            if not failures:
+                break
+            for kind in {mover.kind for mover, _ in failures[0].left}:
+                ranks[kind] = ranks[kind] / 2 - 1
+            movers = sorted(movers, key=lambda mover: (ranks[mover.kind], mover.turn))
+        return min(tries, key=lambda each: each[0])[1:]
+
+    def destinations(self, without: Collection[str], most: int = _MOST_DESTINATIONS) -> list[Bin]:
         """The emptiest nodes, taken in turn from each group and zone, since some pods can use only one."""
         queues: dict[tuple[str, str], list[Bin]] = {}
         for bin in sorted((bin for instance, bin in self.bins.items() if instance not in without), key=_fullness):
             queues.setdefault((bin.group, bin.labels.get(ZONE, "")), []).append(bin)
         in_turn = (bin for row in itertools.zip_longest(*queues.values()) for bin in row if bin)
-        varied = list(itertools.islice(in_turn, _MOST_DESTINATIONS // 2))
+        varied = list(itertools.islice(in_turn, most // 2))
         emptiest = sorted((bin for queue in queues.values() for bin in queue), key=_fullness)
-        return list(dict.fromkeys([*varied, *emptiest]))[:_MOST_DESTINATIONS]
+        return list(dict.fromkeys([*varied, *emptiest]))[:most]
 
 
 def _fullness(bin: Bin) -> tuple[float, str]:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.offerings import Offering
 from clusterman.core.reasons import ReasonCode
@@ -15,7 +15,7 @@ from clusterman.planner.blockers import Blocker
 from clusterman.planner.cheapest.problem import Candidate, Problem, Trial
 from clusterman.planner.cheapest.search import Search
 from clusterman.planner.consolidation.candidates import Appraisal, why_not_replaceable
-from clusterman.planner.consolidation.layout import Layout
+from clusterman.planner.consolidation.layout import MOST_CANDIDATES, Layout
 from clusterman.planner.consolidation.limits import keeps_zones_balanced, move_limits
 from clusterman.planner.fit.prediction import ZONE, Mover
 from clusterman.planner.ledger import Ledger
@@ -25,7 +25,7 @@ from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.safety import pods_to_evict
 
 _WORK: Final = 700_000
-_MOST_CANDIDATES: Final = 36
+_TOP_UP_WORK: Final = 30_000
 _MOST_PODS: Final = 900
 _MOST_EXPENSIVE: Final = 5
 _EXPENSIVE_SHARE: Final = 0.3  # of its price that a node must waste to be reported
@@ -53,7 +53,7 @@ def propose(ledger: Ledger, context: Context, offset: int = 0, only: Member | No
     serving.sort(key=lambda member: (-wastes[member.instance.id], member.instance.id))
     members, blockers, pods, offset = list[Member](), dict[str, Blocker](), 0, offset % (len(serving) or 1)
     for member in serving[offset:]:
-        if len(members) >= _MOST_CANDIDATES or pods >= _MOST_PODS:
+        if len(members) >= MOST_CANDIDATES or pods >= _MOST_PODS:
             break
         offset += 1
         if blocker := why_not_replaceable(ledger, member):
@@ -67,9 +67,9 @@ def propose(ledger: Ledger, context: Context, offset: int = 0, only: Member | No
     for priority in priorities:
         # Priority comes before price: the lowest go first, and none is replaced by a lower one.
         chosen = [member for member in members if pool.groups[member.group].cloud.priority <= priority]
-        if layout and (
-            replacement := _search(ledger, layout, appraisal, chosen, context, priority, _WORK // len(priorities))
-        ):
+        problem = _problem(ledger, layout, appraisal, chosen, context, priority) if layout else None
+        if problem and (trial := Search(problem, _WORK // len(priorities)).best()):
+            replacement = _replacement(pool, trial, [chosen[position] for position in trial.move.remove])
             break
 
     leaving = {old.instance_id for old in replacement.old} if replacement else set()
@@ -93,15 +93,22 @@ def propose(ledger: Ledger, context: Context, offset: int = 0, only: Member | No
     return Proposal(replacement, tuple(expensive), offset if more else 0)
 
 
-def _search(
-    ledger: Ledger,
-    layout: Layout,
-    appraisal: Appraisal,
-    members: list[Member],
-    context: Context,
-    priority: int,
-    work: int,
-) -> Replacement | None:
+def top_up(ledger: Ledger, replacement: Replacement, old: list[Member], context: Context) -> Replacement | None:
+    """The replacement with more new nodes, for when its pods no longer fit. None if it would not be worth it."""
+    pool = ledger.pool
+    priority = max(pool.groups[member.group].cloud.priority for member in old)
+    problem = _problem(ledger, Layout(pool), Appraisal(pool), old, context, priority)
+    spent = sum(new.price for new in replacement.new)
+    trial = Search(problem, _TOP_UP_WORK).removing_all(spent)
+    if trial is None or not trial.offers:
+        return None
+    more = _replacement(pool, trial, old)
+    return structs.replace(replacement, new=(*replacement.new, *more.new), saving=round(more.saving - spent, 6))
+
+
+def _problem(
+    ledger: Ledger, layout: Layout, appraisal: Appraisal, members: list[Member], context: Context, priority: int
+) -> Problem:
     pool = ledger.pool
     movers: dict[str, list[Mover]] = {member.name: [] for member in members}
     for mover in layout.movers(members):
@@ -119,7 +126,7 @@ def _search(
         for offer in pool.offers.available
         if offer.tier <= (False, -priority) and (offer.offering is None or offer.offering.price is not None)
     ]
-    problem = Problem(
+    return Problem(
         layout.prediction,
         offers,
         candidates=list(candidates),
@@ -131,10 +138,6 @@ def _search(
         overlap=(_boot_seconds(pool) + _DRAIN_SECONDS) / pool.policy.consolidation.payback_seconds,
         allows=lambda removed, added: keeps_zones_balanced(pool, [candidates[each] for each in removed], added),
     )
-    trial = Search(problem, work).best()
-    if trial is None:
-        return None
-    return _replacement(pool, trial, [candidates[problem.candidates[position]] for position in trial.move.remove])
 
 
 def _replacement(pool: PoolState, trial: Trial, old: Sequence[Member]) -> Replacement:
