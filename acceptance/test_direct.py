@@ -2,6 +2,7 @@
 
 from tests.support.lab import aws, kube
 
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 PRICES = {"c6a.xlarge": 0.153, "r6a.xlarge": 0.2268, "c6a.4xlarge": 0.612}
 SIZES = {
     "c6a.xlarge": {"cpu": "3920m", "memory": "6700Mi"},
@@ -28,6 +29,11 @@ def types(lab):
     return sorted(each["InstanceType"] for each in aws.direct_instances(lab.aws.ec2))
 
 
+def pods_with_a_deletion_cost(lab):
+    pods = [each["metadata"] for each in lab.kube.get(kube.PODS)["items"]]
+    return [each["name"] for each in pods if DELETION_COST in each.get("annotations", {})]
+
+
 def test_a_pod_gets_the_cheapest_type_that_holds_it_although_the_reply_is_lost(lab):
     lab.aws.door.spoil["CreateFleet"] = lambda parameters: "lose the reply"
     lab.add_pods(kube.pod("cache", "2", memory="20Gi"))
@@ -49,6 +55,7 @@ def test_the_large_node_that_a_job_left_is_replaced_by_a_small_one(lab):
     lab.kube.create(kube.DEPLOYMENTS, kube.deployment("web", 3))
     daemon.wait_for(lambda: len(lab.running()) == 4, "the web pods")
     assert types(lab) == ["c6a.4xlarge"]
+    daemon.wait_for(lambda: len(pods_with_a_deletion_cost(lab)) == 3, "the deletion costs")
 
     lab.kube.delete(f"{kube.PODS}/job")
     daemon.wait_for(lambda: types(lab) == ["c6a.xlarge"] and len(lab.running()) == 3, "the replacement", 90)

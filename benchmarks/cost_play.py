@@ -20,6 +20,7 @@ PLAYERS = ("unpriced", "plain", "groups", "catalogue")
 _ZONES = ("zone-a", "zone-b", "zone-c")
 _GROUP_TYPES = [f"{family}.{size}" for family in ("c6a", "m6a", "r6a") for size in ("2xlarge", "12xlarge")]
 _BOOT = {"join_seconds": 3, "join_stdev": 0.3, "terminate_seconds": 1}
+_CREATE_SECONDS = 0.02  # between two new pods
 _STEP_SECONDS, _QUIET_SECONDS, _PHASE_LIMIT_SECONDS = 10, 75, 900
 
 
@@ -96,6 +97,7 @@ class Game:
         _add_groups(world, player, types)
         cluster = world.cluster
         cluster.pod_ready_seconds, cluster.late_daemons = 0.2, True
+        cluster.create_seconds = _CREATE_SECONDS
         needs = Needs(as_requests(DAEMON), tolerations=(Toleration(operator="Exists"),))
         cluster.daemons.append(Pod("default", "agent", "agent", needs, {"app": "agent"}, owner="DaemonSet/agent"))
         self._workloads = [_deploy(world, app) for app in apps]

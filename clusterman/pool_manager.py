@@ -8,6 +8,7 @@ from typing import Final
 from msgspec import structs
 
 from clusterman.actions.context import ActionContext
+from clusterman.actions.deletion_costs import SetDeletionCosts
 from clusterman.actions.drain import CancelDrain, Drain
 from clusterman.actions.eviction_order import EvictionOrder
 from clusterman.actions.first_drain import hold_all_but_the_first
@@ -24,7 +25,7 @@ from clusterman.core.nodes import Cluster
 from clusterman.core.plan import Outcome, Plan, Result
 from clusterman.core.policy import DrainPolicy
 from clusterman.errors import ObservationError
-from clusterman.ports import Clock, Cloud, Labeller, Scheduler
+from clusterman.ports import Clock, Cloud, DeletionCosts, Labeller, Scheduler
 
 logger = logging.getLogger(__name__)
 
@@ -104,6 +105,9 @@ class PoolManager:
                 drain = Drain(context, removal, policy, leased=self._leased)
             drain.may_protect = may_protect.get(removal.group, ())
             tasks.append(drain)
+        scheduler, may_annotate = context.scheduler, self._elapsed() >= context.annotate_after
+        if plan.deletion_costs and may_annotate and isinstance(scheduler, DeletionCosts):
+            tasks.append(SetDeletionCosts(context, scheduler, plan.deletion_costs))
         self.halt()
         self._tasks = {task.subject: task for task in tasks}
         self._order.renumber(self._drains())

@@ -32,6 +32,7 @@ __all__ = [
     "Cloud",
     "Cluster",
     "Condition",
+    "DeletionCosts",
     "DisruptionBudget",
     "DrainLease",
     "DrainLeases",
@@ -171,6 +172,14 @@ class Labeller(Protocol):
 
     def label(self, name: str, labels: Mapping[str, str]) -> None:
         """Sets these labels on a node, and keeps its others. A missing node is not an error."""
+
+
+@runtime_checkable
+class DeletionCosts(Protocol):
+    """Optional for a Scheduler. Without it, a workload that shrinks leaves pods on every node."""
+
+    def set_deletion_cost(self, pod: str, cost: int | None) -> None:
+        """Sets `Pod.deletion_cost` of the pod with this key. A missing pod is not an error."""
 
 
 class Inbox(Protocol):

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import math
 import secrets
 import threading
 from collections import Counter, defaultdict
@@ -38,6 +39,7 @@ class ActionContext:
         self.lease_owner = 1 + secrets.randbelow(MAX_OWNER)
         self.terminations = TerminationLog(self.elapsed)
         self.drain_timers: dict[str, DrainTimer] = {}  # by instance id
+        self.annotate_after = -math.inf  # in elapsed time
         self._locks: defaultdict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)
         self._locks_lock = threading.Lock()
         self._writes: Counter[str] = Counter()

@@ -44,7 +44,7 @@ class Task(ABC):
         self._failures: Counter[type[ClustermanError]] = Counter()
 
     def run(self) -> Outcome | float | None:
-        """Takes one step. Returns the outcome, or the seconds until the next step, or None if cancelled."""
+        """Takes one step. Returns the outcome, or the seconds until the next step, or None if it has no outcome."""
         try:
             progress = self._step()
         except StoppedError as stop:
@@ -63,7 +63,7 @@ class Task(ABC):
         return bool(self._failures)
 
     @abstractmethod
-    def _step(self) -> Outcome | float: ...
+    def _step(self) -> Outcome | float | None: ...
 
     def _retry_delay(self, error: ClustermanError, failures: int) -> float | None:
         """Returns the seconds until the next attempt, or None to give up."""

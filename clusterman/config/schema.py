@@ -75,8 +75,9 @@ class Draining(Section):
 class Consolidation(Section):
     enabled: Flag = False
     after_seconds: Seconds = 300
-    min_saving_per_eviction: Amount = 0.002
+    min_saving_per_eviction: Amount = 0.006
     payback_seconds: Interval = 3600
+    pod_deletion_cost: Flag = True
 
 
 class RequiredMetric(Section):

@@ -117,6 +117,11 @@ class PendingPods(Struct, frozen=True):
     reason: Reason
 
 
+class DeletionCost(Struct, frozen=True):
+    cost: int | None  # None removes it
+    pods: tuple[str, ...]
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     timestamp: float
     signal: str | None = None
@@ -146,6 +151,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     replacement: Replacement | None = None  # under way, or finished or abandoned in this cycle
     expensive: tuple[ExpensiveNode, ...] = ()  # as of the latest search
     estimated_prices: bool = False
+    deletion_costs: tuple[DeletionCost, ...] = ()  # to set; stored records leave them out
 
     def growth_of(self, group: GroupChange) -> str:
         launched = some([str(launch) for launch in self.launches if launch.group == group.id])
@@ -160,6 +166,7 @@ class Action(StrEnum):
     EVACUATE = "evacuate"
     LAUNCH = "launch"
     LABEL = "label"
+    ANNOTATE = "annotate"
 
 
 class Result(StrEnum):

@@ -22,6 +22,8 @@ class Summariser:
         self._named: dict[tuple[bool, str], tuple[str, float]] | None = None  # by (dry run, instance): code and time
 
     def store(self, record: Record, store: Store) -> None:
+        if record.deletion_costs:
+            record = structs.replace(record, deletion_costs=())
         if len(record.kept) > _MAX_UNSUMMARISED:
             record = self._summary(record, store)
         store.add_record(record)

@@ -37,7 +37,8 @@ class Gauges(Collector):
         self._errors = Counter("clusterman_errors", "Failures, by kind", [*names, "kind"], registry=registry)
         # A counter that first appears at 1 shows no increase.
         self._removals.labels(**self._labels, result="done")
-        for kind in (*FAILURES, _CRASH, *(f"{action}_failed" for action in Action if action is not Action.EVACUATE)):
+        may_fail = (action for action in Action if action not in (Action.EVACUATE, Action.ANNOTATE))
+        for kind in (*FAILURES, _CRASH, *(f"{action}_failed" for action in may_fail)):
             self._errors.labels(**self._labels, kind=kind)
         self._costs = CostCounters(registry, self._labels)
 

@@ -33,6 +33,9 @@ EBS_DRIVER: Final = "ebs.csi.aws.com"
 _REGION_LABELS: Final = ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region")
 _LOCATION_LABELS: Final = (ZONE_LABELS[:2], _REGION_LABELS)  # each is the current label and the deprecated one
 _NOWHERE: Final = NodeTerm(tuple(Requirement(key, "DoesNotExist") for keys in _LOCATION_LABELS for key in keys))
+DELETION_COST: Final = "controller.kubernetes.io/pod-deletion-cost"
+# It repeats the cost that we set, so that we never overwrite another.
+OUR_DELETION_COST: Final = "clusterman.com/pod-deletion-cost"
 _NO_ANNOTATIONS: Final[Mapping[str, str]] = {}
 
 
@@ -92,6 +95,9 @@ def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Pla
         companion=_companion(annotations[_COMPANION]) if _COMPANION in annotations else (),
         companion_of=annotations.get(_COMPANION_OF) or labels.get(_RUNNER_LABEL) or parent,
     )
+    if (cost := annotations.get(DELETION_COST)) is not None:
+        ours = cost == annotations.get(OUR_DELETION_COST) and cost.isdecimal() and len(cost) <= 10
+        pod = msgspec.structs.replace(pod, deletion_cost=int(cost) if ours else None, foreign_deletion_cost=not ours)
     if spec.resource_claims or any(
         v.persistent_volume_claim or v.ephemeral or v.aws_elastic_block_store for v in spec.volumes
     ):

@@ -23,7 +23,7 @@ from clusterman.kubernetes.api import Api, ApiError
 from clusterman.kubernetes.cache import NODES, PODS, ClusterCache
 from clusterman.kubernetes.decoding import Unreadable
 from clusterman.kubernetes.mirror import AnyMirror, converted
-from clusterman.kubernetes.objects import SAFE_TO_EVICT, Placed, to_node, to_pod
+from clusterman.kubernetes.objects import DELETION_COST, OUR_DELETION_COST, SAFE_TO_EVICT, Placed, to_node, to_pod
 
 _Taints = list[dict[str, Any]]
 _PATCH_ATTEMPTS: Final = 5
@@ -151,7 +151,7 @@ class KubernetesScheduler:
         }
         with _raising(ActionError):
             try:
-                self._api.send("POST", f"{_pod_path(pod)}/eviction", eviction)
+                self._api.send("POST", f"{_pod_path(pod.namespace, pod.name)}/eviction", eviction)
             except ApiError as error:
                 if error.status == HTTPStatus.TOO_MANY_REQUESTS:
                     return False
@@ -162,9 +162,19 @@ class KubernetesScheduler:
     def kill(self, pod: Pod) -> None:
         with _raising(ActionError):
             try:
-                self._api.send("DELETE", _pod_path(pod), {"preconditions": {"uid": pod.uid}})
+                self._api.send("DELETE", _pod_path(pod.namespace, pod.name), {"preconditions": {"uid": pod.uid}})
             except ApiError as error:
                 if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                    raise
+
+    def set_deletion_cost(self, pod: str, cost: int | None) -> None:
+        namespace, _, name = pod.partition("/")
+        annotations = dict.fromkeys((DELETION_COST, OUR_DELETION_COST), None if cost is None else str(cost))
+        with _raising(ActionError):
+            try:
+                self._api.send("PATCH", _pod_path(namespace, name), {"metadata": {"annotations": annotations}})
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:
                     raise
 
     def forget(self, name: str) -> None:
@@ -193,8 +203,8 @@ class KubernetesScheduler:
                     raise
 
 
-def _pod_path(pod: Pod) -> str:
-    return f"/api/v1/namespaces/{quote(pod.namespace, safe='')}/pods/{quote(pod.name, safe='')}"
+def _pod_path(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
 
 
 def _node_path(name: str) -> str:

@@ -130,6 +130,8 @@ def _rbac(pool: Adapters) -> Results:
     needs = {"a dry run": list(rights.to_observe()), "going live": list(rights.to_act())}
     if settings.queues.pool:
         needs["interruptions"] = [rights.Right("delete", "pods")]
+    if settings.policy.consolidation.sets_deletion_costs:
+        needs["consolidation.pod_deletion_cost"] = [rights.Right("patch", "pods")]
     if settings.migrating:
         verbs = ("list", "watch", "get", "patch")
         needs["migrations"] = [rights.Right(verb, "nodemigrations", "clusterman.yelp.com") for verb in verbs]

@@ -1,10 +1,11 @@
 """The one decision function, shared by the daemon, the dry run, the demo and the simulator."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.memory import Memory
 from clusterman.core.plan import Plan
 from clusterman.core.snapshot import Reading
+from clusterman.planner.consolidation.deletion_costs import deletion_costs
 from clusterman.planner.consolidation.step import Progress, consolidate, consolidates, verified_drains
 from clusterman.planner.doubts import pool_doubts
 from clusterman.planner.ledger import Ledger
@@ -66,6 +67,8 @@ def decide(
 
     recycling = review_recycling(marking, ledger.kept)
     plan = write_plan(ledger, reading, (*doubts, *orphans.alerts), recycling, consolidation, growth_only=growth_only)
+    if routine:
+        plan = structs.replace(plan, deletion_costs=deletion_costs(pool))
     return Decision(plan, next_memory(pool, plan, goal, growth, lost_orphans, recycling.memory, consolidation.memory))
 
 

@@ -20,8 +20,7 @@ from clusterman.simulator.cluster import Budget, SimulatedCluster, Workload
 from clusterman.simulator.faults import Faults
 from clusterman.simulator.kube_scheduler import KubeScheduler
 
-# Controllers create pods this far apart. Each then takes up to the jitter to reach the scheduler, so neighbours swap.
-_CREATE_SECONDS: Final = 0.005
+# A new pod takes up to this long to reach the scheduler, so neighbours swap.
 _JITTER_SECONDS: Final = 0.02
 _BATCH_SECONDS: Final = 0.1  # pods that arrive within this time are scheduled in one tick, in their order
 
@@ -40,6 +39,7 @@ class KubernetesCluster(SimulatedCluster):
         """`wake_at` asks for a tick at that time."""
         super().__init__(now, faults)
         self._random, self._wake_at, self._scheduler = rng, wake_at, KubeScheduler(rng)
+        self.create_seconds = 0.005  # between two pods that the controllers create
         self.pod_ready_seconds = 0.0  # from binding until a pod counts for its disruption budget
         self.on_unschedulable: Callable[[Pod], None] = lambda pod: None
         # If nodes join without the not-ready taint, waiting pods get there first, and DaemonSet pods preempt them.
@@ -51,6 +51,7 @@ class KubernetesCluster(SimulatedCluster):
         self._order = itertools.count()
         self._last_created = self._woken_at = -math.inf
         self._ready_at: dict[str, float] = {}
+        self._deletion_costs: dict[str, int] = {}
 
     @property
     def arriving(self) -> int:
@@ -74,6 +75,7 @@ class KubernetesCluster(SimulatedCluster):
         if pod := self._arriving.pop(uid, None):
             self.pending[uid] = pod
         self._ready_at.pop(uid, None)
+        self._deletion_costs.pop(uid, None)
         owner = next((workload for workload in self.workloads.values() if uid in workload.pods), None)
         super().delete(uid)
         # The controller replaces the pod at once, so replacements are created in the order of the evictions.
@@ -81,6 +83,14 @@ class KubernetesCluster(SimulatedCluster):
             self._scale_up(owner)
         if uid in self._gone_at:
             self._wake_at(self._gone_at[uid])
+
+    def set_deletion_cost(self, pod: str, cost: int | None) -> None:
+        with self._faults.write("annotate"):
+            uid = pod.partition("/")[2]
+            if node := self.node_of(uid):
+                self._deletion_costs[uid] = cost or 0
+                pods = (structs.replace(p, deletion_cost=cost) if p.uid == uid else p for p in node.pods)
+                self.nodes[node.name], self._listed = structs.replace(node, pods=tuple(pods)), ()
 
     def add_node(self, node: Node) -> None:
         """Nodes join one by one, so waiting pods fill the first before the scheduler knows of the second."""
@@ -141,7 +151,7 @@ class KubernetesCluster(SimulatedCluster):
             if not self.delays_pods:
                 heapq.heappush(self._arrivals, (self._now(), next(self._order), pod.uid))
                 continue
-            self._last_created = max(self._last_created, self._now()) + _CREATE_SECONDS
+            self._last_created = max(self._last_created, self._now()) + self.create_seconds
             arrival = self._last_created + self._random.uniform(0, _JITTER_SECONDS)
             heapq.heappush(self._arrivals, (arrival, next(self._order), pod.uid))
             if arrival > self._woken_at:
@@ -149,16 +159,17 @@ class KubernetesCluster(SimulatedCluster):
                 self._wake_at(self._woken_at)
 
     def _deletion_order(self, workload: Workload) -> list[str]:
-        """First unbound pods, then unready ones, then those with more siblings on the node, then newer.
+        """First unbound pods, unready ones, low deletion costs, those with more siblings on the node, then newer.
 
         A ReplicaSet counts the siblings once for the whole scale-down, and it compares ages by powers of two.
         """
         now, replicas_on = self._now(), Counter(map(self._node_of.get, workload.pods))
 
-        def rank(uid: str) -> tuple[bool, bool, int, int, float]:
+        def rank(uid: str) -> tuple[bool, bool, int, int, int, float]:
             node, age = self._node_of.get(uid), now - self._ready_at.get(uid, math.inf)
             magnitude = int(math.log2(age * 1e9)) if age > 0 else -1
-            return node is not None, age >= 0, -replicas_on[node], magnitude, self._random.random()
+            cost = self._deletion_costs.get(uid, 0)
+            return node is not None, age >= 0, cost, -replicas_on[node], magnitude, self._random.random()
 
         return sorted(workload.pods, key=rank)
 

@@ -25,6 +25,14 @@ rules:
   {{- if contains "interruption_queue_url" (toJson (list .Values.pools .Values.service)) }}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   {{- end }}
+  {{- $patchesPods := false }}
+  {{- range $pool := .Values.pools }}
+  {{- $settings := mergeOverwrite (deepCopy (dig "consolidation" dict ($.Values.service | default dict))) (dig "consolidation" dict ($pool | default dict)) }}
+  {{- $patchesPods = or $patchesPods (and $settings.enabled (dig "pod_deletion_cost" true $settings)) }}
+  {{- end }}
+  {{- if $patchesPods }}
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  {{- end }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
   {{- end }}
