@@ -29,7 +29,7 @@ from clusterman.operations.unused import (
     unused_overrides,
     unused_without_cluster,
 )
-from clusterman.planner.inputs import KIND, Inputs
+from clusterman.planner.inputs import KIND, Inputs, decode_all
 from clusterman.planner.pool import inference
 from clusterman.planner.pool.state import PoolState
 from clusterman.readings import SignalReader
@@ -85,7 +85,7 @@ def plans_from(paths: Sequence[Path], config: Config) -> Plans:
         raise ConfigError(f"{snapshots[0]} is a snapshot, which is complete; give no other file with it")
     warnings: list[str] = []
     if snapshots:
-        plans = [_replay(snapshots[0], files[snapshots[0]][0], config, warnings)]
+        plans = [_replay(each, config, warnings) for each in _saved_pools(snapshots[0], files[snapshots[0]][0], config)]
         warnings += unused_overrides(config.overrides, ["safe_to_evict_key"], "on a snapshot, which has no annotations")
     else:
         plans = list(_infer(files, config, warnings))
@@ -99,15 +99,20 @@ def _read(path: Path) -> bytes:
     return read_bytes(Path("/dev/stdin") if str(path) == "-" else path)
 
 
-def _replay(origin: str, data: bytes, config: Config, warnings: list[str]) -> _Assumed:
+def _saved_pools(origin: str, data: bytes, config: Config) -> list[Inputs]:
     try:
-        inputs = Inputs.decode(data)
+        pools = decode_all(data)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{origin}: is not a snapshot that can be used: {error}") from None
-    if not config.cluster and config.pool not in (None, inputs.pool.pool):
-        raise ConfigError(
-            f"{origin}: has no pool {config.pool}; {choices(config.pool or '', [inputs.pool.pool], 'pools')}"
-        )
+    if config.cluster and len(pools) == 1:
+        return pools  # it may be tried with the config of any pool
+    if not (chosen := [inputs for inputs in pools if config.pool in (None, inputs.pool.pool)]):
+        known = choices(config.pool or "", [inputs.pool.pool for inputs in pools], "pools")
+        raise ConfigError(f"{origin}: has no pool {config.pool}; {known}")
+    return chosen
+
+
+def _replay(inputs: Inputs, config: Config, warnings: list[str]) -> _Assumed:
     if not (config.has_files or config.overrides or config.service_file):
         return inputs, []
     settings = config.load(structs.replace(inputs.pool, pool=config.pool or inputs.pool.pool), inputs.policy)
