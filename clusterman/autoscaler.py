@@ -2,10 +2,12 @@
 
 from clusterman.core.policy import Policy
 from clusterman.core.record import PoolId, Record
+from clusterman.cycle.coordinator import Seat
 from clusterman.cycle.journal import Journal
 from clusterman.cycle.observer import Observer
 from clusterman.cycle.overlapping import OverlappingCycles
 from clusterman.cycle.steps import Cycle
+from clusterman.errors import ObservationError
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
 from clusterman.readings import Answer, SignalReader, Signals
@@ -22,13 +24,18 @@ class Autoscaler:
         *,
         signal: Signals | None = None,
         default_signal: Signals | None = None,
+        seat: Seat | None = None,
     ) -> None:
-        """`default_signal` is used when `signal` is absent or fails. By default it is the pending-pods signal."""
+        """`default_signal` is used when `signal` is absent or fails. By default it is the pending-pods signal.
+
+        Pools that have a `seat` at the same Coordinator share pending pods, room and limits.
+        """
         self.pool, self.manager = pool, manager
         self._signals = SignalReader(pool, store, signal, default_signal or PendingPodsSignal())
         journal = self._journal = Journal(pool, store)
-        observer = Observer(policy, manager, journal, self._signals)
-        self._cycle = Cycle(observer, journal, manager)
+        observer = self._observer = Observer(policy, manager, journal, self._signals, seat=seat)
+        self._seat = seat
+        self._cycle = Cycle(observer, journal, manager, seat, self._signals.read_now)
         self.overlapping = OverlappingCycles(self._cycle, observer, manager, self._signals)  # the daemon's `run`
         manager.add_veto(self._stop_if_paused)
 
@@ -38,6 +45,15 @@ class Autoscaler:
         A `growth_only` cycle handles new pending pods between periods. It removes nothing.
         """
         return self._cycle.run(finish_removals=finish_removals, growth_only=growth_only)
+
+    def announce(self) -> None:
+        """Shows the pool to the others without deciding. For a single cycle of each, announce all of them first."""
+        if self._seat:
+            self._journal.start_cycle()
+            try:
+                self._seat.announce(self._observer.own_state(self._journal.load_memory()))
+            except ObservationError as error:
+                self._seat.leave(f"the pool could not be observed: {error}")
 
     def dry_run(self) -> Record:
         """Decides as `run` would, and applies nothing."""

@@ -78,7 +78,7 @@ def load_settings(
     markers = (merged.safe_to_evict_key, site.pod_safe_to_evict_annotation, *_STANDARD_SAFE_TO_EVICT)
     return Settings(
         pool=identity,
-        policy=policy_of(pool, merged, service, signal or default_signal),
+        policy=policy_of(identity, merged, service, signal or default_signal),
         period_seconds=merged.autoscale_signal.period_minutes * 60,
         signal=signal,
         default_signal=default_signal,
@@ -137,9 +137,7 @@ def load_simulation(
     origin = Path(origin_of("simulation.groups", layers))
     return SimulationSettings(
         name=pool_file.stem if pool_file else "defaults",
-        policy=policy_of(
-            pool.pool, merged, msgspec.convert(layers[0].values, schema.ServiceFile), signal or default_signal
-        ),
+        policy=policy_of(pool, merged, msgspec.convert(layers[0].values, schema.ServiceFile), signal or default_signal),
         period_seconds=merged.autoscale_signal.period_minutes * 60,
         signal=signal,
         default_signal=default_signal,

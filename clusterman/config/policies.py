@@ -7,10 +7,11 @@ import msgspec
 from clusterman.config import schema
 from clusterman.config.recycling import recycling_keys_of, recycling_of
 from clusterman.config.settings import SignalSettings
-from clusterman.core.policy import ConsolidationPolicy, DrainMode, DrainPolicy, Policy
+from clusterman.core.policy import ClusterLimits, ConsolidationPolicy, DrainMode, DrainPolicy, Policy
+from clusterman.core.record import PoolId
 
 
-def policy_of(pool: str, merged: schema.PoolFile, service: schema.ServiceFile, signal: SignalSettings) -> Policy:
+def policy_of(pool: PoolId, merged: schema.PoolFile, service: schema.ServiceFile, signal: SignalSettings) -> Policy:
     sections = {**msgspec.structs.asdict(merged), **msgspec.structs.asdict(merged.autoscaling)}
     sections |= msgspec.structs.asdict(merged.scaling_limits)
     for each in signal.each:
@@ -29,7 +30,11 @@ def policy_of(pool: str, merged: schema.PoolFile, service: schema.ServiceFile, s
         backoff_seconds=draining.backoff_seconds,
     )
     values["consolidation"] = ConsolidationPolicy(**msgspec.structs.asdict(merged.consolidation))
-    return Policy(pool=pool, recycling=recycling_of(merged.node_migration), **values)
+    layers = (service.cluster_limits, service.clusters.get(pool.cluster, schema.Cluster()).cluster_limits)
+    values["cluster_limits"] = ClusterLimits(
+        **{key: most for layer in layers for key, most in msgspec.structs.asdict(layer).items() if most is not None}
+    )
+    return Policy(pool=pool.pool, recycling=recycling_of(merged.node_migration), **values)
 
 
 def pool_keys_of(policy: Policy) -> dict[str, Any]:

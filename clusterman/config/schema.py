@@ -273,6 +273,7 @@ class Layered(Section):
     pool_label_key: Text = "clusterman.com/pool"
     safe_to_evict_key: Text = "clusterman.com/safe_to_evict"
     claim_unlabelled_pods: Flag = True
+    pool_priority: Integer = 0
     exclude_daemonset_pods: Flag = False
     startup_taints: Texts = []
     alerts: Alerts = field(default_factory=Alerts)
@@ -299,6 +300,13 @@ class Aws(Section):
     add_entrypoint_info: Unused = None
 
 
+class ClusterLimits(Section):
+    max_hourly_cost: Amount | None = None
+    max_cpus: Amount | None = None
+    max_gpus: Count | None = None
+    max_disruptions: Count | None = None
+
+
 class Cluster(Section):
     aws_region: Text | None = None
     kubeconfig_path: Text | None = None
@@ -311,6 +319,7 @@ class Cluster(Section):
     drain_queue_url: Url | None = None
     termination_queue_url: Url | None = None
     warning_queue_url: Url | None = None
+    cluster_limits: ClusterLimits = field(default_factory=ClusterLimits)
     cluster_manager: Unused = None
     always_delay_drain_processing: Unused = None
     spot_fleet_resource_groups_cache_seconds: Unused = None
@@ -346,6 +355,7 @@ class Mesos(Section):
 
 class ServiceFile(Layered):
     clusters: dict[str, Cluster] = {}
+    cluster_limits: ClusterLimits = field(default_factory=ClusterLimits)
     cluster_config_directory: Text | None = None
     aws: Aws = field(default_factory=Aws)
     global_redraining_delay_seconds: Seconds = 15

@@ -156,6 +156,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     clock_step: ClockStep = ClockStep()
     consolidation: Consolidation = Consolidation()
     launches: Launches = Launches()
+    served: frozenset[int] = frozenset()  # among several pools: checksums of the pending pods that this one serves
 
     def just_ended(self, instance_id: str, now: float) -> bool:
         return instance_id in self.ended and now - self.ended[instance_id] < TERMINATION_ECHO_SECONDS

@@ -24,6 +24,7 @@ ALERTS: Final = frozenset(
         ReasonCode.CANNOT_TERMINATE,
         ReasonCode.MAX_CAPACITY,
         ReasonCode.MAX_HOURLY_COST,
+        ReasonCode.CLUSTER_LIMIT,
         ReasonCode.RECYCLING_HALTED,
         ReasonCode.RECYCLING_SKIPPED,
     }
@@ -108,6 +109,11 @@ class Labelling(Struct, frozen=True):
     labels: Labels
 
 
+class PoolReason(Struct, frozen=True):
+    pool: str
+    message: str
+
+
 class PendingPods(Struct, frozen=True):
     """Pending pods that have the same reason."""
 
@@ -115,6 +121,7 @@ class PendingPods(Struct, frozen=True):
     pods: tuple[str, ...]  # the first few
     groups: tuple[str, ...]
     reason: Reason
+    pools: tuple[PoolReason, ...] = ()  # if no pool of the cluster takes them: why each does not
 
 
 class DeletionCost(Struct, frozen=True):

@@ -2,10 +2,14 @@
 
 import math
 from enum import StrEnum
+from typing import Final
 
 from msgspec import Struct, structs
 
 from clusterman.core.resources import Resources
+
+HOURLY_COST: Final = "hourly_cost"
+DISRUPTIONS: Final = "disruptions"
 
 
 class DrainMode(StrEnum):
@@ -49,6 +53,20 @@ class ConsolidationPolicy(Struct, frozen=True, kw_only=True):
         return self.enabled and self.pod_deletion_cost
 
 
+class ClusterLimits(Struct, frozen=True, kw_only=True):
+    """For all the pools that one process runs in a cluster."""
+
+    max_hourly_cost: float | None = None
+    max_cpus: float | None = None
+    max_gpus: int | None = None
+    max_disruptions: int | None = None  # nodes with tasks that are drained at once
+
+    @property
+    def amounts(self) -> dict[str, float]:
+        """The limits that are set, by their names without `max_`."""
+        return {key.removeprefix("max_"): most for key, most in structs.asdict(self).items() if most is not None}
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     pool: str = "default"
     setpoint: float = 0.7
@@ -87,6 +105,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     draining: DrainPolicy = DrainPolicy()
     recycling: RecyclingPolicy = RecyclingPolicy()
     consolidation: ConsolidationPolicy = ConsolidationPolicy()
+
+    pool_priority: int = 0
+    cluster_limits: ClusterLimits = ClusterLimits()
 
     def __post_init__(self) -> None:
         if not 0 < self.setpoint <= 1:

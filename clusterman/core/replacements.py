@@ -51,6 +51,7 @@ class Replacement(Struct, frozen=True, kw_only=True):
     saving: float  # for an hour
     evictions: int
     cost_before: float = 0.0  # of the whole pool, for an hour
+    across_pools: bool = False  # some of the pods are expected to move to other pools' nodes
     draining_since: float | None = None
     note: str = ""  # what it waits for, or why it was abandoned
     earlier: tuple[str, ...] = ()  # instances that had just launched when it began, and so are not its new nodes

@@ -5,6 +5,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from clusterman.core.groups import Group
+from clusterman.core.neighbours import Neighbours
 from clusterman.core.nodes import Cluster
 from clusterman.core.plan import Reason, Share
 from clusterman.core.resources import Request, Resources
@@ -40,6 +41,7 @@ class Snapshot(Struct, frozen=True):
     offset: float = 0.0
     history: Resources | None = None  # resources per weight when the pool last had nodes
     pool_id: str = ""  # with the cluster's name, which keeps the tokens of its launches apart from all others
+    neighbours: Neighbours | None = None  # None for a pool that runs alone
 
 
 class Reading(Struct, frozen=True):

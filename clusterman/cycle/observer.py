@@ -10,6 +10,7 @@ from clusterman.core.metrics import Sample
 from clusterman.core.policy import Policy
 from clusterman.core.resources import Resources
 from clusterman.core.snapshot import Pause, Reading, Snapshot
+from clusterman.cycle.coordinator import Seat
 from clusterman.cycle.journal import Journal
 from clusterman.cycle.memory_keeper import MemoryKeeper
 from clusterman.history import resources_per_weight
@@ -41,13 +42,24 @@ class Observer:
         journal: Journal,
         demand: Demand,
         ignores_pause: Callable[[Pause], bool] = lambda pause: False,
+        seat: Seat | None = None,
     ) -> None:
         self.policy = structs.replace(policy, pool=journal.pool.pool, spare_pods=policy.spare_pods + demand.spare_pods)
         self._manager, self._journal, self._demand, self._ignores_pause = manager, journal, demand, ignores_pause
-        self._own_spare_pods = policy.spare_pods
+        self._own_spare_pods, self._seat = policy.spare_pods, seat
         self._previous: PoolState | None = None
 
     def pool_state(self, keeper: MemoryKeeper) -> PoolState:
+        alone = self.own_state(keeper)
+        if self._seat is None:
+            return alone
+        state = self._seat.join(alone)
+        if self._previous is alone:
+            self._previous = state  # it is the one whose caches will be filled
+        return state
+
+    def own_state(self, keeper: MemoryKeeper) -> PoolState:
+        """As if there were no other pools."""
         groups, cluster = self._manager.observe()
         journal = self._journal
         keeper.current, now = self._manager.align(keeper.current)

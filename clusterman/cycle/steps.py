@@ -1,5 +1,6 @@
 """One cycle, step by step: observe, decide, save the memory, apply, record."""
 
+from collections.abc import Callable
 from typing import Final
 
 from msgspec import structs
@@ -8,6 +9,7 @@ from clusterman.core.plan import Outcome, Plan, Reason
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import Record
 from clusterman.core.snapshot import Reading
+from clusterman.cycle.coordinator import Seat
 from clusterman.cycle.journal import Journal
 from clusterman.cycle.memory_keeper import MemoryKeeper
 from clusterman.cycle.observer import Observer
@@ -22,7 +24,16 @@ _RESIZE_WAIT_SECONDS: Final = 3.0
 
 
 class Cycle:
-    def __init__(self, observer: Observer, journal: Journal, manager: PoolManager) -> None:
+    def __init__(
+        self,
+        observer: Observer,
+        journal: Journal,
+        manager: PoolManager,
+        seat: Seat | None = None,
+        read_now: Callable[[PoolState], Reading] | None = None,
+    ) -> None:
+        """With a `seat`, a decision may have to be made again. `read_now` then gives the signals' latest answers."""
+        self._seat, self._read_now = seat, read_now
         self._observer, self._journal, self._manager = observer, journal, manager
         self._standing_by = False
         self._unrecorded: tuple[Outcome, ...] = ()
@@ -48,6 +59,7 @@ class Cycle:
     def fail(self, error: ObservationError) -> Record:
         """Ends a cycle that could not observe the pool."""
         self._manager.halt()
+        self._leave(f"the pool could not be observed: {error}")
         if self._journal.memory.unsaved:
             self._journal.save_memory(self._journal.memory.current)
         return self._record(self._failure(error))
@@ -57,6 +69,7 @@ class Cycle:
     ) -> Record:
         """Ends a cycle: saves the decision's memory, applies its plan and records it."""
         observer, journal, manager = self._observer, self._journal, self._manager
+        state, reading, decision = self._agree(state, reading, decision)
         # Save before acting, so that after a crash our own removals do not look like lost instances.
         doubted = journal.doubts
         journal.save_memory(decision.memory)
@@ -80,9 +93,10 @@ class Cycle:
         try:
             state, reading = observer.observe(keeper)
         except ObservationError as error:
+            self._leave(f"the pool could not be observed: {error}")
             return journal.record(self._failure(error), (), dry_run=True)
         reading = observer.with_store_doubts(reading)
-        decision = as_dry_run(state, reading, decide(state, reading))
+        decision = as_dry_run(*self._agree(state, reading, decide(state, reading)))
         # Its launches are never sent, so they must not count as upcoming nodes.
         keeper.hold(structs.replace(decision.memory, launches=state.memory.launches))
         return journal.record(decision.plan, (), dry_run=True)
@@ -92,6 +106,8 @@ class Cycle:
         self._manager.halt()
         self._learn(self._manager.take_outcomes())
         self._standing_by, self._unrecorded = True, ()
+        if self._seat:
+            self._seat.stand_by()
 
     def close(self) -> None:
         """Stops every action, and stores whatever has not been stored yet."""
@@ -99,6 +115,17 @@ class Cycle:
         self._learn(self._manager.take_outcomes())
         if self._journal.memory.unsaved and not self._standing_by:
             self._journal.save_memory(self._journal.load_memory().current)
+
+    def _agree(self, state: PoolState, reading: Reading, decision: Decision) -> tuple[PoolState, Reading, Decision]:
+        if self._seat is None or (read_now := self._read_now) is None:
+            return state, reading, decision
+        return self._seat.agree(
+            state, reading, decision, lambda state: self._observer.with_store_doubts(read_now(state))
+        )
+
+    def _leave(self, why: str) -> None:
+        if self._seat:
+            self._seat.leave(why)
 
     def _learn(self, outcomes: tuple[Outcome, ...]) -> None:
         if outcomes:

@@ -5,6 +5,8 @@ from msgspec import Struct, structs
 from clusterman.core.memory import Memory
 from clusterman.core.plan import Plan
 from clusterman.core.snapshot import Reading
+from clusterman.planner.cluster.lent_room import arriving
+from clusterman.planner.cluster.standings import Standing
 from clusterman.planner.consolidation.deletion_costs import deletion_costs
 from clusterman.planner.consolidation.step import Progress, consolidate, consolidates, verified_drains
 from clusterman.planner.doubts import pool_doubts
@@ -20,6 +22,7 @@ from clusterman.planner.scale_down.recycling.review import review_recycling
 from clusterman.planner.scale_down.surplus import remove_stale_and_surplus
 from clusterman.planner.scale_up.growth import Growth, grow
 from clusterman.planner.sizing import set_goal
+from clusterman.planner.standing import standing_of
 
 # Checking this many removals again costs about as much as a growth-only cycle.
 _MAX_SHORTLIST = 20
@@ -28,6 +31,7 @@ _MAX_SHORTLIST = 20
 class Decision(Struct, frozen=True):
     plan: Plan
     memory: Memory
+    standing: Standing | None = None  # for the other pools, if there are any
 
 
 def decide(
@@ -69,13 +73,16 @@ def decide(
     plan = write_plan(ledger, reading, (*doubts, *orphans.alerts), recycling, consolidation, growth_only=growth_only)
     if routine:
         plan = structs.replace(plan, deletion_costs=deletion_costs(pool))
-    return Decision(plan, next_memory(pool, plan, goal, growth, lost_orphans, recycling.memory, consolidation.memory))
+    memory = next_memory(pool, plan, goal, growth, lost_orphans, recycling.memory, consolidation.memory)
+    standing = standing_of(ledger, reading, growth, consolidation.memory) if pool.snapshot.neighbours else None
+    return Decision(plan, memory, standing)
 
 
 def _shrink(ledger: Ledger, reading: Reading, growth: Growth, demand_returned: bool, searched: Decision | None) -> None:
     pool, manual = ledger.pool, reading.target is not None
     # While a replacement runs, its new nodes look like surplus.
     replacing = pool.memory.consolidation.replacement is not None and not manual
+    ledger.surplus.keep_also(arriving(pool) * (1 / pool.policy.setpoint))
     if not replacing:
         cancel_launches(ledger, growth.awaited)
     forced = manual or growth.running_need is not None or ledger.targets.total > pool.policy.ceiling

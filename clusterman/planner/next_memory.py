@@ -7,6 +7,7 @@ from msgspec import structs
 from clusterman.core.memory import GroupMemory, Memory, Recycling, back_off
 from clusterman.core.plan import GroupChange, Plan
 from clusterman.core.replacements import Consolidation
+from clusterman.planner.cluster.refusals import served_pods
 from clusterman.planner.launches import next_launches
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
@@ -56,6 +57,7 @@ def next_memory(
         consolidation=consolidation,
         launches=next_launches(pool, plan.launches),
         afforded=growth.afforded,
+        served=served_pods(pool, growth.unbought),
     )
 
 

@@ -60,7 +60,7 @@ def write_plan(
         removals=tuple(removal for _, removal in ledger.removals),
         withdrawals=tuple(ledger.withdrawals),
         kept=tuple(Verdict(m.instance.id, m.node.name if m.node else None, m.group, b.reason) for m, b in ledger.kept),
-        pending=pool.demand.reports,
+        pending=tuple(report for report, _ in pool.pending_reports),
         hourly_cost=cost,
         unpriced_instances=unpriced,
         migrations=recycling.migrations,
@@ -119,7 +119,7 @@ def _group_notes(pool: PoolState) -> Iterator[Reason]:
 
 
 def _pod_notes(pool: PoolState) -> Iterator[Reason]:
-    problems = [report for report in pool.demand.reports if report.reason.code in _POD_PROBLEMS]
+    problems = [report for report, _ in pool.pending_reports if report.reason.code in _POD_PROBLEMS]
     for report in problems[:_MOST_POD_REASONS]:
         more = f" and {count(report.count - 1, 'more pod')}" if report.count > 1 else ""
         yield Reason(report.reason.code, f"pod {report.pods[0]}{more}: {report.reason.message}")

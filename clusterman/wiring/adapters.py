@@ -11,6 +11,7 @@ from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
 from clusterman.core.metrics import MetricType
 from clusterman.core.plan import Share
+from clusterman.cycle.coordinator import Seat
 from clusterman.interruptions.instance_index import ServedPool
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Cloud, Scheduler, Store
@@ -142,7 +143,8 @@ def build_autoscaler(
     manager: PoolManager,
     store: Store,
     saved: Mapping[str, Share] | None = None,
+    seat: Seat | None = None,
 ) -> _Scaler:
     """`saved` holds answers, by signal name, to use instead of asking those signals."""
     own, default = pool_signals(settings, saved)
-    return kind(settings.pool, settings.policy, manager, store, signal=own, default_signal=default)
+    return kind(settings.pool, settings.policy, manager, store, signal=own, default_signal=default, seat=seat)

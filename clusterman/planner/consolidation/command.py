@@ -22,6 +22,7 @@ from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.removal import try_remove
 from clusterman.planner.scale_down.safety import unremovable_now
+from clusterman.planner.scale_up.cluster_limits import within_cluster_limits
 
 # A resize or a taint that was sent in one cycle may not show in the next.
 _ECHO_SECONDS: Final = 30
@@ -51,7 +52,7 @@ def _launch_nodes(ledger: Ledger, nodes: Sequence[NewNode]) -> bool:
         if offer is None or not fork.targets.has_room_for(offer) or pool.groups[new.group].last_resort:
             return False
         fork.launch(offer, (offer.offering, *new.alternatives) if offer.offering else ())
-    if fork.targets.total > pool.policy.ceiling and nodes:
+    if nodes and (fork.targets.total > pool.policy.ceiling or not within_cluster_limits(fork, ledger)):
         return False
     ledger.commit(fork)
     return True
@@ -100,7 +101,7 @@ def start_drains(ledger: Ledger, replacement: Replacement, old: Sequence[Member]
         return Blocker(ReasonCode.STILL_NEEDED, "a schedule will soon raise min_capacity")
     if not keeps_zones_balanced(pool, list(old), []):
         return Blocker(ReasonCode.ZONE_BALANCE, "the zones of a group would be left unbalanced")
-    turns, homeless = _predict(Layout(pool), old)
+    turns, homeless = _predict(Layout(pool, across_pools=replacement.across_pools), old)
     if homeless:
         return Blocker(ReasonCode.NO_ROOM, f"pod {homeless[0].pod.key} would no longer fit on the other nodes")
     for member in old:
@@ -114,7 +115,8 @@ def check_drains(ledger: Ledger, replacement: Replacement) -> Turns:
     """For a replacement that is draining: the nodes whose remaining pods still fit. Other drains are cancelled."""
     pool, cancelled = ledger.pool, {verdict.instance_id for verdict in ledger.withdrawals}
     old = [member for member in _still_leaving(pool, replacement) if member.instance.id not in cancelled]
-    layout = Layout(pool) if any(member.node and member.node.load.tasks for member in old) else None
+    busy = any(member.node and member.node.load.tasks for member in old)
+    layout = Layout(pool, across_pools=replacement.across_pools) if busy else None
     while layout and old:
         turns, homeless = _predict(layout, old)
         if not homeless:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Final
 
 from clusterman.core.resources import CPU, MEMORY
+from clusterman.planner.cluster.lent_room import LentRoom
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import PackingState
 from clusterman.planner.fit.prediction import ZONE, Forecast, Mover, Prediction
@@ -20,9 +21,11 @@ _VARIANTS: Final = 3
 
 
 class Layout:
-    def __init__(self, pool: PoolState) -> None:
+    def __init__(self, pool: PoolState, *, across_pools: bool = False) -> None:
         self._pool, self._state = pool, PackingState(pool.snapshot.cluster)
-        self.bins: dict[str, Bin] = {}  # by instance id
+        self.lent = LentRoom(pool, self._state)
+        # By instance id, or by name for another pool's node.
+        self.bins: dict[str, Bin] = {bin.name: bin for bin in self.lent.able_to_take(None)} if across_pools else {}
         for group in pool.groups.values():
             for member in group.serving:
                 if not member.stale:
@@ -33,7 +36,7 @@ class Layout:
     def add(self, member: Member) -> None:
         """As a node that takes pods, with the pending pods that are expected on it."""
         if member.node and member.instance.id not in self.bins:
-            bin = self.bins[member.instance.id] = Bin.of_node(member.node, member.group)
+            bin = self.bins[member.instance.id] = self.lent.bin_of(member.node, member.group)
             for pod in self._pool.demand.reserved.get(member.instance.id, ()):
                 self._state.place(pod, pod.needs_with_companion, bin)
 

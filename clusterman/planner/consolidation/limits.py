@@ -11,6 +11,8 @@ from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.group_state import net_size
 from clusterman.planner.pool.members import Member
 from clusterman.planner.pool.state import PoolState
+from clusterman.planner.scale_up.cluster_limits import cluster_limits
+from clusterman.planner.scale_up.cost_limit import CostLimit
 
 
 def supplied_by(pool: PoolState, member: Member, *, follows_pods: bool) -> Resources:
@@ -48,6 +50,8 @@ def move_limits(
     if policy.max_hourly_cost is not None:
         yield Limit(max(policy.max_hourly_cost - (pool.running_cost[0] or 0), 0), added=lambda offer: offer.price)
 
+    yield from _cluster_limits(ledger)
+
     supplies = {each: supplied_by(pool, member, follows_pods=follows_pods) for each, member in members.items()}
     gains: dict[int, Resources] = {}
 
@@ -81,6 +85,18 @@ def move_limits(
         if group.cloud.min_size:
             yield min_size(group.id)
         yield from (resource_limit(group.id, *entry) for entry in ledger.targets.limits_left(group.id).items())
+
+
+def _cluster_limits(ledger: Ledger) -> Iterator[Limit]:
+    def left_of(limit: CostLimit) -> Limit:
+        return Limit(
+            max(limit.limit - limit.cost(ledger.targets.by_group), 0),
+            added=lambda offer: limit.of_node(offer.group, offer.template.instance_type, offer.price),
+        )
+
+    yield from map(left_of, cluster_limits(ledger.pool))
+    if math.isfinite(drains := ledger.budgets.drains_left):
+        yield Limit(drains, removed=lambda candidate: bool(candidate.movers))
 
 
 def keeps_zones_balanced(pool: PoolState, removed: list[Member], added: list[tuple[Offer, str]]) -> bool:

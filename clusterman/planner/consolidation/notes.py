@@ -32,6 +32,8 @@ def describe(pool: PoolState, replacement: Replacement) -> tuple[str, str]:
     old = _types(node.type for node in replacement.old)
     new = _types(f"{node.type}{' (spot)' * (node.market == 'spot')}" for node in replacement.new)
     gain = f"{per_hour(replacement.saving, pool.estimated_prices)} for {count(replacement.evictions, 'eviction')}"
+    if replacement.across_pools:
+        return f"removing {old} and moving pods to other pools", gain
     return f"replacing {old} with {new}" if new else f"removing {old}", gain
 
 

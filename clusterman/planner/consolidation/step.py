@@ -11,7 +11,8 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import Consolidation, Replacement, Stage
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import duration
-from clusterman.planner.consolidation import command
+from clusterman.planner.cluster.lent_room import arriving
+from clusterman.planner.consolidation import command, handover
 from clusterman.planner.consolidation.candidates import why_not_replaceable
 from clusterman.planner.consolidation.demand import need_to_keep, seconds_to_wait, track_demand
 from clusterman.planner.consolidation.notes import naming_limits, replacement_note
@@ -63,7 +64,8 @@ def consolidate(
         return _settle(pool, memory, replacement)
 
     memory = structs.replace(memory, demand=track_demand(pool, reading))
-    context = Context(need_to_keep(pool, reading, memory.demand), reading.follows_pods, added)
+    need = need_to_keep(pool, reading, memory.demand) + arriving(pool) * (1 / pool.policy.setpoint)
+    context = Context(need, reading.follows_pods, added)
     busy = any(group.stale for group in pool.groups.values()) and any(m.stale for m, _ in ledger.removals)
     if replacement and replacement.stage is Stage.LAUNCHING:
         if busy or ledger.withdrawals:
@@ -76,6 +78,8 @@ def consolidate(
 
     if found is None:
         memory, proposal = _search_if_due(ledger, memory, context)
+        if memory.searched_at == pool.now:
+            proposal = handover.better_than(proposal, ledger, context, memory.demand)
     else:
         return _take_over(ledger, memory, found, context)
     return _settle(pool, memory, proposal and _start(ledger, proposal, context))
@@ -103,7 +107,8 @@ def _start(ledger: Ledger, proposal: Replacement, context: Context) -> Replaceme
         return None
     if proposal.new:
         return command.launch(ledger, proposal)
-    if command.start_drains(ledger, proposal, old, context):
+    after = handover.context_after(ledger.pool, old, context) if proposal.across_pools else context
+    if after is None or command.start_drains(ledger, proposal, old, after):
         return None
     return structs.replace(proposal, stage=Stage.DRAINING, draining_since=ledger.pool.now)
 
@@ -116,6 +121,8 @@ def _why_wait(ledger: Ledger, memory: Consolidation, added: int) -> str | None:
         return f"{duration(seconds)} for demand to be steady"
     if added or ledger.withdrawals or pool.demand.purchases:
         return "while the pool grows"
+    if ledger.budgets.drains_left < 1:
+        return "until cluster_limits.max_disruptions allows another drain"
     return "for other removals to finish" if ledger.removals or pool.in_state(State.DRAINING) else None
 
 
@@ -169,6 +176,8 @@ def _details(pool: PoolState) -> int:
     ]
     budgets = sorted(budget.key for budget in pool.snapshot.cluster.budgets if budget.allowed < 1)
     blocked = sorted(pool.memory.drain_backoffs), sorted(pool.memory.refusals), sorted(pool.demand.reserved)
+    if neighbours := pool.snapshot.neighbours:
+        budgets += [*sorted(neighbours.evictions), *sorted(promise.node for promise in neighbours.promises)]
     young = sum(pool.age(member) < pool.policy.min_node_age_seconds for member in pool.members())
     return _digest((sorted(nodes, key=lambda node: node[0]), groups, budgets, blocked, young))
 

@@ -1,13 +1,16 @@
 """What a plan may still remove: weight, tasks, and evictions under each PodDisruptionBudget."""
 
 import copy
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from clusterman.core.pods import Pod
+from clusterman.core.policy import DISRUPTIONS
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count
 from clusterman.planner.blockers import Blocker, Scope
+from clusterman.planner.cluster.usage import disrupts
 from clusterman.planner.pool.disruption_budgets import BudgetIndex
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
@@ -21,6 +24,12 @@ class Budgets:
         self._weight_left, self._tasks_left = pool.policy.max_weight_to_remove, pool.policy.max_tasks_to_kill
         self._evictions: Counter[str] = Counter()  # by PodDisruptionBudget
         self._decrements: Counter[str] = Counter()  # weight, by group
+        neighbours = pool.snapshot.neighbours
+        self._elsewhere = neighbours.evictions if neighbours else {}
+        self.drains_left = math.inf  # of nodes with tasks, under the cluster's limit
+        if neighbours and (most := pool.policy.cluster_limits.max_disruptions) is not None:
+            under_way = sum(map(disrupts, pool.in_state(State.DRAINING)))
+            self.drains_left = max(most - neighbours.taken.get(DISRUPTIONS, 0) - under_way, 0)
 
     def copy(self) -> "Budgets":
         other = copy.copy(self)
@@ -34,6 +43,10 @@ class Budgets:
     @property
     def tasks_left(self) -> float:
         return self._tasks_left
+
+    @property
+    def evictions(self) -> Mapping[str, int]:
+        return self._evictions
 
     def decrements(self, group: str) -> int:
         """The weight by which the chosen removals will lower the group's desired capacity."""
@@ -50,6 +63,12 @@ class Budgets:
             message = f"max_weight_to_remove ({limit}) is used up for now"
             return Blocker(ReasonCode.WEIGHT_BUDGET, message, Scope.MOMENT)
         return None
+
+    def over_cluster(self, member: Member) -> Blocker | None:
+        if self.drains_left >= 1 or not _starts_disruption(member):
+            return None
+        message = f"cluster_limits.max_disruptions ({self._policy.cluster_limits.max_disruptions}) is used up for now"
+        return Blocker(ReasonCode.CLUSTER_DISRUPTIONS, message, Scope.MOMENT)
 
     def over_tasks(self, member: Member, evicted: Sequence[Pod]) -> Blocker | None:
         limit = self._policy.max_tasks_to_kill
@@ -73,7 +92,8 @@ class Budgets:
             for budget in covering:
                 key = budget.key
                 needed[key] = needed.get(key, 0) + 1
-                allowed[key] = max(budget.allowed - (0 if in_turn else self._evictions.get(key, 0)), 0)
+                spent = self._elsewhere.get(key, 0) + (0 if in_turn else self._evictions.get(key, 0))
+                allowed[key] = max(budget.allowed - spent, 0)
         evicting = in_turn or member.is_evicted_under(self._policy)
         if evicting and member.state is State.DRAINING:
             return None  # its own evictions have used the budget, and the API server paces the rest
@@ -86,6 +106,7 @@ class Budgets:
 
     def charge(self, member: Member, evicted: Sequence[Pod]) -> None:
         self._weight_left -= 0 if member.interrupted_and_empty else member.instance.weight
+        self.drains_left -= _starts_disruption(member)
         self._tasks_left -= 0 if member.interrupted else len(evicted)
         for pod in evicted:
             for budget in self._index.covering(pod):
@@ -96,3 +117,7 @@ class Budgets:
 
     def count_decrement(self, member: Member) -> None:
         self._decrements[member.group] += member.instance.weight
+
+
+def _starts_disruption(member: Member) -> bool:
+    return member.state is not State.DRAINING and disrupts(member)

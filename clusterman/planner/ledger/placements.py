@@ -1,9 +1,10 @@
 """Where the pods of the nodes that a plan removes would be rescheduled."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod
+from clusterman.planner.cluster.lent_room import LentRoom, may_leave
 from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import PackingState
@@ -40,8 +41,14 @@ class Placements:
     def destinations(self, node: Node) -> dict[str, str]:
         """For an emptied node: the node that each of its tasks was placed on."""
         moved = {pod.uid for pod in node.load.tasks}
-        bins = self._laid_out().bins.values()
-        return {pod.key: bin.name for bin in bins if not bin.gone for pod in bin.placed if pod.uid in moved}
+        return {pod.key: name for pod, name in self.moves() if pod.uid in moved}
+
+    def moves(self) -> Iterator[tuple[Pod, str]]:
+        """Each pod that has been placed, with its node."""
+        layout = self._laid_out()
+        return (
+            (pod, bin.name) for bin in (*layout.bins.values(), *layout.borrowed) if not bin.gone for pod in bin.placed
+        )
 
     def _laid_out(self) -> "_Layout":
         if self._layout is None:
@@ -55,12 +62,14 @@ class _Layout:
     """The nodes that take pods, with the pending pods that are expected on them."""
 
     def __init__(self, pool: PoolState) -> None:
-        self._packing = PackingState(pool.snapshot.cluster)
+        self._pool, self._packing = pool, PackingState(pool.snapshot.cluster)
+        self._lent = LentRoom(pool, self._packing)
+        self.borrowed: list[Bin] = []
         ranked = []
         for group in pool.groups.values():
             for member in group.serving:
                 if node := member.node:
-                    bin = Bin.of_node(node, group.id)
+                    bin = self._lent.bin_of(node, group.id)
                     for pod in pool.demand.reserved.get(member.instance.id, ()):
                         self._packing.place(pod, pod.needs_with_companion, bin)
                     ranked.append((member.stale, -len(node.load.tasks), node.name, bin))
@@ -70,4 +79,12 @@ class _Layout:
 
     def vacate(self, node: Node, pods: Sequence[Pod]) -> str | None:
         bin = self.bins.get(node.name) or Bin.of_node(node)
-        return self._packing.vacate(bin, [*pods, *bin.placed], self._order)
+        moving = [*pods, *bin.placed]
+        problem = self._packing.vacate(bin, moving, self._order)
+        if problem and may_leave(self._pool, moving):
+            # Once a drain has begun, it is too late to spare the other pool a new node.
+            lent = self._lent.able_to_take(moving if node.draining_since is None else None)
+            if lent and not self._packing.vacate(bin, moving, BinList((*self._order.bins, *lent))):
+                self.borrowed += [each for each in lent if each.placed and each not in self.borrowed]
+                return None
+        return problem

@@ -94,6 +94,9 @@ class Surplus:
     def lower_goal(self, need: Resources) -> None:
         self._goal = structs.replace(self._goal, need=need, at_least=self._pool.policy.min_capacity)
 
+    def keep_also(self, need: Resources) -> None:
+        self._goal = structs.replace(self._goal, need=self._goal.need + need)
+
     def absorb_overshoot(self, group: str) -> None:
         over, self._excess[group] = self._excess[group], 0
         self._targets.add(group, over)

@@ -22,6 +22,7 @@ from clusterman.planner.pool.group_choice import Obstacle, Purchase
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.offers import Offers
+from clusterman.planner.pool.other_pools import count_expected
 from clusterman.planner.pool.outgoing import buy_replacements, outgoing_pods
 from clusterman.planner.pool.purchase_plan import buy_cheapest, place_as_scheduled
 from clusterman.planner.pool.room import Room
@@ -47,6 +48,7 @@ class Demand(Struct, frozen=True):
     reported: tuple[Sequence[Pod], ...] = ()  # every pod of each report
     trials: Mapping[str, Trial] = {}
     filters: Mapping[str, Mapping[Hashable, Rules]] = {}  # for each new node: the rules of its pods, by node_kind
+    placed: Sequence[tuple[Pod, Bin]] = ()  # the pods whose place may matter to other pods
     over_limit: bool = False  # pods need more nodes than max_capacity allows, and those are not planned
     replacements: tuple[Purchase, ...] = ()  # for the pods of direct groups' nodes that have just become stale
 
@@ -54,10 +56,13 @@ class Demand(Struct, frozen=True):
 def assess_demand(
     groups: Mapping[str, GroupState], offers: Offers, snapshot: Snapshot, policy: Policy, memory: Memory
 ) -> Demand:
+    routed = snapshot.neighbours.pods if snapshot.neighbours else None
     pods = [
         pod
         for pod in snapshot.cluster.pending
-        if pod.role is not Role.DAEMON and (pod.nominated_node or may_be_ours(pod, policy))
+        if (routed is None or pod.uid in routed or pod.nominated_node)
+        and pod.role is not Role.DAEMON
+        and (pod.nominated_node or may_be_ours(pod, policy))
     ]
     outgoing = outgoing_pods(groups.values(), policy, snapshot.now)
     if not (pods or outgoing or policy.spare_pods):
@@ -97,10 +102,12 @@ class _Assessment:
     ) -> None:
         self._groups, self._offers, self._now, self._policy = groups, offers, snapshot.now, policy
         self._packing_state = PackingState(snapshot.cluster)
+        count_expected(self._packing_state, snapshot)
         room = Room(groups, offers, self._packing_state, snapshot.now, policy, memory)
         self._members, self._bins, self._existing, self._chooser = room.members, room.bins, room.existing, room.chooser
         self._growable = {name for name, group in groups.items() if not group.cloud.stale}
         self._pods = 0
+        self._placed: list[tuple[Pod, Bin]] = []
         self._filters: dict[str, dict[Hashable, Rules]] = {}
         self._pending: dict[str, int] = {}
         self._shares: defaultdict[str, float] = defaultdict(float)
@@ -142,6 +149,7 @@ class _Assessment:
             reported=tuple(self._by_reason.values()),
             trials=self._trials,
             filters=self._filters,
+            placed=self._placed,
             over_limit=bool(self._chooser.over_limit),
         )
 
@@ -193,6 +201,8 @@ class _Assessment:
             packing.refill()
         obstacles = self._chooser.buy_for(packing) if packing.left else {}
         counted = self._note_placements(packing)
+        if packing.rules.involves_neighbours:
+            self._placed += packing.placed
         if packing.left:
             counted += self._note_leftovers(list(packing.left), obstacles)
         if counted:

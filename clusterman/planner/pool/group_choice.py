@@ -44,6 +44,16 @@ class Obstacle(Struct, frozen=True):
     disproved: bool = False
 
 
+_AT_MAX_CAPACITY = Obstacle("the pool is at max_capacity", could_hold=True)
+
+
+class Quote(Struct, frozen=True):
+    """The next node that a class would get."""
+
+    group: str
+    price_per_pod: int  # a price band, so that similar nodes tie
+
+
 class _Offer(Struct, frozen=True):
     group_state: GroupState
     template: Template
@@ -143,19 +153,50 @@ class GroupChooser:
         offers = {group: self._offer(group_state, rules, False) for group, group_state in self._groups.items()}
         return {group: offer if isinstance(offer, Obstacle) else None for group, offer in offers.items()}
 
-    def buy_for(self, packing: Packing) -> dict[str, Obstacle]:
-        """Buy nodes until the class is placed; if it is not, say what prevents that in each group."""
+    def why_barred(self, rules: Rules) -> str:
+        """For a class that no group `admits`."""
+        bins = (bin for group in self._groups for bin in self._empty_nodes(group))
+        misses = [(refusal, bin) for bin in bins if (refusal := rules.barred(bin))]
+        miss = max(misses, key=lambda miss: miss[0].value, default=None)
+        return f"it {rules.explain(*miss)}" if miss else "no group has a node to offer"
+
+    def quote(self, packing: Packing) -> Quote | dict[str, Obstacle]:
+        """What `buy_for` would buy first, or what prevents that. It buys nothing."""
+        offer_of = self._offer_finder(packing, {})
+        if (best := self._best_offer(packing, offer_of)) is None:
+            return {group: found for group in self._groups if isinstance(found := offer_of(group), Obstacle)}
+        group, rules = best.group_state.id, packing.rules
+        if self.room <= 0 and not self._covered(best.group_state):
+            return {group: _AT_MAX_CAPACITY}
+        price, pods = (
+            (best.offer or self._offers.of(group)[0]).price,
+            1 if rules.keeps_replicas_apart else len(packing.left),
+        )
+        return Quote(group, int(_waste(best.bin.free, rules.needs.requests, pods, price)))
+
+    def _offer_finder(self, packing: Packing, in_vain: dict[str, bool]) -> Callable[[str], _Offer | Obstacle]:
         created = packing.left[0].created
-        earlier, in_vain = len(self.purchases), dict[str, bool]()
 
         def offer_of(group: str) -> _Offer | Obstacle:
             if group not in in_vain:
                 in_vain[group] = self._launched_in_vain(group, packing.rules, created)
             return self._offer(self._groups[group], packing.rules, in_vain[group], len(packing.left))
 
-        last_resort_offered = not self._last_resort_bins.bins
+        return offer_of
+
+    def _covered(self, group: GroupState) -> int:
+        """What the group already desires, and has not launched, is within the pool's target."""
+        return max(group.cloud.desired - group.committed - self._bought[group.id], 0)
+
+    def buy_for(self, packing: Packing, *, last_resort: bool = True) -> dict[str, Obstacle]:
+        """Buy nodes until the class is placed; if it is not, say what prevents that in each group."""
+        earlier, in_vain = len(self.purchases), dict[str, bool]()
+        offer_of = self._offer_finder(packing, in_vain)
+        last_resort_offered = not (last_resort and self._last_resort_bins.bins)
         while packing.left:
             best = self._best_offer(packing, offer_of)
+            if best and best.group_state.last_resort and not last_resort:
+                return {best.group_state.id: Obstacle("its launches fail", could_hold=True)}
             if not last_resort_offered and (best is None or best.group_state.last_resort or self.room <= 0):
                 last_resort_offered = True
                 packing.fill(self._last_resort_bins)
@@ -163,11 +204,10 @@ class GroupChooser:
             if best is None:
                 return {group: found for group in self._groups if isinstance(found := offer_of(group), Obstacle)}
             group = best.group_state.id
-            # What the group already desires, and has not launched, is within the pool's target.
-            covered = max(best.group_state.cloud.desired - best.group_state.committed - self._bought[group], 0)
+            covered = self._covered(best.group_state)
             if self.room <= 0 and not covered:
                 self.over_limit[group] = self.over_limit.get(group, 0) + _nodes_needed(best.bin, packing)
-                return {group: Obstacle("the pool is at max_capacity", could_hold=True)}
+                return {group: _AT_MAX_CAPACITY}
             waiting, weight = len(packing.left), best.template.weight
             rule, counts = best.group_state.cloud.zone_rule, self._zones[best.group_state.id]
             zones = [best.zone] if best.offer else rule.launches_to_reach(counts, best.zone)
@@ -226,7 +266,7 @@ class GroupChooser:
     def buy(self, offer: Offer) -> Bin | None:
         """One node that was chosen for several classes together. None if a limit forbids it."""
         state, weight = self._groups[offer.group], offer.template.weight
-        covered = max(state.cloud.desired - state.committed - self._bought[state.id], 0)
+        covered = self._covered(state)
         if (self.room <= 0 and not covered) or not self._within_limits(offer):
             return None
         self.room -= max(weight - covered, 0)

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from clusterman.core.matching import NodeFinder
 from clusterman.core.memory import GroupMemory, Memory
+from clusterman.core.neighbours import Neighbours
 from clusterman.core.pods import Rejection
 from clusterman.core.policy import Policy
 from clusterman.core.resources import (
@@ -29,6 +30,7 @@ from clusterman.planner.pool.demand import Demand, assess_demand
 from clusterman.planner.pool.group_state import GroupState, node_size
 from clusterman.planner.pool.members import Member, State, members_of
 from clusterman.planner.pool.offers import Offers
+from clusterman.planner.pool.other_pools import Report, with_every_reason
 from clusterman.planner.pool.upcoming import with_upcoming
 
 _REJECTIONS_REPORTED_SECONDS = 900
@@ -36,9 +38,9 @@ _MOST_REJECTIONS = 200
 
 
 class PoolState:
-    def __init__(self, snapshot: Snapshot, policy: Policy, memory: Memory) -> None:
+    def __init__(self, snapshot: Snapshot, policy: Policy, memory: Memory, finder: NodeFinder | None = None) -> None:
         self.snapshot, self.policy, self.memory, self.now = snapshot, policy, memory, snapshot.now
-        self.finder = NodeFinder(snapshot.cluster.nodes)
+        self.finder = finder or NodeFinder(snapshot.cluster.nodes)
         pending_needs = {pod.needs for pod in snapshot.cluster.pending}
         awaited = {name for needs in pending_needs for name, _ in needs.requests if is_extended(name)}
         clouds = (with_upcoming(group, memory.launches.open, self.now) for group in snapshot.groups)
@@ -75,7 +77,17 @@ class PoolState:
             return PoolState(snapshot, self.policy, memory)
         pool = object.__new__(PoolState)
         vars(pool).update(vars(self), snapshot=snapshot, memory=memory, now=snapshot.now)
-        for name in ("allocated", "pending", "rejections", "rejected"):
+        for name in ("allocated", "pending", "rejections", "rejected", "pending_reports"):
+            vars(pool).pop(name, None)
+        return pool
+
+    def among(self, neighbours: Neighbours) -> "PoolState":
+        """The same pool as one of several."""
+        pool, before = copy.copy(self), self.snapshot.neighbours
+        pool.snapshot = structs.replace(self.snapshot, neighbours=neighbours)
+        vars(pool).pop("pending_reports", None)
+        same_pods = before is not None and (before.pods, before.expected) == (neighbours.pods, neighbours.expected)
+        for name in ("demand", "pending") if self.snapshot.cluster.pending and not same_pods else ():
             vars(pool).pop(name, None)
         return pool
 
@@ -145,6 +157,17 @@ class PoolState:
         return assess_demand(self.groups, self.offers, self.snapshot, self.policy, self.memory)
 
     @cached_property
+    def pending_reports(self) -> list[Report]:
+        """The demand's reports with their pods, and what the other pools say of the pods that none takes."""
+        reports, neighbours = (
+            list(zip(self.demand.reports, self.demand.reported, strict=True)),
+            self.snapshot.neighbours,
+        )
+        if neighbours and neighbours.refused:
+            return with_every_reason(reports, neighbours.refused, self.snapshot.cluster.pending)
+        return reports
+
+    @cached_property
     def allocated(self) -> Resources:
         bulk = self.snapshot.cluster.bulk
         return self._bound + bulk.capped(self.total) if bulk else self._bound
@@ -183,6 +206,13 @@ class PoolState:
             # The new nodes were chosen without room for these, which go with their nodes.
             going = (m.node for m in self.in_state(State.DRAINING) if m.node and m.instance.id in replaced)
             allocated -= Resources.total(Resources.of(node.load.daemons) for node in going)
+        if (replacement := self.memory.consolidation.replacement) and replacement.across_pools:
+            # Otherwise the pool would grow again for the pods that it is handing to other pools.
+            replaced = self.memory.consolidation.draining
+            going = (m.node for m in self.in_state(State.DRAINING) if m.node and m.instance.id in replaced)
+            allocated -= Resources.total(
+                node.load.allocated - Resources.of(node.load.daemons) - node.load.terminating for node in going
+            )
         # An evicted pod's replacement counts already; counting both would cancel the drain that evicted it.
         emptying = self.in_state(State.DRAINING, State.INTERRUPTED)
         return allocated - Resources.total(member.node.load.terminating for member in emptying if member.node)

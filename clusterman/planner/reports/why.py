@@ -245,7 +245,7 @@ def explain_pod(pool: PoolState, plan: Plan, key: str) -> Explanation | None:
     )
     if pod.nominated_node:
         return answer("nominated", f"is nominated for {pod.nominated_node}, where room is being made", requests)
-    for report, pods in zip(pool.demand.reports, pool.demand.reported, strict=True):
+    for report, pods in pool.pending_reports:
         if any(other.uid == pod.uid for other in pods):
             return _pending(plan, key, report, _fits(pool, plan, pod, report), requests)
     owner = pod.labels.get(policy.pool_label_key)
@@ -264,7 +264,7 @@ def explain_pod(pool: PoolState, plan: Plan, key: str) -> Explanation | None:
 
 def _pending(plan: Plan, key: str, report: PendingPods, groups: tuple[GroupFit, ...], *more: Reason) -> Explanation:
     code, summary = report.reason.code, report.reason.message
-    if code == ReasonCode.POD_UNFIT and groups and not any(group.can_hold for group in groups):
+    if code == ReasonCode.POD_UNFIT and groups and not report.pools and not any(group.can_hold for group in groups):
         summary = "no group's new node could hold it"
     elif code in (ReasonCode.POD_NEEDS_NODE, ReasonCode.POD_AWAITS_NODE, ReasonCode.POD_HAS_ROOM):
         summary += f" in {report.groups[0]}"

@@ -40,6 +40,9 @@ def unremovable(pool: PoolState, member: Member) -> Blocker | None:
         return Blocker(ReasonCode.AWAITED, f"pending pod {waiting[0].key} is expected on it", Scope.MOMENT)
     if node is None:
         return None
+    if pool.snapshot.neighbours and (promise := pool.snapshot.neighbours.promise_on(node.name)):
+        message = f"pool {promise.pool} counts on its room for the pods of {promise.origin}"
+        return Blocker(ReasonCode.ROOM_PROMISED, message, Scope.MOMENT)
     if cause := _node_protection(pool, member, node):
         return Blocker(ReasonCode.PROTECTED, cause)
     if policy.min_node_age_seconds and pool.age(member) < policy.min_node_age_seconds:
@@ -80,6 +83,7 @@ def over_budget(ledger: Ledger, member: Member, *, in_turn: bool = False) -> Blo
         _tolerating(evicted if in_turn or member.is_evicted_under(policy) else ())
         or budgets.over_tasks(member, evicted)
         or budgets.over_disruptions(member, evicted, in_turn=in_turn)
+        or budgets.over_cluster(member)
     )
 
 

@@ -70,7 +70,7 @@ def _consider(ledger: Ledger, member: Member) -> bool:
     if not member.late:  # the orphan step has already said why it waits
         ledger.keep(member, blocker)
     # Count it as the surplus that has to wait. The nodes after it are then not surplus, and need no reason to stay.
-    if blocker.code in (ReasonCode.WEIGHT_BUDGET, ReasonCode.DOUBT):
+    if blocker.code in (ReasonCode.WEIGHT_BUDGET, ReasonCode.CLUSTER_DISRUPTIONS, ReasonCode.DOUBT):
         surplus.discount(member)
     elif blocker.code is ReasonCode.STILL_NEEDED and not member.stale:
         surplus.discount(member, serving=False)

@@ -1,33 +1,60 @@
-"""How much growth `max_hourly_cost` leaves."""
+"""How much growth `max_hourly_cost` and the cluster's limits leave."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from clusterman.core.groups import Group, Instance, InstanceType
-from clusterman.core.resources import TOLERANCE
+from clusterman.core.offerings import Offering
+from clusterman.core.policy import HOURLY_COST
+from clusterman.core.resources import TOLERANCE, Resources
 from clusterman.planner.pool.group_state import GroupState, weight_of
-from clusterman.planner.pool.members import State
+from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
 
 
 class CostLimit:
-    """The hourly cost of the targets, which leave out stale and draining instances.
+    """The hourly cost, cpus or GPUs of the targets, which leave out stale and draining instances.
 
     An estimated price counts as unknown, so that a guess does not block growth.
     """
 
-    def __init__(self, pool: PoolState, limit: float) -> None:
-        self.limit = limit
-        rates = {group: _rate(group_state) for group, group_state in pool.groups.items()}
+    def __init__(self, pool: PoolState, limit: float, name: str = HOURLY_COST, *, of_cluster: bool = False) -> None:
+        """In a limit `of_cluster`, a node counts until it is gone, since its drain may be cancelled."""
+        self.name, self.of_cluster, self._groups = name, of_cluster, pool.groups
+        self._sizes: dict[tuple[str, str], float] = {}
+        rates = {group: self._rate_of(group_state) for group, group_state in pool.groups.items()}
         self.unpriced = [group for group, rate in rates.items() if rate is None]
         self._rates = {group: rate or 0.0 for group, rate in rates.items()}
         self._direct = {group for group, state in pool.groups.items() if state.cloud.direct}
         self._launched = 0.0  # what this plan has added in those
         self._staying: dict[str, tuple[int, float]] = {}
+        self.outgoing = 0.0
         for group, group_state in pool.groups.items():
             members = [m for m in group_state.members if not m.stale and m.state is not State.DRAINING]
-            prices = (_cost_of(m.instance, group_state.cloud, self._rates[group]) for m in members)
-            self._staying[group] = weight_of(members), math.fsum(prices)
+            self._staying[group] = weight_of(members), self._total(members)
+            if of_cluster:
+                self.outgoing += self._total(m for m in group_state.members if m.stale or m.state is State.DRAINING)
+        self.limit = limit - self.outgoing
+
+    def of_node(self, group: str, instance_type: str, price: float | None) -> float:
+        if self.name == HOURLY_COST:
+            return price or 0
+        if (key := (group, instance_type)) not in self._sizes:
+            self._sizes[key] = Resources.of(self._groups[group].counted_in_limits(instance_type))[self.name]
+        return self._sizes[key]
+
+    def _total(self, members: Iterable[Member]) -> float:
+        if self.name == HOURLY_COST:
+            return math.fsum(_cost_of(m.instance, self._groups[m.group].cloud, self._rates[m.group]) for m in members)
+        return math.fsum(self.of_node(m.group, m.instance.type, None) for m in members)
+
+    def _rate_of(self, group: GroupState) -> float | None:
+        if self.name == HOURLY_COST:
+            return _rate(group)
+        kinds = [(t.name, t.weight) for t in group.cloud.types] or [
+            (t.instance_type, t.weight) for t in group.templates
+        ]
+        return max(self.of_node(group.id, name, None) / weight for name, weight in kinds)
 
     def cost(self, targets: Mapping[str, int]) -> float:
         return self._launched + sum(
@@ -35,11 +62,13 @@ class CostLimit:
             for g, (weight, paid) in self._staying.items()
         )
 
-    def affords_launch(self, targets: Mapping[str, int], price: float | None) -> bool:
-        return self.cost(targets) + (price or 0) <= self.limit * (1 + TOLERANCE)
+    def affords_launch(self, targets: Mapping[str, int], group: str, choice: Offering) -> bool:
+        amount = self.of_node(group, choice.type, choice.price)
+        unaffected = not amount and self.name != HOURLY_COST
+        return unaffected or self.cost(targets) + amount <= self.limit * (1 + TOLERANCE)
 
-    def add_launch(self, price: float) -> None:
-        self._launched += price
+    def add_launch(self, group: str, choices: Sequence[Offering]) -> None:
+        self._launched += max(self.of_node(group, choice.type, choice.price) for choice in choices)
 
     def covers(self, targets: Mapping[str, int]) -> bool:
         return self.cost(targets) <= self.limit * (1 + TOLERANCE)
@@ -53,6 +82,37 @@ class CostLimit:
         left = max(self.limit * (1 + TOLERANCE) - self.cost(targets), 0)
         running = max(self._staying[group][0] - targets[group], 0)
         return running + left // self._rates[group] if self._rates[group] else math.inf
+
+
+class CostLimits:
+    """Several limits, all of which must hold."""
+
+    def __init__(self, limits: Sequence[CostLimit]) -> None:
+        self._limits = limits
+        self._refused: CostLimit | None = None
+        self.unpriced = list(dict.fromkeys(group for limit in limits for group in limit.unpriced))
+
+    def affords_launch(self, targets: Mapping[str, int], group: str, choice: Offering) -> bool:
+        refusing = next((limit for limit in self._limits if not limit.affords_launch(targets, group, choice)), None)
+        self._refused = self._refused or refusing
+        return refusing is None
+
+    def add_launch(self, group: str, choices: Sequence[Offering]) -> None:
+        for limit in self._limits:
+            limit.add_launch(group, choices)
+
+    def covers(self, targets: Mapping[str, int]) -> bool:
+        return all(limit.covers(targets) for limit in self._limits)
+
+    def affords(self, targets: Mapping[str, int], added: Mapping[str, int]) -> bool:
+        return all(limit.affords(targets, added) for limit in self._limits)
+
+    def room(self, targets: Mapping[str, int], group: str) -> float:
+        return min(limit.room(targets, group) for limit in self._limits)
+
+    def tightest(self, targets: Mapping[str, int]) -> CostLimit:
+        """The one that has stopped the growth."""
+        return self._refused or min(self._limits, key=lambda limit: sorted(limit.room(targets, g) for g in targets))
 
 
 def _counts(priced: Instance | InstanceType, group: Group) -> bool:

@@ -17,11 +17,11 @@ def try_launch(ledger: Ledger, limits: GrowthLimits, offer: Offer, choices: Sequ
     if targets.total >= limits.most_total or not targets.has_room_for(offer):
         return Unmet.NOTHING
     if limits.cost and limits.exempt_from_cost(targets) <= 0:
-        choices = [choice for choice in choices if limits.cost.affords_launch(targets.by_group, choice.price)]
+        choices = [choice for choice in choices if limits.cost.affords_launch(targets.by_group, offer.group, choice)]
         if not choices or choices[0] != offer.offering:
             return Unmet.BECAUSE_OF_COST
     if limits.cost:
-        limits.cost.add_launch(max(choice.price or 0 for choice in choices))
+        limits.cost.add_launch(offer.group, choices)
     ledger.launch(offer, choices)
     return None
 

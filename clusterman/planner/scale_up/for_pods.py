@@ -10,20 +10,27 @@ from clusterman.core.wording import count
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.fit.rules import Rules
 from clusterman.planner.ledger import Ledger
+from clusterman.planner.pool.group_choice import Purchase
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_up.direct import try_launch
 from clusterman.planner.scale_up.limits import GrowthLimits, Unmet
 
 
-def grow_for_pods(ledger: Ledger, limits: GrowthLimits, start: Mapping[str, int]) -> tuple[Counter[str], Unmet]:
-    """`start` has the targets before any growth. Returns the unlaunched weight, by group, that pods wait for."""
+def grow_for_pods(
+    ledger: Ledger, limits: GrowthLimits, start: Mapping[str, int]
+) -> tuple[Counter[str], Unmet, list[Purchase]]:
+    """`start` has the targets before any growth.
+
+    Returns the unlaunched weight, by group, that pods wait for; and last, the purchases that a limit prevented.
+    """
     pool, targets = ledger.pool, ledger.targets
     awaited: Counter[str] = Counter()
     new_nodes: Counter[str] = Counter()
     unmet, refused = Unmet.PODS if pool.demand.over_limit else Unmet.NOTHING, False
-    choices = _choices(pool)
+    choices, unbought = _choices(pool), list[Purchase]()
     for purchase in pool.demand.purchases:
         if refused and purchase.follows:
+            unbought.append(purchase)
             continue
         group = purchase.group
         if purchase.offer:
@@ -31,6 +38,7 @@ def grow_for_pods(ledger: Ledger, limits: GrowthLimits, start: Mapping[str, int]
             refused = cause is not None
             unmet |= Unmet.NOTHING if cause is None else cause | Unmet.PODS
             new_nodes[group] += not refused
+            unbought += [purchase] * refused
             continue
         missing = targets.short_of_desired(group, pool.groups[group].committed + awaited[group] + purchase.weight)
         added = int(min(missing, max(limits.most_total - targets.total, 0), targets.room(group)))
@@ -42,13 +50,14 @@ def grow_for_pods(ledger: Ledger, limits: GrowthLimits, start: Mapping[str, int]
         targets.add(group, added)
         if refused := added < missing:
             unmet |= Unmet.PODS
+            unbought.append(purchase)
         if added or not missing:
             awaited[group] += purchase.weight
         if added and targets[group] > start[group]:
             new_nodes[group] += purchase.nodes
     for group, nodes in sorted((+new_nodes).items()):
         ledger.note(Reason(ReasonCode.PODS_NEED_NODES, f"pending pods need {count(nodes, 'new node')} in {group}"))
-    return awaited, unmet
+    return awaited, unmet, unbought
 
 
 def grow_for_stale_nodes(ledger: Ledger, limits: GrowthLimits) -> None:

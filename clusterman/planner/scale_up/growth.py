@@ -1,17 +1,19 @@
 """Raising the targets: first for pods that need a node, then for the setpoint, within the pool's limits."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from clusterman.core.plan import Reason
 from clusterman.core.resources import Resources
 from clusterman.core.snapshot import Reading
 from clusterman.planner.ledger import Ledger
+from clusterman.planner.pool.group_choice import Purchase
 from clusterman.planner.scale_up.for_pods import grow_for_pods, grow_for_stale_nodes
 from clusterman.planner.scale_up.for_setpoint import add_resources, add_weight
 from clusterman.planner.scale_up.limits import GrowthLimits, Unmet
-from clusterman.planner.scale_up.notes import growth_notes
+from clusterman.planner.scale_up.notes import growth_notes, limit_reached
 from clusterman.planner.sizing import need_for
 
 
@@ -22,6 +24,8 @@ class Growth(Struct, frozen=True, kw_only=True):
     awaited: Mapping[str, int] = {}  # unlaunched weight that pods are waiting for, by group
     # Set when pods wait because the pool is at max_capacity: what the pool needs without them.
     running_need: Resources | None = None
+    unbought: Sequence[Purchase] = ()
+    limit: Reason | None = None  # what stopped the growth
 
 
 def grow(ledger: Ledger, reading: Reading, *, growth_only: bool = False) -> Growth:
@@ -35,7 +39,7 @@ def grow(ledger: Ledger, reading: Reading, *, growth_only: bool = False) -> Grow
     ceiling = policy.ceiling - sum(group.uncounted_capacity for group in pool.snapshot.groups)
     limits = GrowthLimits(pool, step, min(ceiling, start_total + step) - cannot_cancel)
 
-    awaited, unmet = grow_for_pods(ledger, limits, start)
+    awaited, unmet, unbought = grow_for_pods(ledger, limits, start)
     grow_for_stale_nodes(ledger, limits)
     # Growth for pending pods is of no use in groups that cannot hold them, so it follows their shares.
     shares = pool.demand.shares if reading.follows_pods else None
@@ -50,7 +54,8 @@ def grow(ledger: Ledger, reading: Reading, *, growth_only: bool = False) -> Grow
     ledger.budgets.spend_weight(max(start_total - targets.total, 0))
 
     launches = any(targets[group] > before for group, before in start.items())
-    for reason in growth_notes(pool, targets, limits, start, unmet):
+    limit = limit_reached(pool, targets, limits, unmet)
+    for reason in (*growth_notes(pool, targets, limits, start), *([limit] if limit else [])):
         ledger.note(reason)
     crowded_out = Unmet.PODS in unmet and targets.total >= policy.ceiling and not launches
     return Growth(
@@ -59,6 +64,8 @@ def grow(ledger: Ledger, reading: Reading, *, growth_only: bool = False) -> Grow
         launches=launches,
         awaited=awaited,
         running_need=running_need if crowded_out else None,
+        unbought=unbought,
+        limit=limit,
     )
 
 

@@ -4,7 +4,8 @@ from enum import Flag, auto
 
 from clusterman.planner.ledger.targets import Targets
 from clusterman.planner.pool.state import PoolState
-from clusterman.planner.scale_up.cost_limit import CostLimit
+from clusterman.planner.scale_up.cluster_limits import cluster_limits
+from clusterman.planner.scale_up.cost_limit import CostLimit, CostLimits
 
 
 class Unmet(Flag):
@@ -21,7 +22,8 @@ class GrowthLimits:
         """`step` is what max_weight_to_add has left, and `most_total` the highest sum of targets that is allowed."""
         self.step, self.most_total = step, most_total
         limit = pool.policy.max_hourly_cost
-        self.cost = None if limit is None else CostLimit(pool, limit)
+        each = [*([] if limit is None else [CostLimit(pool, limit)]), *cluster_limits(pool)]
+        self.cost = CostLimits(each) if each else None
         # min_capacity holds at any price, and so does the replacement of a stale instance.
         replaced, afforded = pool.target + sum(g.displaced for g in pool.groups.values()), pool.memory.afforded
         self._exempt_total = max(pool.policy.min_capacity, replaced if afforded is None else min(replaced, afforded))
