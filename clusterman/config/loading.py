@@ -129,6 +129,8 @@ def load_simulation(
     layers = [read_layer(path, kind, findings) if path else Layer("the defaults", {}) for path, kind in files]
     if base and not pool_file:
         layers[1] = Layer("the defaults", pool_keys_of(base))
+    if base and not service_file:
+        layers[0] = Layer("the defaults", {"cluster_limits": msgspec.structs.asdict(base.cluster_limits)})
     layers += [override_layer(text, findings) for text in overrides]
     merged = msgspec.convert(merge(layers), schema.PoolFile)
     signal, default_signal = signals_of(layers, pool, merged, findings)

@@ -79,6 +79,7 @@ def test_a_snapshots_policy_survives_as_the_base_for_overrides(mode):
     recycling = changed(Policy().recycling, max_uptime_seconds=10**6, share=0, precedence="lowest_task_count")
     draining = changed(DrainPolicy(), mode=mode)
     parts = {"draining": draining, "recycling": recycling, "consolidation": changed(Policy().consolidation)}
+    parts["cluster_limits"] = changed(Policy().cluster_limits)
     policy = changed(Policy(), pool="web", spare_pods=(), **parts)
     replayed = load_simulation(PoolId("prod", "web"), None, None, ["autoscaling.setpoint=0.9"], policy).policy
     assert replayed == structs.replace(policy, setpoint=0.9)
