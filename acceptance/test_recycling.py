@@ -2,12 +2,15 @@
 
 import json
 import threading
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 
+from clusterman.core.wording import moment
 from tests.support.lab import kube
+from tests.support.lab.eks import OTHER_LINUX, new_version
 from tests.support.lab.processes import wait_for
 
 DEFINITION = Path(__file__).parents[1] / "deploy/helm/clusterman/crds/nodemigration.yaml"
@@ -82,3 +85,51 @@ def test_a_migration_is_stopped_and_a_wrong_one_is_refused(lab, migrations):
     assert (migrations(), lab.aws.door.writes()) == (["pending"], [])
     assert "stopped lab-default-" in lab.command("migrate-stop", *pool).stdout
     assert (lab.once()["migrations"], migrations(), lab.aws.door.writes()) == ([], ["stop"], [])
+
+
+def test_a_dead_node_is_replaced_and_its_stateful_sets_pod_runs_again(lab):
+    """The lab has no node controller, so the test does its part: it sets the condition, taints, and deletes the pod."""
+    lab.add_group(3)
+    lab.kube.create(kube.STATEFUL_SETS, kube.deployment("db", 3, "2800m"))
+    wait_for(lambda: len(lab.running()) == 3, "the pods")
+    dead = lab.kube.get(f"{kube.PODS}/db-1")["spec"]["nodeName"]
+    lab.kubelets.silent.add(dead)
+    condition = {"type": "Ready", "status": "Unknown", "lastTransitionTime": moment(time.time() - 3 * 3600)}
+    lab.kube.patch(f"{kube.NODES}/{dead}/status", {"status": {"conditions": [condition]}})
+    taint = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
+    lab.kube.patch(f"{kube.NODES}/{dead}", {"spec": {"taints": [taint]}})
+    pool = lab.configure(scaling_limits={"max_tasks_to_kill": 0}, autoscale_signal={"period_minutes": 1 / 60})
+    assert "pod default/db-1 is not deleted" in lab.command("why", *pool, f"node/{dead}").stdout
+
+    lab.kube.call("DELETE", f"{kube.PODS}/db-1", {"gracePeriodSeconds": 1})
+    daemon = lab.daemon()
+
+    def moved():
+        return [pod["spec"]["nodeName"] != dead for pod in lab.running()] == [True] * 3
+
+    daemon.wait_for(moved, "db-1 on a new node")
+    assert {each["reason"]["code"] for record in daemon.records() for each in record["removals"][:1]} >= {"dead_node"}
+    assert lab.aws.desired() == 3
+
+
+def test_a_pool_is_rolled_to_a_new_template_under_a_budget(lab):
+    old = set(lab.add_group(4))
+    lab.kube.create(kube.DEPLOYMENTS, kube.deployment("web", 4, "2800m"))
+    lab.kube.create(kube.BUDGETS, kube.budget("web", {"app": "web"}, maxUnavailable=1))
+    wait_for(lambda: len(lab.running()) == 4, "the pods")
+    new_version(lab.aws, "workers", ImageId=OTHER_LINUX)
+    assert "Drifted: 4 nodes" in lab.command("status", *lab.configure()).stdout
+
+    lab.configure(
+        drift={"enabled": True},
+        disruption={"max_nodes": "50%", "windows": [{"days": "Mon-Sun"}], "time_zone": "Asia/Tokyo"},
+        autoscale_signal={"period_minutes": 1 / 60, "parameters": {"pending_pods_multiplier": 1}},
+        draining={"redraining_delay_seconds": 1},
+    )
+    lows, daemon = Lows(lab), lab.daemon()
+    daemon.wait_for(lambda: not old & {node["metadata"]["name"] for node in lab.kube.list(kube.NODES)}, "the roll", 180)
+    lows.done.set()
+    lows.join()
+    assert (min(lows.nodes), min(lows.pods)) == (4, 3)
+    assert max(record["disruption"].get("replacing", 0) for record in daemon.records()) == 2
+    assert "ReplacingDrifted" in {event["reason"] for event in lab.kube.list(kube.EVENTS)}

@@ -10,6 +10,7 @@ from typing import Protocol, runtime_checkable
 
 from clusterman.core.drain_lease import DrainLease
 from clusterman.core.groups import Group, Instance, InstanceType, LaunchFailure, LaunchResult, Lifecycle
+from clusterman.core.health import NodeCondition
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, Point, Sample
 from clusterman.core.migrations import Condition, Migration
@@ -56,6 +57,7 @@ __all__ = [
     "Migration",
     "Needs",
     "Node",
+    "NodeCondition",
     "NodeTerm",
     "Notice",
     "NumaZone",

@@ -133,6 +133,11 @@ class Drain(Task):
         """Raises KeepNodeError if the drain must not go on."""
         node = self._taint.read_node()
         self._read_at = self.context.elapsed()
+        if outage := self.removal.outage:
+            if node.outage != outage:
+                raise KeepNodeError(Result.CALLED_OFF, f"it is no longer {outage}")
+            now = self.context.clock.now()
+            node = structs.replace(node, pods=tuple(pod for pod in node.pods if not pod.is_overdue(now)))
         if cause := protection_of(node, self.policy.mode):
             raise KeepNodeError(Result.DEFERRED, cause)
         running = self.running = tuple(pod for pod in node.load.tasks if not pod.terminating)

@@ -8,6 +8,7 @@ import msgspec
 
 from clusterman.config import schema
 from clusterman.config.checking import Findings
+from clusterman.config.disruption import disruption_errors
 from clusterman.config.layers import Layer, merge, origin_of, override_layer, read_layer
 from clusterman.config.locating import beside, choices, find_pool_file, find_service_file, pool_directory
 from clusterman.config.mesos import mesos_of
@@ -158,6 +159,8 @@ def _check_limits(merged: schema.PoolFile, layers: Sequence[Layer], findings: Fi
     if limits.max_capacity is not None and limits.min_capacity > limits.max_capacity:
         message = f"{limits.min_capacity} is above max_capacity ({limits.max_capacity}); lower one or raise the other"
         findings.error(origin_of(key, layers), key, message)
+    for key, message in disruption_errors(merged.repair, merged.disruption):
+        findings.error(origin_of(key.partition("[")[0], layers), key, message)
     if merged.draining.mode == "wait" and not merged.draining_enabled:
         findings.error(origin_of("draining.mode", layers), "draining.mode", "wait needs draining_enabled; remove one")
     for key, message in recycling_errors(merged.node_migration).items():

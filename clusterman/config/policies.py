@@ -5,9 +5,10 @@ from typing import Any
 import msgspec
 
 from clusterman.config import schema
+from clusterman.config.disruption import disruption_keys_of, disruption_of, repair_keys_of, repair_of
 from clusterman.config.recycling import recycling_keys_of, recycling_of
 from clusterman.config.settings import SignalSettings
-from clusterman.core.policy import ClusterLimits, ConsolidationPolicy, DrainMode, DrainPolicy, Policy
+from clusterman.core.policy import ClusterLimits, ConsolidationPolicy, DrainMode, DrainPolicy, DriftPolicy, Policy
 from clusterman.core.record import PoolId
 
 
@@ -34,6 +35,8 @@ def policy_of(pool: PoolId, merged: schema.PoolFile, service: schema.ServiceFile
     values["cluster_limits"] = ClusterLimits(
         **{key: most for layer in layers for key, most in msgspec.structs.asdict(layer).items() if most is not None}
     )
+    values["repair"], values["disruption"] = repair_of(merged.repair), disruption_of(merged.disruption)
+    values["drift"] = DriftPolicy(enabled=merged.drift.enabled)
     return Policy(pool=pool.pool, recycling=recycling_of(merged.node_migration), **values)
 
 
@@ -50,6 +53,9 @@ def pool_keys_of(policy: Policy) -> dict[str, Any]:
         "scaling_limits": of(schema.ScalingLimits),
         "autoscale_signal": {"parameters": [of(schema.PendingPodsParameters)]},
         "consolidation": msgspec.structs.asdict(policy.consolidation),
+        "repair": repair_keys_of(policy.repair),
+        "drift": msgspec.structs.asdict(policy.drift),
+        "disruption": disruption_keys_of(policy.disruption),
         "node_migration": recycling_keys_of(policy.recycling),
         "draining_enabled": draining.mode is not DrainMode.OFF,
         "draining": {

@@ -1,9 +1,9 @@
 """A pool's `node_migration` section."""
 
-import re
 from typing import Any, Final
 
 from clusterman.config import schema
+from clusterman.config.disruption import node_limit
 from clusterman.core.policy import RecyclingPolicy
 from clusterman.times import seconds_in
 
@@ -68,9 +68,5 @@ def _seconds(value: float | str | None) -> float | None:
 
 
 def _rate(value: int | str) -> tuple[int, float] | None:
-    text = str(value).replace(" ", "")
-    if re.fullmatch(r"[0-9]{1,9}", text) and int(text):
-        return int(text), 0.0
-    if re.fullmatch(r"[0-9]{1,3}(\.[0-9]+)?%", text) and 0 < float(text[:-1]) <= 100:
-        return 1, float(text[:-1]) / 100
-    return None
+    limit = node_limit(value)
+    return (limit.nodes or 1, limit.percent / 100) if limit and (limit.nodes or limit.percent) else None

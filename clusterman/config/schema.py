@@ -80,6 +80,42 @@ class Consolidation(Section):
     pod_deletion_cost: Flag = True
 
 
+Nodes = Annotated[int | str, Meta(description="a number of nodes, or a share such as 10%")]
+
+
+class BadCondition(Section):
+    type: Annotated[str, Meta(pattern=r"^[\w./-]{1,316}$", description="a node condition's type, such as KernelReady")]
+    status: Annotated[bool | str, Meta(description="True, False or Unknown")]
+    after_seconds: Seconds | None = None
+
+
+class Repair(Section):
+    enabled: Flag = False
+    after_seconds: Seconds = 1800
+    conditions: list[BadCondition] = []
+    max_unhealthy: Nodes = "20%"
+    dead_after_seconds: Annotated[float, Meta(ge=600, description="a number of seconds, 600 or more, or inf")] = 3600
+
+
+class Drift(Section):
+    enabled: Flag = False
+
+
+class DisruptionWindow(Section):
+    causes: Annotated[
+        list[Literal["repair", "drift", "recycling", "consolidation", "scale_down"]],
+        Meta(min_length=1, description="a list of any of repair, drift, recycling, consolidation and scale_down"),
+    ] = field(default_factory=lambda: ["drift", "recycling", "consolidation", "scale_down"])
+    days: Annotated[str | list[str], Meta(description="days of the week, such as Mon-Fri or [Sat, Sun]")] = "Mon-Sun"
+    hours: Annotated[str, Meta(description="a range such as 22:00-06:00")] = "00:00-24:00"
+
+
+class Disruption(Section):
+    max_nodes: Nodes | None = None
+    windows: list[DisruptionWindow] = []
+    time_zone: Text = "UTC"
+
+
 class RequiredMetric(Section):
     name: Text
     type: Annotated[
@@ -196,7 +232,7 @@ class MigrationTrigger(Section):
 
 
 class MigrationStrategy(Section):
-    rate: Annotated[int | str, Meta(description="a number of nodes, or a share such as 10%")] = 1
+    rate: Nodes = 1
     precedence: Annotated[
         Literal["highest_uptime", "lowest_task_count", "az_name_alphabetical"],
         Meta(description="highest_uptime, lowest_task_count or az_name_alphabetical"),
@@ -268,6 +304,9 @@ class Layered(Section):
     draining_enabled: Flag = True
     draining: Draining = field(default_factory=Draining)
     consolidation: Consolidation = field(default_factory=Consolidation)
+    repair: Repair = field(default_factory=Repair)
+    drift: Drift = field(default_factory=Drift)
+    disruption: Disruption = field(default_factory=Disruption)
     storage: Storage = field(default_factory=Storage)
     node_label_key: Text = "clusterman.com/pool"
     pool_label_key: Text = "clusterman.com/pool"

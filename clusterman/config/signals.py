@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import re
-import zoneinfo
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +15,7 @@ from clusterman.config.checking import Checker, Findings
 from clusterman.config.layers import Layer, merge
 from clusterman.config.locating import beside, choices
 from clusterman.config.settings import SignalSettings
+from clusterman.config.time_zones import time_zone_error
 from clusterman.core.record import PoolId
 from clusterman.core.resources import RESOURCES
 
@@ -110,10 +110,8 @@ def _parameter_errors(kind: str, parameters: dict[str, Any]) -> Iterator[tuple[s
         yield ".parameters", f"needs at least one of {', '.join(RESOURCES)}"
     if kind != "schedule":
         return
-    try:
-        zoneinfo.ZoneInfo(parameters.get("time_zone", "UTC"))
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        yield ".parameters.time_zone", "is not a time zone; write one like Europe/Berlin"
+    if message := time_zone_error(parameters.get("time_zone", "UTC")):
+        yield ".parameters.time_zone", message
     for position, window in enumerate(parameters["windows"]):
         key = f".parameters.windows[{position}]"
         if ("end" in window) == ("minutes" in window):

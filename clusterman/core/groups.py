@@ -125,5 +125,9 @@ class Group(Struct, frozen=True, dict=True):
         return not self.zone_rule.is_balanced({zone: sum(i.zone == zone for i in self.alive) for zone in self.zones})
 
     @cached_property
+    def drifted(self) -> int:
+        return sum(instance.drift is not None for instance in self.alive)
+
+    @cached_property
     def fulfilled(self) -> int:
         return sum(instance.weight for instance in self.alive)

@@ -7,11 +7,13 @@ from msgspec import Struct, structs
 
 from clusterman.core.clock_step import ClockStep
 from clusterman.core.devices import Device
+from clusterman.core.health import Unhealthy
 from clusterman.core.launches import Launches, LaunchReport
 from clusterman.core.nodes import NumaZone
 from clusterman.core.plan import Action, Outcome, Result
 from clusterman.core.pods import Port, Rejection
 from clusterman.core.policy import Policy
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import Consolidation
 from clusterman.core.resources import Amounts
 from clusterman.core.selectors import Labels, Taint
@@ -110,10 +112,11 @@ class Mark(Struct, frozen=True):
     cause: str  # its campaign
     why: str
     in_kind: bool = True  # its own group can supply the replacement
+    code: str = ReasonCode.STALE  # of its removal
 
 
 class Campaign(Struct, frozen=True, omit_defaults=True):
-    """A migration, or the recycling by uptime, from its first mark on."""
+    """One cause of recycling, such as a migration, from its first mark on."""
 
     since: float
     failed_drains: int = 0
@@ -157,6 +160,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     consolidation: Consolidation = Consolidation()
     launches: Launches = Launches()
     served: frozenset[int] = frozenset()  # among several pools: checksums of the pending pods that this one serves
+    unhealthy: Mapping[str, Unhealthy] = {}  # by instance id
 
     def just_ended(self, instance_id: str, now: float) -> bool:
         return instance_id in self.ended and now - self.ended[instance_id] < TERMINATION_ECHO_SECONDS

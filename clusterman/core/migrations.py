@@ -20,6 +20,8 @@ OPERATORS: Final = {
     "lsbrelease": (*_ORDERINGS, *_MEMBERSHIPS),
     "instance_type": tuple(_MEMBERSHIPS),
     "uptime": tuple(_ORDERINGS),
+    "ami": tuple(_MEMBERSHIPS),
+    "kubelet": (*_ORDERINGS, *_MEMBERSHIPS),
 }
 
 
@@ -44,6 +46,10 @@ class NameRule(Struct, frozen=True):
 
 _ANY_NAME: Final = NameRule(r"\S+", example="those in `clusterman status`")
 _VERSION: Final = NameRule(r"(?s)v?[0-9].*", example="22.04")
+_RULES: Final = {
+    "ami": NameRule(r"ami-[0-9a-f]{8,17}", example="ami-0123456789abcdef0"),
+    "kubelet": NameRule(_VERSION.pattern, example="1.33"),
+}
 
 
 class Condition(Struct, frozen=True):
@@ -78,14 +84,14 @@ class Condition(Struct, frozen=True):
             return None
         if self.operator not in ("in", "notin") and "," in self.target:
             return "a list needs the operator in or notin"
-        rule = instance_types if self.trait == "instance_type" else _VERSION
+        rule = instance_types if self.trait == "instance_type" else _RULES.get(self.trait, _VERSION)
         if self.values and all(re.fullmatch(rule.pattern, value) for value in self.values):
             return None
         return f"{self.target!r:.40} is not a valid {self.trait}; write one like {rule.example}"
 
     def holds(self, actual: str) -> bool | None:
         """Returns None if the node's value is unknown. Versions are compared on as many parts as the target has."""
-        if self.trait == "instance_type":
+        if self.trait in ("instance_type", "ami"):
             return (actual.lower() in self.values) == _MEMBERSHIPS[self.operator] if actual else None
         if self.trait == "uptime":
             return _ORDERINGS[self.operator](float(actual), float(self.target)) if actual else None

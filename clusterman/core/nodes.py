@@ -7,6 +7,7 @@ from typing import Final
 from msgspec import Struct
 
 from clusterman.core.devices import Device
+from clusterman.core.health import NOT_READY, READY, UNREACHABLE, NodeCondition
 from clusterman.core.migrations import Migration
 from clusterman.core.pods import DisruptionBudget, Pod, Port, Rejection, Role, SharedVolume
 from clusterman.core.resources import Amounts, Resources, add_to
@@ -15,6 +16,7 @@ from clusterman.core.selectors import Labels, NodeAffinity, Taint
 DRAIN_TAINT: Final = "clusterman.yelp.com/terminating"
 INTERRUPTED_TAINT: Final = "clusterman.com/interrupted"
 CORDON_TAINT: Final = "node.kubernetes.io/unschedulable"
+UNREACHABLE_TAINT: Final = "node.kubernetes.io/unreachable"
 
 
 class Levels(Struct, frozen=True):
@@ -71,6 +73,17 @@ class Node(Struct, frozen=True, dict=True):
     taken_devices: tuple[int, ...] = ()  # positions in `devices`
     # Attached volumes that no pod's requests count: shared ones, and those that a pod has left behind.
     shared_volumes: tuple[SharedVolume, ...] = ()
+    kubelet: str = ""  # its version
+    conditions: tuple[NodeCondition, ...] = ()  # without Kubernetes' own, while those are good
+
+    @property
+    def outage(self) -> str | None:
+        """UNREACHABLE or NOT_READY. None if it is ready."""
+        if self.ready:
+            return None
+        if status := next((each.status for each in self.conditions if each.type == READY), None):
+            return UNREACHABLE if status == "Unknown" else NOT_READY
+        return UNREACHABLE if any(taint.key == UNREACHABLE_TAINT for taint in self.taints) else NOT_READY
 
     @cached_property
     def interrupted(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from clusterman.core.disruption import DisruptionReport
 from clusterman.core.launches import LaunchReport
 from clusterman.core.migrations import Progress
 from clusterman.core.offerings import Launch
@@ -27,6 +28,8 @@ ALERTS: Final = frozenset(
         ReasonCode.CLUSTER_LIMIT,
         ReasonCode.RECYCLING_HALTED,
         ReasonCode.RECYCLING_SKIPPED,
+        ReasonCode.REPAIR_HALTED,
+        ReasonCode.REPAIR_BLOCKED,
     }
 )
 REPLACEMENT_NOTES: Final = frozenset(
@@ -90,6 +93,8 @@ class Removal(Struct, frozen=True):
     always_drained: bool = False  # even in a pool whose draining is off
     # For each of `pods`: its turn to be evicted, among all the plan's removals. Empty if the order does not matter.
     turns: tuple[int, ...] = ()
+    # As in Node. While it lasts, the drain does not wait for overdue pods. When it ends, the drain is cancelled.
+    outage: str | None = None
 
 
 class Verdict(Struct, frozen=True):
@@ -159,6 +164,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     expensive: tuple[ExpensiveNode, ...] = ()  # as of the latest search
     estimated_prices: bool = False
     deletion_costs: tuple[DeletionCost, ...] = ()  # to set; stored records leave them out
+    disruption: DisruptionReport = DisruptionReport()
 
     def growth_of(self, group: GroupChange) -> str:
         launched = some([str(launch) for launch in self.launches if launch.group == group.id])

@@ -102,6 +102,7 @@ class Pod(Struct, frozen=True, gc=False):
     companion_of: str | None = None
     deletion_cost: int | None = None  # that we have set. Its ReplicaSet deletes the lowest first
     foreign_deletion_cost: bool = False  # somebody else has set one
+    grace_ends: float = 0.0  # if it is terminating
 
     @property
     def key(self) -> str:
@@ -111,6 +112,10 @@ class Pod(Struct, frozen=True, gc=False):
     def replaced(self) -> bool:
         """Whether it is terminating and its replacement already exists. A StatefulSet waits until it has gone."""
         return self.terminating and not self.owner.startswith("StatefulSet/")
+
+    def is_overdue(self, now: float) -> bool:
+        """Whether it is deleted, and a kubelet that works would have killed it by now."""
+        return self.terminating and self.grace_ends <= now
 
     @property
     def needs_with_companion(self) -> Needs:

@@ -6,6 +6,7 @@ from typing import Final
 
 from msgspec import Struct, structs
 
+from clusterman.core.disruption import DisruptionPolicy, NodeLimit
 from clusterman.core.resources import Resources
 
 HOURLY_COST: Final = "hourly_cost"
@@ -39,6 +40,24 @@ class RecyclingPolicy(Struct, frozen=True, kw_only=True):
 
     def at_once(self, pool_size: int) -> int:
         return max(self.nodes, round(self.share * pool_size))
+
+
+class BadCondition(Struct, frozen=True):
+    type: str
+    status: str
+    after_seconds: float
+
+
+class RepairPolicy(Struct, frozen=True, kw_only=True):
+    enabled: bool = False
+    after_seconds: float = 1800  # for a node that is not ready
+    conditions: tuple[BadCondition, ...] = ()
+    max_unhealthy: NodeLimit = NodeLimit(percent=20)
+    dead_after_seconds: float = 3600  # applies even if repair is not enabled
+
+
+class DriftPolicy(Struct, frozen=True, kw_only=True):
+    enabled: bool = False
 
 
 class ConsolidationPolicy(Struct, frozen=True, kw_only=True):
@@ -105,6 +124,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     draining: DrainPolicy = DrainPolicy()
     recycling: RecyclingPolicy = RecyclingPolicy()
     consolidation: ConsolidationPolicy = ConsolidationPolicy()
+    repair: RepairPolicy = RepairPolicy()
+    drift: DriftPolicy = DriftPolicy()
+    disruption: DisruptionPolicy = DisruptionPolicy()
 
     pool_priority: int = 0
     cluster_limits: ClusterLimits = ClusterLimits()

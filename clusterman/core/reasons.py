@@ -99,6 +99,15 @@ class ReasonCode(StrEnum):
     SAVING_TOO_SMALL = "saving_too_small"
     NO_CHEAPER_NODES = "no_cheaper_nodes"
 
+    # Repair, drift and windows
+    UNHEALTHY = "unhealthy"
+    DEAD_NODE = "dead_node"
+    REPAIR_HALTED = "repair_halted"
+    REPAIR_BLOCKED = "repair_blocked"
+    ZONE_AVOIDED = "zone_avoided"
+    DRIFTED = "drifted"
+    WINDOW_CLOSED = "window_closed"
+
     # Notes on the cycle
     OBSERVATION_FAILED = "observation_failed"
     DECISION_OVERTAKEN = "decision_overtaken"

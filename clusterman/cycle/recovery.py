@@ -41,6 +41,12 @@ def merged(one: Memory, other: Memory) -> Memory:
         refusals={**older.refusals, **newer.refusals},
         peaks=falling((*older.peaks, *newer.peaks)),
         added=newer.added,
+        # A process that could not read the store took the times from the nodes, with a clock that may be wrong.
+        unhealthy={
+            instance: min(record, older.unhealthy[instance], key=lambda each: each.seconds - each.excused)
+            for instance, record in newer.unhealthy.items()
+            if instance in older.unhealthy
+        },
         launches=newer.launches.merged_with(older.launches),
         groups=groups,
         trials={**newer.trials, **{pod: trial for pod, trial in older.trials.items() if trial.futile_at}},

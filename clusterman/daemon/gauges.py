@@ -12,6 +12,7 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, PoolId, Record
 from clusterman.daemon.alerts import ALERT_NAMES
 from clusterman.daemon.cost_gauges import CostCounters, Series, cost_gauges
+from clusterman.daemon.disruption_gauges import disruption_gauges
 
 _CRASH = "cycle_crashed"
 _BUCKETS = (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -98,7 +99,8 @@ class Gauges(Collector):
             "group_target_capacity", "Each group's target", *(({"group": g.id}, g.target) for g in record.groups)
         )
         yield self._family("draining_nodes", "Removals in progress", ({}, len(record.removals)))
-        yield from (self._family(name, meaning, *series) for name, meaning, series in cost_gauges(record))
+        for name, meaning, series in (*cost_gauges(record), *disruption_gauges(record.disruption)):
+            yield self._family(name, meaning, *series)
         codes = Tally(reason.code for reason in record.reasons)
         yield self._family(
             "reasons", "Reasons in the latest decision", *(({"code": code}, n) for code, n in codes.items())

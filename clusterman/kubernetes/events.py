@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from msgspec import Struct
 
+from clusterman.core.disruption import Disruption
 from clusterman.core.plan import REPLACEMENT_NOTES, Action, Result
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import Record
@@ -16,6 +17,12 @@ from clusterman.kubernetes.api import Api
 _REPEAT_SECONDS: Final = 1800
 _MAX_PER_MINUTE: Final = 60
 _TIMEOUT_SECONDS: Final = 3
+# By cause: the reason while a node waits, and while it is being replaced.
+_DUE: Final[dict[str, tuple[str, str]]] = {
+    Disruption.REPAIR: ("Unhealthy", "Repairing"),
+    Disruption.DRIFT: ("Drifted", "ReplacingDrifted"),
+    Disruption.RECYCLING: ("DueForRecycling", "Recycling"),
+}
 
 
 class Event(Struct, frozen=True):
@@ -81,6 +88,9 @@ class Events:
         self._nodes = {removal.instance_id: removal.node for removal in record.removals if removal.node}
 
         yield from _consolidation_events(record)
+        for due in record.disruption.nodes:
+            reason = _DUE[due.cause][due.replacing]
+            yield Event("Node", due.node, due.node, reason, due.message, warning=due.cause == Disruption.REPAIR)
 
         growing = (Action.RESIZE, Action.LAUNCH)
         refused = {outcome.subject for outcome in record.outcomes if outcome.action in growing and outcome.failed}

@@ -9,6 +9,7 @@ from typing import Final
 
 import msgspec
 
+from clusterman.core.health import NodeCondition
 from clusterman.core.nodes import CORDON_TAINT, Levels, Node, NumaZone
 from clusterman.core.pods import DisruptionBudget, Pod, Rejection, Role
 from clusterman.core.quantities import amount_of, truth_of
@@ -36,6 +37,10 @@ _NOWHERE: Final = NodeTerm(tuple(Requirement(key, "DoesNotExist") for keys in _L
 DELETION_COST: Final = "controller.kubernetes.io/pod-deletion-cost"
 # It repeats the cost that we set, so that we never overwrite another.
 OUR_DELETION_COST: Final = "clusterman.com/pod-deletion-cost"
+_GOOD_CONDITIONS: Final = {
+    "Ready": "True",
+    **dict.fromkeys(("MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"), "False"),
+}
 _NO_ANNOTATIONS: Final[Mapping[str, str]] = {}
 
 
@@ -89,6 +94,7 @@ def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Pla
         created=_seconds(meta.creation_timestamp),
         priority=spec.priority,
         terminating=meta.deletion_timestamp is not None,
+        grace_ends=_seconds(meta.deletion_timestamp),
         protection=_pod_protection(annotations, safe_to_evict, recreated=daemon or controller is not None),
         nominated_node=None if spec.node_name else status.nominated_node_name or None,
         ignored=_IGNORE in annotations and truth_of(annotations[_IGNORE]) is True,
@@ -145,6 +151,12 @@ def to_node(raw: wire.Node) -> Node:
         or _marker(annotations, _DO_NOT_DISRUPT, harmless=False, subject="it "),
         kernel=_shared(status.node_info.kernel_version),
         os_image=_shared(status.node_info.os_image),
+        kubelet=_shared(status.node_info.kubelet_version),
+        conditions=tuple(
+            NodeCondition(_shared(each.type), _shared(each.status), _seconds(each.last_transition_time))
+            for each in status.conditions or ()
+            if _GOOD_CONDITIONS.get(each.type) != each.status
+        ),
     )
 
 

@@ -196,13 +196,18 @@ class Address(Wire):
 class NodeInfo(Wire):
     kernel_version: str = ""
     os_image: str = ""
+    kubelet_version: str = ""
+
+
+class NodeCondition(Condition):
+    last_transition_time: datetime | None = None
 
 
 class NodeStatus(Wire):
     node_info: NodeInfo = field(default_factory=NodeInfo)
     capacity: Quantities | None = None
     allocatable: Quantities | None = None
-    conditions: list[Condition] | None = None
+    conditions: list[NodeCondition] | None = None
     addresses: list[Address] | None = None
 
 

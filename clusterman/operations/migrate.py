@@ -13,6 +13,7 @@ from clusterman.errors import ConfigError
 from clusterman.kubernetes.migrations import Migrations, condition_of, fault_of, parse_selectors
 from clusterman.operations.inspection import author, inspecting, no_daemon_warning
 from clusterman.planner.decide import decide
+from clusterman.planner.pool.disruptions import most_marks
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.recycling.causes import check_nodes
 from clusterman.wiring.adapters import Adapters
@@ -71,7 +72,7 @@ def start(pool: Adapters, words: tuple[str, str, str], selectors: tuple[str, ...
         selected=len(verdicts),
         due=due,
         unknown=unknown,
-        at_once=settings.policy.recycling.at_once(len(state.joined)),
+        at_once=most_marks(state),
         warnings=warnings,
     )
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, structs
 
+from clusterman.core.disruption import Disruption
 from clusterman.core.memory import Memory
 from clusterman.core.plan import Plan
 from clusterman.core.snapshot import Reading
@@ -13,6 +14,7 @@ from clusterman.planner.doubts import pool_doubts
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.next_memory import next_memory
 from clusterman.planner.plan import write_plan
+from clusterman.planner.pool.disruptions import why_not_now
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.drains import cancel_needed_drains, continue_drains, remove_interrupted
 from clusterman.planner.scale_down.launches import cancel_launches
@@ -93,6 +95,7 @@ def _shrink(ledger: Ledger, reading: Reading, growth: Growth, demand_returned: b
         only_stale=growth.launches or demand_returned or replacing,
         # Consolidation weighs the evictions from a busy node against what they save.
         only_idle=consolidates(pool) and not forced,
+        closed=None if forced else why_not_now(pool, Disruption.SCALE_DOWN),
         running_need=growth.running_need,
         shortlist=frozenset(found[:_MAX_SHORTLIST]) if searched else None,
     )

@@ -58,6 +58,7 @@ def next_memory(
         launches=next_launches(pool, plan.launches),
         afforded=growth.afforded,
         served=served_pods(pool, growth.unbought),
+        unhealthy={instance: patient.record for instance, patient in pool.health.patients.items()},
     )
 
 

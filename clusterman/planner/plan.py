@@ -15,6 +15,7 @@ from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.resizes import group_change
+from clusterman.planner.scale_down.recycling.report import disruption_report, health_notes
 from clusterman.planner.scale_down.recycling.review import RecyclingReview
 from clusterman.planner.scale_down.refusals import refusal_alerts
 from clusterman.planner.scale_down.zones import protection_notes
@@ -27,7 +28,12 @@ _POD_PROBLEMS: Final = (
 )
 _MOST_POD_REASONS: Final = 20
 # The plan gives these once, for the whole pool.
-_REPORTED_ELSEWHERE: Final = (ReasonCode.DOUBT, ReasonCode.ORPHAN_BRAKE, ReasonCode.CANNOT_TERMINATE)
+_REPORTED_ELSEWHERE: Final = (
+    ReasonCode.DOUBT,
+    ReasonCode.ORPHAN_BRAKE,
+    ReasonCode.CANNOT_TERMINATE,
+    ReasonCode.REPAIR_HALTED,
+)
 
 
 def write_plan(
@@ -69,6 +75,7 @@ def write_plan(
         replacement=consolidation.replacement,
         expensive=tuple(node for node in consolidation.memory.expensive if node.instance_id in pool.joined),
         estimated_prices=pool.estimated_prices,
+        disruption=disruption_report(pool, recycling.memory, recycling.due, consolidation.replacement),
         reasons=(
             *([Reason(ReasonCode.PAUSED, f"the pool is {pause}")] if pause else []),
             *goal.reasons,
@@ -76,6 +83,7 @@ def write_plan(
             *ledger.reasons,
             *_removal_notes(ledger),
             *warnings,
+            *health_notes(pool),
             *recycling.reasons,
             *consolidation.reasons,
             *outlook_notes(pool, reading),

@@ -67,6 +67,7 @@ class SimulatedGroup:
 
     rebalance_seconds: float = 0  # from AZRebalance's launch to its termination of an old instance
     failing_read: Read | None = None
+    image: str = ""  # of new instances; `SimulatedCloud.set_image` changes it
 
     def __setattr__(self, name: str, value: object) -> None:
         vars(self).update({"_description": None, name: value})
@@ -191,6 +192,7 @@ class SimulatedCloud:
             address=f"10.{serial >> 16 & 255}.{serial >> 8 & 255}.{serial & 255}",
             shielded=group.shields_new_instances,
             price=group.price,
+            image=group.image,
         )
         group.put(instance.id, instance)
         self.on_launch(group, instance)
@@ -199,6 +201,13 @@ class SimulatedCloud:
     def change(self, instance_id: str, **changes: object) -> None:
         group = self._group_of(instance_id)
         group.put(instance_id, structs.replace(group.instances[instance_id], **changes))
+
+    def set_image(self, group: SimulatedGroup, image: str) -> None:
+        """The instances with another image have then drifted."""
+        group.image = image
+        for instance in group.alive:
+            drift = f"it runs {instance.image or 'its first image'}, and its group now launches {image}"
+            self.change(instance.id, drift=None if instance.image == image else drift)
 
     def interrupt(self, instance_id: str, by: str = "interruption") -> None:
         """Terminates an instance without a call from the autoscaler: a spot interruption, or else an "operator"."""

@@ -60,6 +60,7 @@ class SimulatedCluster:
         self.doubts: tuple[str, ...] = ()
         self.bulk: Resources | None = None
         self.evictions = 0
+        self.silent: set[str] = set()  # nodes whose kubelet does not confirm that a deleted pod has ended
         self.on_bind: Callable[[Pod], None] = lambda pod: None
         self.on_leave: Callable[[Pod], None] = lambda pod: None
         self._listed: tuple[Node, ...] = ()
@@ -179,9 +180,12 @@ class SimulatedCluster:
             owner.pods.remove(uid)
         if self.pending.pop(uid, None) is None and uid not in self._gone_at:
             name = self._node_of[uid]
-            pods = (structs.replace(p, terminating=True) if p.uid == uid else p for p in self.nodes[name].pods)
-            self.change(name, pods=tuple(pods))
-            self._gone_at[uid] = self._now() + (owner.grace_seconds if owner else 0)
+            end = self._gone_at[uid] = self._now() + (owner.grace_seconds if owner else 0)
+            pods = self.nodes[name].pods
+            self.change(
+                name,
+                pods=tuple(structs.replace(p, terminating=True, grace_ends=end) if p.uid == uid else p for p in pods),
+            )
 
     def change(self, name: str, **changes: object) -> None:
         self.nodes[name] = structs.replace(self.nodes[name], **changes)
@@ -211,7 +215,9 @@ class SimulatedCluster:
 
     def tick(self) -> None:
         now = self._now()
-        for uid in [uid for uid, time in self._gone_at.items() if time <= now]:
+        for uid in [
+            uid for uid, time in self._gone_at.items() if time <= now and self._node_of[uid] not in self.silent
+        ]:
             del self._gone_at[uid]
             name = self._node_of.pop(uid)
             (left,) = (pod for pod in self.nodes[name].pods if pod.uid == uid)

@@ -142,6 +142,7 @@ class LaunchingCloud(SimulatedCloud):
             market=offering.market,
             reserved=offering.market is Market.ON_DEMAND and unused > 0,
             launch_token=token,
+            image=group.image,
         )
         if launched is None and group.unlisted_seconds:
             group.unlisted = {**group.unlisted, instance.id: self._now() + group.unlisted_seconds}

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from clusterman import DrainMode, DrainPolicy
 from clusterman.config.loading import load_simulation
+from clusterman.core.disruption import NodeLimit
 from clusterman.core.pods import Needs, PodTerm, Port, Spread
 from clusterman.core.record import PoolId
 from clusterman.core.selectors import NodeTerm, Taint, Toleration, selector_of
@@ -80,6 +81,9 @@ def test_a_snapshots_policy_survives_as_the_base_for_overrides(mode):
     draining = changed(DrainPolicy(), mode=mode)
     parts = {"draining": draining, "recycling": recycling, "consolidation": changed(Policy().consolidation)}
     parts["cluster_limits"] = changed(Policy().cluster_limits)
+    parts["repair"] = changed(Policy().repair, conditions=(), max_unhealthy=NodeLimit(3))
+    parts["drift"] = changed(Policy().drift)
+    parts["disruption"] = changed(Policy().disruption, max_nodes=NodeLimit(2), windows=(), time_zone="Asia/Tokyo")
     policy = changed(Policy(), pool="web", spare_pods=(), **parts)
     replayed = load_simulation(PoolId("prod", "web"), None, None, ["autoscaling.setpoint=0.9"], policy).policy
     assert replayed == structs.replace(policy, setpoint=0.9)

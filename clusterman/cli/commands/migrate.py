@@ -10,9 +10,9 @@ from clusterman.cli import options
 @options.with_options(options.PoolOptions)
 def migrate(
     named: options.PoolOptions,
-    trait: Annotated[str, typer.Argument(help="kernel, lsbrelease, instance_type or uptime.")],
+    trait: Annotated[str, typer.Argument(help="ami, instance_type, kernel, kubelet, lsbrelease or uptime.")],
     operator: Annotated[str, typer.Argument(help="eq, ne, gt, ge, lt, le, in or notin.")],
-    target: Annotated[str, typer.Argument(help="A version, a type, a duration, or a list with commas.")],
+    target: Annotated[str, typer.Argument(help="A version, an id, a type, a duration, or a list with commas.")],
     selectors: Annotated[
         list[str] | None, typer.Option("--label-selector", help="Only nodes with this label, as key=value. Repeatable.")
     ] = None,

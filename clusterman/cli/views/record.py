@@ -6,6 +6,7 @@ from typing import TextIO
 from rich.text import Text
 
 from clusterman.cli.views.consolidation import consolidation_sections, launch_lines
+from clusterman.cli.views.disruption import disruption_sections
 from clusterman.cli.views.output import Line, Section, columns, show
 from clusterman.core.plan import ALERTS, REPLACEMENT_NOTES, GroupChange, Lowering, PendingPods, Verdict
 from clusterman.core.reasons import ReasonCode
@@ -42,6 +43,7 @@ def _sections(record: Record) -> Iterator[Section]:
     running = "" if cost is None else f", running at {hourly(cost, record.unpriced_instances, estimated)}"
     yield f"Groups{running}", columns([_group_row(group) for group in record.groups])
     yield "Launch", launch_lines(record.launches, estimated)
+    yield from disruption_sections(record.disruption)
     yield from consolidation_sections(record.replacement, record.expensive, record.timestamp, estimated)
     yield "Pending pods", pending_lines(record.pending)
     yield "Cancel", _verdicts(record.withdrawals, "green")

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.text import Text
 
 from clusterman.cli.views.consolidation import consolidation_sections
+from clusterman.cli.views.disruption import disruption_sections
 from clusterman.cli.views.output import Line, Section, columns, show, table
 from clusterman.cli.views.record import amount, pending_lines
 from clusterman.core.nodes import Levels
@@ -148,6 +149,7 @@ def _problems(status: Status) -> Iterator[Section]:
             for each in status.migrations
         ],
     )
+    yield from disruption_sections(status.disruption)
     yield from consolidation_sections(status.replacement, status.expensive, now, status.estimated_prices)
     yield "Pending pods", pending_lines(status.pending)
     yield "Rejected pods", [Text(f"{rejection.pod} {rejection.story}") for rejection in status.rejections]

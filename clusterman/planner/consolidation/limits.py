@@ -8,6 +8,7 @@ from clusterman.core.resources import RESOURCES, Resources
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.cheapest.problem import Candidate, Limit
 from clusterman.planner.ledger import Ledger
+from clusterman.planner.pool.disruptions import nodes_left
 from clusterman.planner.pool.group_state import net_size
 from clusterman.planner.pool.members import Member
 from clusterman.planner.pool.state import PoolState
@@ -42,6 +43,8 @@ def move_limits(
     yield Limit(ledger.budgets.weight_left, removed=weight)
     if math.isfinite(tasks := ledger.budgets.tasks_left):
         yield Limit(tasks, removed=lambda candidate: len(candidate.movers))
+    if math.isfinite(nodes := nodes_left(pool)):
+        yield Limit(nodes, removed=lambda candidate: 1)
     least = max(policy.min_capacity, ledger.goal.coming_minimum)
     yield Limit(max(total - least, 0), weight, lambda offer: -new_weight(offer))
     step = math.inf if policy.max_weight_to_add is None else policy.max_weight_to_add - added

@@ -5,6 +5,7 @@ from typing import Final
 
 from msgspec import Struct, structs
 
+from clusterman.core.disruption import Disruption
 from clusterman.core.plan import Reason
 from clusterman.core.policy import DrainMode
 from clusterman.core.reasons import ReasonCode
@@ -18,6 +19,7 @@ from clusterman.planner.consolidation.demand import need_to_keep, seconds_to_wai
 from clusterman.planner.consolidation.notes import naming_limits, replacement_note
 from clusterman.planner.consolidation.proposal import Context, Proposal, propose
 from clusterman.planner.ledger import Ledger
+from clusterman.planner.pool.disruptions import nodes_left, why_not_now
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
 
@@ -68,6 +70,8 @@ def consolidate(
     context = Context(need, reading.follows_pods, added)
     busy = any(group.stale for group in pool.groups.values()) and any(m.stale for m, _ in ledger.removals)
     if replacement and replacement.stage is Stage.LAUNCHING:
+        if cause := why_not_now(pool, Disruption.CONSOLIDATION):
+            return _settle(pool, memory, command.abandon(replacement, cause))
         if busy or ledger.withdrawals:
             return _settle(pool, memory, replacement)  # those pods need room too, so check again when they have moved
         return _settle(pool, memory, command.wait_or_drain(ledger, replacement, context))
@@ -105,6 +109,8 @@ def _start(ledger: Ledger, proposal: Replacement, context: Context) -> Replaceme
     old = command.old_members(ledger.pool, proposal)
     if len(old) < len(proposal.old) or any(m.state is not State.SERVING or why_not_replaceable(ledger, m) for m in old):
         return None
+    if len(old) > nodes_left(ledger.pool):
+        return None
     if proposal.new:
         return command.launch(ledger, proposal)
     after = handover.context_after(ledger.pool, old, context) if proposal.across_pools else context
@@ -115,6 +121,10 @@ def _start(ledger: Ledger, proposal: Replacement, context: Context) -> Replaceme
 
 def _why_wait(ledger: Ledger, memory: Consolidation, added: int) -> str | None:
     pool = ledger.pool
+    if cause := why_not_now(pool, Disruption.CONSOLIDATION):
+        return f"because {cause}"
+    if nodes_left(pool) < 1:
+        return f"because disruption.max_nodes ({pool.policy.disruption.max_nodes}) allows no more"
     if pool.now < memory.retry_at:
         return f"{duration(memory.retry_at - pool.now)}, because its last replacement saved nothing"
     if seconds := seconds_to_wait(pool, memory.demand):

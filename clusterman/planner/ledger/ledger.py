@@ -102,5 +102,6 @@ class Ledger:
             stale=member.stale,
             always_drained=member.always_drained or turns is not None,
             turns=tuple(turns.get(pod, 0) for pod in pods) if turns else (),
+            outage=self.pool.health.given_up(member),
         )
         self.removals.append((member, removal))

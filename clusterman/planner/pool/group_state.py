@@ -1,7 +1,7 @@
 """One group's state: what it runs, what it has not launched yet, and whether its launches work."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Final
 
@@ -74,6 +74,12 @@ class GroupState:
         self.backoff = self._backoff()
         self.backed_off = self.backoff if self.backoff and now < self.backoff.until else None
         self.last_resort = bool(self.backed_off or self.launch_problem or self.failing_to_join)
+        self.avoided_zones: Collection[str] = ()
+
+    def avoid(self, zones: Collection[str]) -> None:
+        """The cloud chooses the zone of a group that is not direct, so only the whole group can be avoided."""
+        self.avoided_zones = zones
+        self.last_resort |= bool(self.cloud.zones) and all(zone in zones for zone in self.cloud.zones)
 
     @property
     def cannot_grow(self) -> str | None:

@@ -88,7 +88,7 @@ class Offers:
             template = templates.get(offering.type) or self._with_daemons(group.template_of(offering.type), group)
             templates[offering.type] = template
             price = _high_guess(template) if offering.price is None else offering.price
-            price *= _DOUBTED_MARKUP if doubted and offering in doubted else 1
+            price *= _DOUBTED_MARKUP if (doubted and offering in doubted) or offering.zone in group.avoided_zones else 1
             count = 0 if offering.key in group.unavailable else most
             zones, labels = {offering.zone: 0}, group.cloud.market_labels.get(offering.market)
             offers.append(
@@ -96,7 +96,7 @@ class Offers:
             )
         for offer in [offer for offer in offers if offer.most and offer.offering and offer.offering.reserved]:
             reserved = copy.copy(offer)
-            reserved.price *= _RESERVED_SHARE
+            reserved.price *= 1 if offer.zone in group.avoided_zones else _RESERVED_SHARE
             reserved.most = min(offer.most, offer.offering.reserved if offer.offering else 0)
             offers.append(reserved)
         return offers

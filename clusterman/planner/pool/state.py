@@ -28,6 +28,7 @@ from clusterman.core.resources import (
 from clusterman.core.snapshot import Snapshot
 from clusterman.planner.pool.demand import Demand, assess_demand
 from clusterman.planner.pool.group_state import GroupState, node_size
+from clusterman.planner.pool.health import assess_health
 from clusterman.planner.pool.members import Member, State, members_of
 from clusterman.planner.pool.offers import Offers
 from clusterman.planner.pool.other_pools import Report, with_every_reason
@@ -59,6 +60,12 @@ class PoolState:
         self.serving_weight = sum(group.serving_weight for group in groups)
         self.total = Resources.total(group.serving_size for group in groups)
         self.not_serving = sorted((member for s in groups for member in s.not_serving), key=lambda m: m.instance.id)
+        self.health = assess_health(list(groups), snapshot, policy.repair, memory)
+        failing = self.health.failing_zones if policy.repair.enabled else ()
+        elsewhere = failing and any(zone not in failing for group in groups for zone in group.cloud.zones)
+        self.avoided_zones = failing if elsewhere else ()
+        for group in groups if self.avoided_zones else ():
+            group.avoid(self.avoided_zones)
 
     def renewed(self, snapshot: Snapshot, memory: Memory) -> "PoolState":
         """The state at a later snapshot. If no machine has changed and none is expected, this costs nothing."""
@@ -68,7 +75,9 @@ class PoolState:
             and len(snapshot.groups) == len(before.groups)
             and all(map(operator.is_, snapshot.groups, before.groups))
             and snapshot.history == before.history
-            and not (memory.recycling.marks or any(group.stale for group in self.groups.values()))
+            and not (
+                self.health.patients or memory.recycling.marks or any(group.stale for group in self.groups.values())
+            )
             and not (snapshot.cluster.pending or before.cluster.pending or self.not_serving or memory.launches.open)
             and not any(group.unfilled or group.backoff or group.unavailable for group in self.groups.values())
             and not any(group.backoff or group.unavailable for group in memory.groups.values())
@@ -214,7 +223,7 @@ class PoolState:
                 node.load.allocated - Resources.of(node.load.daemons) - node.load.terminating for node in going
             )
         # An evicted pod's replacement counts already; counting both would cancel the drain that evicted it.
-        emptying = self.in_state(State.DRAINING, State.INTERRUPTED)
+        emptying = self.in_state(State.DRAINING, State.INTERRUPTED, State.UNREADY)
         return allocated - Resources.total(member.node.load.terminating for member in emptying if member.node)
 
     @cached_property

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct, structs
 
+from clusterman.core.disruption import DisruptionReport
 from clusterman.core.memory import Backoff
 from clusterman.core.migrations import OPEN, Condition, Migration
 from clusterman.core.nodes import Levels, NumaZone
@@ -18,6 +19,7 @@ from clusterman.core.wording import moment
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
+from clusterman.planner.scale_down.recycling.report import disruption_report, due_now
 
 
 class Use(Struct, frozen=True):
@@ -51,6 +53,8 @@ class Agent(Struct, frozen=True, kw_only=True):
     drain_backoff_until: float | None
     levels: Mapping[str, Levels]
     numa_zones: tuple[NumaZone, ...]
+    image: str
+    drift: str | None
 
 
 class GroupStatus(Struct, frozen=True, kw_only=True):
@@ -111,12 +115,14 @@ class Status(Struct, frozen=True, kw_only=True):
     replacement: Replacement | None
     expensive: tuple[ExpensiveNode, ...]
     doubts: tuple[str, ...]
+    disruption: DisruptionReport
 
 
 def status_of(pool: PoolState, pool_id: PoolId, doubts: Iterable[str] = (), *, migrations: bool = False) -> Status:
     groups = tuple(_group(pool, state) for state in pool.groups.values())
     agents = [agent for group in groups for agent in group.agents]
-    snapshot, policy = pool.snapshot, pool.policy
+    snapshot, policy, due = pool.snapshot, pool.policy, due_now(pool)
+    disruption = disruption_report(pool, pool.memory.recycling, due, pool.memory.consolidation.replacement)
     return Status(
         disabled=snapshot.pause is not None,
         target_capacity=pool.target,
@@ -142,6 +148,7 @@ def status_of(pool: PoolState, pool_id: PoolId, doubts: Iterable[str] = (), *, m
         replacement=pool.memory.consolidation.replacement,
         expensive=tuple(node for node in pool.memory.consolidation.expensive if node.instance_id in pool.joined),
         doubts=(*doubts, *snapshot.cluster.doubts, *dict.fromkeys(g.doubt for g in snapshot.groups if g.doubt)),
+        disruption=structs.replace(disruption, nodes=due),
     )
 
 
@@ -214,6 +221,8 @@ def _agent(pool: PoolState, member: Member) -> Agent:
         drain_backoff_until=backoff if backoff > pool.now else None,
         levels=node.levels() if node else {},
         numa_zones=node.numa_zones if node else (),
+        image=instance.image,
+        drift=instance.drift,
     )
 
 

@@ -21,6 +21,7 @@ from clusterman.planner.pool.group_choice import GroupChooser
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.reports.prospects import node_prospects
+from clusterman.planner.scale_down.recycling.report import due_now
 from clusterman.planner.scale_down.safety import pods_to_move, reserve, unremovable
 from clusterman.planner.sizing import Goal
 
@@ -82,7 +83,11 @@ def node_in_plan(plan: Plan, name: str) -> Explanation | None:
                     timestamp=plan.timestamp,
                     fate=fate,
                     summary=summary,
-                    reasons=(entry.reason, *_replacement_reasons(plan, entry.instance_id)),
+                    reasons=(
+                        entry.reason,
+                        *_replacement_reasons(plan, entry.instance_id),
+                        *_due_reasons(plan, name, fate),
+                    ),
                 )
 
     def answer(fate: str, summary: str, *reasons: Reason) -> Explanation:
@@ -96,11 +101,21 @@ def node_in_plan(plan: Plan, name: str) -> Explanation | None:
                 Stage.ABANDONED if old.instance_id in plan.replacement.staying else plan.replacement.stage
             ]
             return answer(fate, f"({old.instance_id}) {summary}", *_replacement_reasons(plan, old.instance_id))
+    for due in plan.disruption.nodes:
+        if name in spellings(due.node, due.instance_id):
+            fate, summary = ("being_replaced", "is being replaced") if due.replacing else ("stays", "stays for now")
+            return answer(fate, f"({due.instance_id}) {summary}", *_due_reasons(plan, name, fate))
     for node in plan.expensive:
         if name in spellings(node.node, node.instance_id):
             summary = f"({node.instance_id}) {node.cost(plan.estimated_prices)}, but stays"
             return answer("expensive", summary, Reason(node.code, node.message))
     return None
+
+
+def _due_reasons(plan: Plan, name: str, fate: str) -> list[Reason]:
+    """A removal's own reason says the same."""
+    nodes = () if fate == "removed" else plan.disruption.nodes
+    return [Reason(due.code, due.message) for due in nodes if name in spellings(due.node, due.instance_id)]
 
 
 def _replacement_reasons(plan: Plan, instance_id: str) -> list[Reason]:
@@ -130,7 +145,13 @@ def explain_node(pool: PoolState, plan: Plan, name: str, reading: Reading | None
         mention = Explanation(subject=subject, timestamp=plan.timestamp, fate="interrupted", summary=summary)
     if mention and mention.fate == "expensive" and reading:
         mention = None  # that was found by an earlier search
+    if mention and mention.fate == "stays" and plan.replacement is None:
+        mention = None
     reasons = mention.reasons if mention else tuple(_not_surplus(pool, plan, member))
+    if not mention:
+        # The plan names only the first few.
+        due = (each for each in due_now(pool) if each.instance_id == member.instance.id)
+        reasons = (*(Reason(each.code, each.message) for each in due), *reasons)
     if reading and not mention:
         reasons = tuple(dict.fromkeys((*reasons, *node_prospects(pool, reading, plan, member))))
     consequences, moves = _if_removed(pool, plan, member)

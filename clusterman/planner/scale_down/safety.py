@@ -45,6 +45,8 @@ def unremovable(pool: PoolState, member: Member) -> Blocker | None:
         return Blocker(ReasonCode.ROOM_PROMISED, message, Scope.MOMENT)
     if cause := _node_protection(pool, member, node):
         return Blocker(ReasonCode.PROTECTED, cause)
+    if pool.health.halt and not node.ready and node.load.tasks and not member.interrupted:
+        return Blocker(ReasonCode.REPAIR_HALTED, f"its pods may be running, and {pool.health.halt}")
     if policy.min_node_age_seconds and pool.age(member) < policy.min_node_age_seconds:
         message = f"it is younger than min_node_age_seconds ({policy.min_node_age_seconds:g})"
         return Blocker(ReasonCode.TOO_YOUNG, message)
@@ -91,7 +93,8 @@ def pods_to_move(policy: Policy, member: Member) -> list[Pod]:
     """The tasks that need a place on another node."""
     if member.node is None or policy.draining.mode is DrainMode.WAIT:
         return []
-    return [pod for pod in member.node.load.tasks if not pod.replaced]
+    # Room for a pod that is stuck on a failed node is bought when the pod is created again.
+    return [pod for pod in member.node.load.tasks if not (pod.replaced if member.node.ready else pod.terminating)]
 
 
 def pods_to_evict(policy: Policy, member: Member) -> list[Pod]:

@@ -2,7 +2,10 @@
 
 from collections.abc import Collection
 
+from clusterman.core.health import UNREACHABLE
+from clusterman.core.nodes import Node
 from clusterman.core.plan import Reason
+from clusterman.core.policy import DrainMode
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import Resources
 from clusterman.core.wording import count
@@ -19,12 +22,14 @@ def remove_stale_and_surplus(
     *,
     only_stale: bool,
     only_idle: bool = False,
+    closed: str | None = None,
     running_need: Resources | None = None,
     shortlist: Collection[str] | None = None,
 ) -> None:
     """Pass `running_need` when pending pods wait at max_capacity: what the pool needs without them.
 
     Their demand must not keep nodes that cannot hold them, so the other groups shrink to that need and make room.
+    `closed` says why a surplus node that runs tasks must wait.
     """
     pool, surplus = ledger.pool, ledger.surplus
     spared: Collection[str] = ()
@@ -51,26 +56,33 @@ def remove_stale_and_surplus(
     ]
     candidates = Candidates(ledger, members)
     for member in candidates:
-        if _consider(ledger, member):
+        if _consider(ledger, member, closed):
             candidates.removed(member)
         if not member.stale and not any_stale and not surplus.may_exist():
             return
     _keep_for_zone_balance(ledger, candidates.held_for_balance())
 
 
-def _consider(ledger: Ledger, member: Member) -> bool:
+def _consider(ledger: Ledger, member: Member, closed: str | None) -> bool:
     """Remove the member if it is stale or surplus and nothing blocks that. Says whether it was removed."""
     surplus = ledger.surplus
     if not (member.stale or surplus.includes(member) or surplus.is_excess(member)):
         return False
     blocker = unremovable_now(ledger, member) or _not_yet(ledger, member)
+    if closed and not (blocker or member.stale) and member.node and member.node.load.tasks:
+        blocker = Blocker(ReasonCode.WINDOW_CLOSED, closed, Scope.POOL)
     blocker = blocker or try_remove(ledger, member, _why_removed(ledger, member))
     if blocker is None:
         return True
     if not member.late:  # the orphan step has already said why it waits
         ledger.keep(member, blocker)
     # Count it as the surplus that has to wait. The nodes after it are then not surplus, and need no reason to stay.
-    if blocker.code in (ReasonCode.WEIGHT_BUDGET, ReasonCode.CLUSTER_DISRUPTIONS, ReasonCode.DOUBT):
+    if blocker.code in (
+        ReasonCode.WEIGHT_BUDGET,
+        ReasonCode.CLUSTER_DISRUPTIONS,
+        ReasonCode.DOUBT,
+        ReasonCode.WINDOW_CLOSED,
+    ):
         surplus.discount(member)
     elif blocker.code is ReasonCode.STILL_NEEDED and not member.stale:
         surplus.discount(member, serving=False)
@@ -80,6 +92,8 @@ def _consider(ledger: Ledger, member: Member) -> bool:
 def _not_yet(ledger: Ledger, member: Member) -> Blocker | None:
     if member.node is None and not member.never_joined:
         return Blocker(ReasonCode.ORPHAN_GRACE, "it has no node, and we did not see it launch")
+    if member.node and member.node.outage == UNREACHABLE and _drain_cannot_end(ledger, member, member.node):
+        return Blocker(ReasonCode.UNHEALTHY, "it is unreachable, so no kubelet would confirm that its pods have ended")
     if ledger.surplus.can_spare_now(member):
         return None
     if not member.stale:
@@ -91,13 +105,19 @@ def _not_yet(ledger: Ledger, member: Member) -> Blocker | None:
     return Blocker(ReasonCode.STILL_NEEDED, message, Scope.POOL)
 
 
+def _drain_cannot_end(ledger: Ledger, member: Member, node: Node) -> bool:
+    draining = ledger.pool.policy.draining
+    waits = member.always_drained or draining.mode is not DrainMode.OFF
+    return bool(node.load.tasks) and waits and not (draining.force_terminate or ledger.pool.health.given_up(member))
+
+
 def _why_removed(ledger: Ledger, member: Member) -> Reason:
     match member.replace_cause:
         case ReplaceCause.INTERRUPTED:
             return Reason(ReasonCode.STALE, "it has an interruption notice")
         case ReplaceCause.RECYCLED:
             mark = ledger.pool.memory.recycling.marks[member.instance.id]
-            return Reason(ReasonCode.STALE, f"it is recycled: {mark.why}")
+            return Reason(mark.code, f"it is {'recycled' if mark.code == ReasonCode.STALE else 'replaced'}: {mark.why}")
         case ReplaceCause.MARKED_STALE:
             return Reason(ReasonCode.STALE, "it is marked stale")
     if member.node is None:

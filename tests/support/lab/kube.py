@@ -6,6 +6,7 @@ import urllib3
 
 NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
 DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
+STATEFUL_SETS = "/apis/apps/v1/namespaces/default/statefulsets"
 EVENTS = "/api/v1/namespaces/default/events"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 POOL_LABEL = "clusterman.com/pool"

@@ -25,6 +25,7 @@ class Kubelets(threading.Thread):
         self.join_seconds = 0.0
         self.failed_boots = 0  # how many of the next instances never join
         self.never_join = set()
+        self.silent = set()  # nodes whose kubelet has died
         self.harm = []  # pods that were still on an instance when it was terminated
         self._first_seen = {}
         self._terminating_since = {}
@@ -92,13 +93,15 @@ class Kubelets(threading.Thread):
             self._api.delete(f"{kube.NODES}/{name}")
             for pod in pods:
                 if pod["spec"].get("nodeName") == name:
-                    if _is_task(pod):
+                    if _is_task(pod) and name not in self.silent:
                         self.harm.append(pod["metadata"]["name"])
                     self._api.delete(_path(pod))
 
     def _sync_pods(self, pods):
         for pod in pods:
             meta = pod["metadata"]
+            if pod["spec"].get("nodeName") in self.silent:
+                continue
             if "deletionTimestamp" in meta:
                 since = self._terminating_since.setdefault(meta["uid"], time.monotonic())
                 if time.monotonic() - since >= meta["deletionGracePeriodSeconds"]:

@@ -21,6 +21,7 @@ USERS = {"admin": "system:masters", "clusterman": "system:masters", "nobody": "n
 AUDIT = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"]}
 CLEARED = (
     kube.DEPLOYMENTS,
+    kube.STATEFUL_SETS,
     "/apis/apps/v1/namespaces/default/replicasets",
     kube.BUDGETS,
     kube.PODS,
@@ -91,7 +92,7 @@ class Lab:
         common = (f"--kubeconfig={self.kubeconfig('admin')}", "--leader-elect=false", "--secure-port=0")
         rate = ("--kube-api-qps=500", "--kube-api-burst=500")
         start("scheduler", TOOLS / "kube-scheduler", *common, *rate)
-        controllers = "--controllers=deployment,replicaset,disruption,podgc"
+        controllers = "--controllers=deployment,replicaset,statefulset,disruption,podgc"
         start("controllers", TOOLS / "kube-controller-manager", *common, *rate, controllers)
         self.kubelets = Kubelets(self.kube, self.aws.autoscaling)
         self.kubelets.start()

@@ -1,22 +1,22 @@
 """Choosing which of the due nodes to mark in this cycle."""
 
 from collections.abc import Mapping, Sequence
-from typing import Final
 
 from msgspec import Struct, structs
 
+from clusterman.core.disruption import Disruption
 from clusterman.core.memory import Campaign, Recycling
 from clusterman.core.migrations import OPEN
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import duration
 from clusterman.planner.blockers import Scope
 from clusterman.planner.ledger.budgets import Budgets
+from clusterman.planner.pool.disruptions import charged_marks, most_marks
+from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
-from clusterman.planner.scale_down.recycling.causes import MAX_UPTIME, Cause, find_causes
+from clusterman.planner.scale_down.recycling.causes import TRY_AGAIN_SECONDS, Cause, find_causes
 from clusterman.planner.scale_down.safety import pods_to_evict, unremovable
-
-TRY_AGAIN_SECONDS: Final = 3600
 
 
 class Marking(Struct, frozen=True):
@@ -31,7 +31,9 @@ def mark_for_recycling(pool: PoolState, *, may_mark: bool) -> Marking:
     """While the view of the cluster is in doubt, the marks stay as they were."""
     before, cluster = pool.memory.recycling, pool.snapshot.cluster
     migrations = [each for each in cluster.migrations if each.phase in OPEN]
-    if cluster.doubts or not (migrations or pool.policy.recycling.max_uptime_seconds or before != Recycling()):
+    drifts = pool.policy.drift.enabled and any(group.cloud.drifted for group in pool.groups.values())
+    due = migrations or drifts or pool.health.patients or pool.policy.recycling.max_uptime_seconds
+    if cluster.doubts or not (due or before != Recycling()):
         return Marking(pool, before)
     members = [m for m in pool.members() if m.node and not pool.memory.just_ended(m.instance.id, pool.now)]
     causes, halt, budgets = find_causes(pool, migrations, members), _why_halted(pool), Budgets(pool)
@@ -39,21 +41,27 @@ def mark_for_recycling(pool: PoolState, *, may_mark: bool) -> Marking:
 
     # The cloud may go on listing a terminated instance. It must stay stale, or it would count as capacity.
     marks = {i: mark for i, mark in before.marks.items() if pool.memory.just_ended(i, pool.now)}
-    most = pool.policy.recycling.at_once(sum(m.instance.id not in before.marks for m in members)) + len(marks)
     obstacles, waiting = {}, []
     for cause in causes:
         for member in () if cause.failure else sorted(cause.due, key=lambda member: _precedence(pool, member)):
             instance = member.instance.id
-            retry_at = passed_over[instance][0] if instance in passed_over else None
+            retry_at = passed_over[instance][0] if instance in passed_over and not cause.dead else None
             if obstacle := _obstacle(pool, budgets, member, retry_at):
                 obstacles[instance] = obstacle
+            elif cause.waits and member.state is not State.DRAINING:
+                continue
             elif mark := before.marks.get(instance):
-                marks.setdefault(instance, cause.mark(mark.since))
+                marks.setdefault(instance, cause.mark(instance, mark.since))
             elif not member.stale and member.state in (State.SERVING, State.UNREADY):
-                waiting.append((cause, instance))
-    for cause, instance in waiting if may_mark and not halt else ():
-        if len(marks) < most:
-            marks.setdefault(instance, cause.mark(pool.now))
+                if cause.kind is Disruption.DRIFT and (problem := _why_no_new_node(pool.groups[member.group])):
+                    obstacles[instance] = problem
+                else:
+                    waiting.append((cause, instance))
+    room = most_marks(pool) - charged_marks(pool, marks) if waiting and not halt else 0
+    for cause, instance in waiting if may_mark else ():
+        if instance not in marks and (cause.dead or room > 0):
+            marks[instance] = cause.mark(instance, pool.now)
+            room -= not cause.dead
 
     campaigns = _open_campaigns(pool, causes)
     for mark in marks.values():
@@ -66,9 +74,14 @@ def mark_for_recycling(pool: PoolState, *, may_mark: bool) -> Marking:
 
 def _open_campaigns(pool: PoolState, causes: Sequence[Cause]) -> dict[str, Campaign]:
     known = pool.memory.recycling.campaigns
-    campaigns = {c.name: structs.replace(known[c.name], failure=c.failure) for c in causes if c.name in known}
-    if MAX_UPTIME in campaigns and pool.now - campaigns[MAX_UPTIME].failed_at >= TRY_AGAIN_SECONDS:
-        del campaigns[MAX_UPTIME]  # it never finishes, so its failures expire
+    campaigns = {}
+    for cause in causes:
+        if campaign := known.get(cause.name):
+            expired = not cause.is_migration and pool.now - campaign.failed_at >= TRY_AGAIN_SECONDS
+            failed_at = pool.now if cause.fails_now else campaign.failed_at
+            campaigns[cause.name] = Campaign(
+                campaign.since, 0 if expired else campaign.failed_drains, failed_at, cause.failure
+            )
     return campaigns
 
 
@@ -90,6 +103,12 @@ def _why_halted(pool: PoolState) -> str | None:
         if group.failing_to_join:
             return f"in {group.id}, {group.failing_to_join}"
     return "no group is delivering new nodes" if all(g.last_resort or g.cannot_grow for g in groups) else None
+
+
+def _why_no_new_node(group: GroupState) -> str | None:
+    """Another group could replace the node, but that would not show whether the new template works."""
+    problem = group.launch_problem or (group.backoff.cause if group.backed_off and group.backoff else None)
+    return f"{group.id} is not delivering new nodes: {problem}" if problem else None
 
 
 def _precedence(pool: PoolState, member: Member) -> tuple[object, ...]:

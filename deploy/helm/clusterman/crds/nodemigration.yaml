@@ -36,6 +36,6 @@ spec:
                   type: object
                   required: [trait, target]
                   properties:
-                    trait: {type: string, enum: [kernel, lsbrelease, instance_type, uptime]}
+                    trait: {type: string, enum: [kernel, lsbrelease, instance_type, uptime, ami, kubelet]}
                     operator: {type: string, default: eq, enum: [gt, ge, eq, ne, lt, le, in, notin]}
                     target: {type: string}
