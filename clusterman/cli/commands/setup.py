@@ -25,16 +25,24 @@ def init(
     ] = None,
     region: Annotated[str | None, typer.Option("--aws-region", help="By default, that of the nodes.")] = None,
     endpoint_url: Annotated[str | None, typer.Option(help="Use this instead of AWS's endpoints.")] = None,
+    all_groups: Annotated[
+        bool, typer.Option("--all-groups", help="Also take the groups that Cluster Autoscaler does not scale.")
+    ] = False,
+    autoscaler: Annotated[
+        str | None,
+        typer.Option("--cluster-autoscaler", metavar="NAMESPACE/NAME", help="Its Deployment, if there are several."),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")] = False,
 ) -> None:
-    """Write a working config from the nodes and Auto Scaling groups that it finds. It only reads from them.
+    """Write a working config from the nodes, groups and Cluster Autoscaler that it finds. It only reads them.
 
     Example: clusterman init my-config --cluster prod
     """
     from clusterman.cli.views.setup import print_first_config
-    from clusterman.operations.first_config import Site, write_first_config
+    from clusterman.operations.first_config.writing import Site, Wishes, write_first_config
 
-    config = write_first_config(directory, Site(cluster, kubeconfig, context, region, endpoint_url), force=force)
+    site = Site(cluster, kubeconfig, context, region, endpoint_url)
+    config = write_first_config(directory, site, Wishes(force=force, all_groups=all_groups, autoscaler=autoscaler))
     print_first_config(config, directory)
 
 
