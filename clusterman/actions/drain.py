@@ -138,7 +138,7 @@ class Drain(Task):
                 raise KeepNodeError(Result.CALLED_OFF, f"it is no longer {outage}")
             now = self.context.clock.now()
             node = structs.replace(node, pods=tuple(pod for pod in node.pods if not pod.is_overdue(now)))
-        if cause := protection_of(node, self.policy.mode):
+        if cause := protection_of(node, self.policy):
             raise KeepNodeError(Result.DEFERRED, cause)
         running = self.running = tuple(pod for pod in node.load.tasks if not pod.terminating)
         self.pods_to_evict = len(running)

@@ -29,6 +29,9 @@ def policy_of(pool: PoolId, merged: schema.PoolFile, service: schema.ServiceFile
         force_terminate=draining.force_terminate,
         retry_seconds=service.global_redraining_delay_seconds if retry is None else retry,
         backoff_seconds=draining.backoff_seconds,
+        skip_nodes_with_local_storage=draining.skip_nodes_with_local_storage,
+        skip_nodes_with_system_pods=draining.skip_nodes_with_system_pods,
+        skip_nodes_with_custom_controller_pods=draining.skip_nodes_with_custom_controller_pods,
     )
     values["consolidation"] = ConsolidationPolicy(**msgspec.structs.asdict(merged.consolidation))
     layers = (service.cluster_limits, service.clusters.get(pool.cluster, schema.Cluster()).cluster_limits)
@@ -64,5 +67,8 @@ def pool_keys_of(policy: Policy) -> dict[str, Any]:
             "draining_time_threshold_seconds": draining.timeout_seconds,
             "redraining_delay_seconds": draining.retry_seconds,
             "backoff_seconds": draining.backoff_seconds,
+            "skip_nodes_with_local_storage": draining.skip_nodes_with_local_storage,
+            "skip_nodes_with_system_pods": draining.skip_nodes_with_system_pods,
+            "skip_nodes_with_custom_controller_pods": draining.skip_nodes_with_custom_controller_pods,
         },
     }

@@ -31,6 +31,7 @@ class Section(Struct):
 
 class Autoscaling(Section):
     setpoint: Annotated[float, Meta(gt=0, le=1, description="a fraction above 0 and at most 1")] = 0.7
+    buy_headroom: Flag = True
     target_capacity_margin: Annotated[float, Meta(ge=0, le=1, description="a fraction from 0 to 1")] = 0.1
     excluded_resources: Annotated[
         list[Literal["cpus", "mem", "disk", "gpus"]], Meta(description="a list of any of cpus, mem, disk and gpus")
@@ -70,6 +71,9 @@ class Draining(Section):
     process_spot_warnings: Flag = True
     interruption_queue_url: Url | None = None
     lifecycle_hooks: Texts = []
+    skip_nodes_with_local_storage: Flag = False
+    skip_nodes_with_system_pods: Flag = False
+    skip_nodes_with_custom_controller_pods: Flag = False
 
 
 class Consolidation(Section):

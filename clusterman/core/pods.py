@@ -100,6 +100,8 @@ class Pod(Struct, frozen=True, gc=False):
     ignored: bool = False  # an annotation says not to scale up for it
     companion: Requests = ()  # of a pod that it will start on its own node
     companion_of: str | None = None
+    safe_to_evict: bool = False  # an annotation says so
+    local_volume: str = ""  # the name of a volume whose data would be lost with the node
     deletion_cost: int | None = None  # that we have set. Its ReplicaSet deletes the lowest first
     foreign_deletion_cost: bool = False  # somebody else has set one
     grace_ends: float = 0.0  # if it is terminating

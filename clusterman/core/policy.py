@@ -25,6 +25,17 @@ class DrainPolicy(Struct, frozen=True, kw_only=True):
     force_terminate: bool = False
     retry_seconds: float = 15
     backoff_seconds: float = 600
+    skip_nodes_with_local_storage: bool = False
+    skip_nodes_with_system_pods: bool = False
+    skip_nodes_with_custom_controller_pods: bool = False
+
+    @property
+    def skips_nodes(self) -> bool:
+        return (
+            self.skip_nodes_with_local_storage
+            or self.skip_nodes_with_system_pods
+            or self.skip_nodes_with_custom_controller_pods
+        )
 
     def turned_on(self) -> "DrainPolicy":
         return structs.replace(self, mode=DrainMode.EVICT) if self.mode is DrainMode.OFF else self
@@ -89,6 +100,7 @@ class ClusterLimits(Struct, frozen=True, kw_only=True):
 class Policy(Struct, frozen=True, kw_only=True):
     pool: str = "default"
     setpoint: float = 0.7
+    buy_headroom: bool = True
     target_capacity_margin: float = 0.1
     excluded_resources: tuple[str, ...] = ()
     scale_down_delay_seconds: float = 0

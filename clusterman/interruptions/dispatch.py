@@ -47,7 +47,7 @@ def action_for(notice: Notice, location: Location, nodes: NodeFinder, doubts: tu
     if node is None and doubts:
         raise ObservationError(doubts[0])
     if notice.kind in (Kind.DRAIN, Kind.REBALANCE):
-        protection = instance.protection or (node and protection_of(node, pool.draining.mode))
+        protection = instance.protection or (node and protection_of(node, pool.draining))
         if protection:
             return f"it is protected: {protection}"
     if notice.kind is Kind.DRAIN:

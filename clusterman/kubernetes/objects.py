@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 SAFE_TO_EVICT: Final = ("clusterman.com/safe_to_evict", "cluster-autoscaler.kubernetes.io/safe-to-evict")
 _DO_NOT_DISRUPT: Final = "karpenter.sh/do-not-disrupt"
 _SCALE_DOWN_DISABLED: Final = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+_SAFE_VOLUMES: Final = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _IGNORE: Final = "clusterman.com/ignore-pending"
 _COMPANION: Final = "clusterman.com/companion-requests"
 _COMPANION_OF: Final = "clusterman.com/companion-of"
@@ -100,6 +101,8 @@ def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Pla
         ignored=_IGNORE in annotations and truth_of(annotations[_IGNORE]) is True,
         companion=_companion(annotations[_COMPANION]) if _COMPANION in annotations else (),
         companion_of=annotations.get(_COMPANION_OF) or labels.get(_RUNNER_LABEL) or parent,
+        safe_to_evict=bool(annotations) and any(truth_of(annotations[k]) for k in safe_to_evict if k in annotations),
+        local_volume="" if daemon else _local_volume(spec.volumes, annotations),
     )
     if (cost := annotations.get(DELETION_COST)) is not None:
         ours = cost == annotations.get(OUR_DELETION_COST) and cost.isdecimal() and len(cost) <= 10
@@ -109,6 +112,14 @@ def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Pla
     ):
         return _claimant(raw, pod)
     return Placed(_shared(spec.node_name), pod)
+
+
+def _local_volume(volumes: list[wire.Volume], annotations: Mapping[str, str]) -> str:
+    for volume in volumes:
+        is_local = volume.host_path or (volume.empty_dir and volume.empty_dir.medium != "Memory")
+        if is_local and volume.name not in map(str.strip, annotations.get(_SAFE_VOLUMES, "").split(",")):
+            return _shared(volume.name)
+    return ""
 
 
 def _claimant(raw: wire.Pod, pod: Pod) -> Claimant:

@@ -118,10 +118,16 @@ class EbsSource(Wire):
     volume_id: str = field(default="", name="volumeID")
 
 
+class EmptyDir(Wire):
+    medium: str = ""
+
+
 class Volume(Wire):
     name: str = ""
     persistent_volume_claim: ClaimReference | None = None
     ephemeral: Wire | None = None
+    empty_dir: EmptyDir | None = None
+    host_path: Wire | None = None
     aws_elastic_block_store: EbsSource | None = None
 
 

@@ -103,10 +103,17 @@ def _manual_goal(pool: PoolState, target: int) -> Goal:
 
 def need_for(pool: PoolState, asked: dict[str, float]) -> Resources:
     """The resources that put these amounts at the setpoint, offset included."""
-    setpoint, offset, typical = pool.policy.setpoint, pool.snapshot.offset, pool.typical_size
-    return Resources(
-        **{name: max(amount / setpoint + offset * typical[name], 0.0) for name, amount in asked.items() if amount}
-    )
+    offset, typical = pool.snapshot.offset, pool.typical_size
+    needs = {name: amount / _setpoint(pool, name, amount) for name, amount in asked.items() if amount}
+    return Resources(**{name: max(need + offset * typical[name], 0.0) for name, need in needs.items()})
+
+
+def _setpoint(pool: PoolState, resource: str, amount: float) -> float:
+    """Without buy_headroom, it rises as far as is needed for the busy nodes to be enough."""
+    if pool.policy.buy_headroom:
+        return pool.policy.setpoint
+    supply = pool.resources_in_use[resource] - pool.snapshot.offset * pool.typical_size[resource]
+    return max(pool.policy.setpoint, amount / supply) if supply > amount else 1.0
 
 
 def _hold(pool: PoolState, reason: Reason, usage: tuple[Usage, ...] = ()) -> Goal:
@@ -128,23 +135,26 @@ def _anything_joined(pool: PoolState) -> bool:
 
 
 def _usage(pool: PoolState, asked: dict[str, float]) -> tuple[Usage, ...]:
-    supply, current, setpoint = pool.resources_at_target, pool.target, pool.policy.setpoint
+    supply, current = pool.resources_at_target, pool.target
     rows = []
     for name, amount in asked.items():
         per_weight = supply[name] / current if supply[name] > 0 else pool.typical_size[name]
         wanted: float | None = None if amount else 0.0
         if amount and per_weight > 0:
             # Where only an empty group has the resource, its nodes come on top of the rest.
-            wanted = amount / per_weight / setpoint + (0 if supply[name] > 0 else current)
+            wanted = amount / per_weight / _setpoint(pool, name, amount) + (0 if supply[name] > 0 else current)
         rows.append(Usage(name, amount, pool.total[name], per_weight or None, wanted))
     return tuple(rows)
 
 
 def _arithmetic(pool: PoolState, row: Usage) -> Reason:
+    setpoint = f"setpoint {pool.policy.setpoint:g}"
+    if (raised := _setpoint(pool, row.resource, row.requested)) > pool.policy.setpoint:
+        setpoint = f"{figure(raised)} (above {setpoint}, because buy_headroom is off)"
     return Reason(
         ReasonCode.SETPOINT if pool.target else ReasonCode.FROM_ZERO,
         f"{figure(row.requested)} {row.resource} requested / {figure(row.per_weight or 0)} per weight"
-        f" / setpoint {pool.policy.setpoint:g} wants {figure(row.wanted or 0)}",
+        f" / {setpoint} wants {figure(row.wanted or 0)}",
     )
 
 

@@ -20,7 +20,13 @@ _STYLES = {Level.OK: "green", Level.WARN: "yellow", Level.FAIL: "bold red", Leve
 
 def print_first_config(config: "FirstConfig", directory: Path) -> None:
     pools = [
-        (name, str(pool.nodes), "-" if pool.usage is None else f"{pool.usage:.0%}", f"{pool.setpoint:g}", some(pool.groups, 5))
+        (
+            name,
+            str(pool.nodes),
+            "-" if pool.usage is None else f"{pool.usage:.0%}",
+            f"{pool.setpoint:g}",
+            some(pool.groups, 5),
+        )
         for name, pool in config.pools.items()
     ]
     left = columns(config.left.items())

@@ -1,6 +1,6 @@
 """Which of a region's Auto Scaling groups to scale, and in which pools."""
 
-import os
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Final
@@ -49,7 +49,11 @@ class Adoption(Struct, frozen=True):
 
 
 def adopt(
-    descriptions: Sequence[Description], nodes: Sequence[Node], autoscaler: ClusterAutoscaler | None, *, everything: bool
+    descriptions: Sequence[Description],
+    nodes: Sequence[Node],
+    autoscaler: ClusterAutoscaler | None,
+    *,
+    everything: bool,
 ) -> Adoption:
     by_instance = {node.instance_id: node for node in nodes}
     found = []
@@ -124,4 +128,5 @@ def _barring(taints: Sequence[Taint], policy: Policy) -> frozenset[Taint]:
 
 def _shared_name(names: Sequence[str]) -> str:
     """The words that they all begin with: `gpu` for gpu-a and gpu-b."""
-    return "-".join(os.path.commonprefix([name.split("-") for name in names])) or names[0]
+    places = zip(*(name.split("-") for name in names), strict=False)
+    return "-".join(words[0] for words in itertools.takewhile(lambda words: len(set(words)) == 1, places)) or names[0]

@@ -67,7 +67,9 @@ RULES: Final = {
     "scale-down-delay-after-failure": _Rule("draining.backoff_seconds", _seconds),
     "skip-nodes-with-local-storage": _Rule("draining.skip_nodes_with_local_storage", _boolean, "true"),
     "skip-nodes-with-system-pods": _Rule("draining.skip_nodes_with_system_pods", _boolean, "true"),
-    "skip-nodes-with-custom-controller-pods": _Rule("draining.skip_nodes_with_custom_controller_pods", _boolean, "true"),
+    "skip-nodes-with-custom-controller-pods": _Rule(
+        "draining.skip_nodes_with_custom_controller_pods", _boolean, "true"
+    ),
 }
 _TAINT_FLAGS: Final = ("startup-taint", "ignore-taint")
 _CHOOSE_GROUPS: Final = ("nodes", "node-group-auto-discovery")

@@ -1,4 +1,4 @@
-"""The Cluster Autoscaler that scales the cluster today: its flags, the groups that it discovers, and their priorities."""
+"""The cluster's Cluster Autoscaler: its flags, the groups that it discovers, and their priorities."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -60,7 +60,9 @@ def discovers(autoscaler: ClusterAutoscaler, name: str, tags: Mapping[str, str])
     return name in static_limits(autoscaler)
 
 
-def priorities_of(api: Api, autoscaler: ClusterAutoscaler, groups: Sequence[str], warnings: list[str]) -> dict[str, int]:
+def priorities_of(
+    api: Api, autoscaler: ClusterAutoscaler, groups: Sequence[str], warnings: list[str]
+) -> dict[str, int]:
     """A group has the highest priority with a pattern that occurs in its name. A group with none comes last."""
     if "priority" not in autoscaler.last("expander", "").split(","):
         return {}

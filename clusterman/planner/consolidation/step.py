@@ -168,7 +168,7 @@ def _details(pool: PoolState) -> int:
             m.instance.price,
             m.instance.protection,
             m.node.protection,
-            m.node.load.protection,
+            pool.protection_by_pods(m.node),
             m.node.load.allocated,
         )
         for m in pool.members()

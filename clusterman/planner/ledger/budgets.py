@@ -11,7 +11,6 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count
 from clusterman.planner.blockers import Blocker, Scope
 from clusterman.planner.cluster.usage import disrupts
-from clusterman.planner.pool.disruption_budgets import BudgetIndex
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
 
@@ -20,7 +19,7 @@ class Budgets:
     """Each `over_` method says why a removal would exceed a budget, and changes nothing."""
 
     def __init__(self, pool: PoolState) -> None:
-        self._policy, self._index = pool.policy, BudgetIndex(pool.snapshot.cluster.budgets)
+        self._policy, self._index = pool.policy, pool.budgets
         self._weight_left, self._tasks_left = pool.policy.max_weight_to_remove, pool.policy.max_tasks_to_kill
         self._evictions: Counter[str] = Counter()  # by PodDisruptionBudget
         self._decrements: Counter[str] = Counter()  # weight, by group

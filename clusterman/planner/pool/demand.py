@@ -18,6 +18,7 @@ from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.fit.rules import Rules
+from clusterman.planner.pool.disruption_budgets import BudgetIndex
 from clusterman.planner.pool.group_choice import Obstacle, Purchase
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State
@@ -64,7 +65,7 @@ def assess_demand(
         and pod.role is not Role.DAEMON
         and (pod.nominated_node or may_be_ours(pod, policy))
     ]
-    outgoing = outgoing_pods(groups.values(), policy, snapshot.now)
+    outgoing = outgoing_pods(groups.values(), policy, snapshot.now, BudgetIndex(snapshot.cluster.budgets).covering)
     if not (pods or outgoing or policy.spare_pods):
         return Demand()
     assessment = _Assessment(groups, offers, snapshot, policy, memory)

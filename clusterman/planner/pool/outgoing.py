@@ -7,7 +7,7 @@ from msgspec import structs
 
 from clusterman.core.pods import Pod
 from clusterman.core.policy import Policy
-from clusterman.core.protection import protection_of
+from clusterman.core.protection import Covering, protection_of
 from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.pool.group_choice import GroupChooser
@@ -16,7 +16,7 @@ from clusterman.planner.pool.offers import Offers
 from clusterman.planner.pool.purchase_plan import buy_cheapest, place_as_scheduled
 
 
-def outgoing_pods(groups: Iterable[GroupState], policy: Policy, now: float) -> list[Pod]:
+def outgoing_pods(groups: Iterable[GroupState], policy: Policy, now: float, covering: Covering) -> list[Pod]:
     """The pods that will be created when the stale nodes are drained.
 
     They count only when a node has just become stale. A node that cannot be drained must not cause launches for ever.
@@ -27,7 +27,8 @@ def outgoing_pods(groups: Iterable[GroupState], policy: Policy, now: float) -> l
         if group.cloud.direct and group.displaced
         for member in group.members
         if member.stale and member.node and member.is_evicted_under(policy)
-        if member.interrupted or not (member.instance.protection or protection_of(member.node, policy.draining.mode))
+        if member.interrupted
+        or not (member.instance.protection or protection_of(member.node, policy.draining, covering))
         for pod in member.node.load.tasks
         if not (pod.terminating or pod.replaced)
     ]

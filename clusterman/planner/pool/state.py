@@ -12,8 +12,10 @@ from msgspec import structs
 from clusterman.core.matching import NodeFinder
 from clusterman.core.memory import GroupMemory, Memory
 from clusterman.core.neighbours import Neighbours
+from clusterman.core.nodes import Node
 from clusterman.core.pods import Rejection
 from clusterman.core.policy import Policy
+from clusterman.core.protection import protection_by_pods
 from clusterman.core.resources import (
     CPU,
     MEMORY,
@@ -27,6 +29,7 @@ from clusterman.core.resources import (
 )
 from clusterman.core.snapshot import Snapshot
 from clusterman.planner.pool.demand import Demand, assess_demand
+from clusterman.planner.pool.disruption_budgets import BudgetIndex
 from clusterman.planner.pool.group_state import GroupState, node_size
 from clusterman.planner.pool.health import assess_health
 from clusterman.planner.pool.members import Member, State, members_of
@@ -86,7 +89,7 @@ class PoolState:
             return PoolState(snapshot, self.policy, memory)
         pool = object.__new__(PoolState)
         vars(pool).update(vars(self), snapshot=snapshot, memory=memory, now=snapshot.now)
-        for name in ("allocated", "pending", "rejections", "rejected", "pending_reports"):
+        for name in ("allocated", "pending", "rejections", "rejected", "pending_reports", "budgets", "resources_in_use"):
             vars(pool).pop(name, None)
         return pool
 
@@ -96,7 +99,8 @@ class PoolState:
         pool.snapshot = structs.replace(self.snapshot, neighbours=neighbours)
         vars(pool).pop("pending_reports", None)
         same_pods = before is not None and (before.pods, before.expected) == (neighbours.pods, neighbours.expected)
-        for name in ("demand", "pending") if self.snapshot.cluster.pending and not same_pods else ():
+        outdated = self.snapshot.cluster.pending and not same_pods
+        for name in ("demand", "pending", "resources_in_use") if outdated else ():
             vars(pool).pop(name, None)
         return pool
 
@@ -134,6 +138,13 @@ class PoolState:
     @property
     def estimated_prices(self) -> bool:
         return any(group.estimated_prices for group in self.snapshot.groups)
+
+    @cached_property
+    def budgets(self) -> BudgetIndex:
+        return BudgetIndex(self.snapshot.cluster.budgets)
+
+    def protection_by_pods(self, node: Node) -> str | None:
+        return protection_by_pods(node, self.policy.draining, self.budgets.covering)
 
     @cached_property
     def offers(self) -> Offers:
@@ -204,6 +215,18 @@ class PoolState:
     @cached_property
     def resources_at_target(self) -> Resources:
         return self.resources_at({name: group.target for name, group in self.groups.items()})
+
+    @cached_property
+    def resources_in_use(self) -> Resources:
+        """At the target, without the idle nodes. One that is new, or that a pending pod waits for, is not idle."""
+        idle = (
+            member
+            for group in self.groups.values()
+            for member in group.serving
+            if member.node and not member.node.load.tasks and not member.stale
+            if member.instance.id not in self.demand.reserved and self.age(member) >= self.policy.min_node_age_seconds
+        )
+        return self.resources_at_target - Resources.total(map(self.size_of, idle))
 
     @cached_property
     def _bound(self) -> Resources:

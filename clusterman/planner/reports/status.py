@@ -216,7 +216,7 @@ def _agent(pool: PoolState, member: Member) -> Agent:
         stale=member.stale,
         hourly_price=instance.price,
         capacity_type=instance.market,
-        protection=instance.protection or (node and (node.protection or node.load.protection)) or None,
+        protection=instance.protection or (node and (node.protection or pool.protection_by_pods(node))) or None,
         draining_since=node.draining_since if node else None,
         drain_backoff_until=backoff if backoff > pool.now else None,
         levels=node.levels() if node else {},

@@ -7,6 +7,7 @@ from msgspec import Struct
 from clusterman.core.plan import REPLACEMENT_NOTES, PendingPods, Plan, Reason
 from clusterman.core.pods import Pod
 from clusterman.core.policy import DrainMode
+from clusterman.core.protection import pod_protection
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import Stage
 from clusterman.core.resources import Resources, spell
@@ -248,9 +249,8 @@ def explain_pod(pool: PoolState, plan: Plan, key: str) -> Explanation | None:
     for node in cluster.nodes:
         for pod in node.pods:
             if pod.key == key:
-                holds = (
-                    [Reason(ReasonCode.PROTECTED, f"it keeps its node: it {pod.protection}")] if pod.protection else []
-                )
+                cause = pod_protection(pod, policy.draining, pool.budgets.covering)
+                holds = [Reason(ReasonCode.PROTECTED, f"it keeps its node: it {cause}")] if cause else []
                 return answer("bound", f"is bound to {node.name}, so it waits for no node", *holds)
     pod_or_none = next((pod for pod in cluster.pending if pod.key == key), None)
     if pod_or_none is None:

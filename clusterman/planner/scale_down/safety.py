@@ -103,7 +103,7 @@ def pods_to_evict(policy: Policy, member: Member) -> list[Pod]:
 
 def _node_protection(pool: PoolState, member: Member, node: Node) -> str | None:
     policy = pool.policy
-    if cause := protection_of(node, policy.draining.mode):
+    if cause := protection_of(node, policy.draining, pool.budgets.covering):
         return cause
     by_address = node.instance_id is None and node.draining_since and not node.ready
     if by_address and (member.instance.launched or pool.now) > (node.draining_since or 0) + CLOCK_SLACK_SECONDS:

@@ -105,7 +105,9 @@ def test_the_tags_decide_when_deployments_cannot_be_read(account):
 def test_without_cluster_autoscaler_it_takes_every_worker_group_and_adds_no_protection(account):
     account.group("workers", 1, tags={}, cpu="100m")
     account.group("masters", 1, tags={}, labels={"node-role.kubernetes.io/control-plane": ""})
-    account.group("eks-batch-1a2b", 1, tags={"eks:nodegroup-name": "batch"}, taints=[{"key": "b", "effect": "NoSchedule"}])
+    account.group(
+        "eks-batch-1a2b", 1, tags={"eks:nodegroup-name": "batch"}, taints=[{"key": "b", "effect": "NoSchedule"}]
+    )
     assert groups(account.init()) == {"batch": ["eks-batch-1a2b"], "default": ["workers"]}
     assert not account.settings().policy.draining.skips_nodes
     assert account.settings().policy.setpoint == 0.5
