@@ -101,7 +101,8 @@ def form_pools(taken: Sequence[Found], groups: Mapping[str, Group], policy: Poli
         group = groups[each.name]
         labels = [node.labels for node in each.nodes] or [group.labels]
         names = [found[policy.node_label_key] for found in labels if policy.node_label_key in found]
-        taints = frozenset.intersection(*(_barring(of.taints, policy) for of in each.nodes or [group]))
+        carried = [node.taints for node in each.nodes] or [group.taints]
+        taints = frozenset.intersection(*(_barring(of_one, policy) for of_one in carried))
         if names or not taints:
             pool = max(sorted(set(names)), key=names.count, default=inference.DEFAULT_POOL)
             labelled.setdefault(file_name(pool), []).append(each)

@@ -89,7 +89,15 @@ class PoolState:
             return PoolState(snapshot, self.policy, memory)
         pool = object.__new__(PoolState)
         vars(pool).update(vars(self), snapshot=snapshot, memory=memory, now=snapshot.now)
-        for name in ("allocated", "pending", "rejections", "rejected", "pending_reports", "budgets", "resources_in_use"):
+        for name in (
+            "allocated",
+            "pending",
+            "rejections",
+            "rejected",
+            "pending_reports",
+            "budgets",
+            "resources_in_use",
+        ):
             vars(pool).pop(name, None)
         return pool
 
