@@ -46,6 +46,7 @@ class Neighbours(Struct, frozen=True, omit_defaults=True):
     evictions: Mapping[str, int] = {}  # that the other pools plan, by PodDisruptionBudget
     # Of each cluster limit: what the other pools use, and what is kept for those of a higher priority.
     taken: Mapping[str, float] = {}
+    uncounted: tuple[str, ...] = ()  # pools that are starting. Until they are counted, each limit is taken in full
     version: int = 0  # rises when a pool starts a removal or promises room
 
     def promise_on(self, node: str) -> Promise | None:

@@ -26,6 +26,7 @@ class ReasonCode(StrEnum):
     MAX_CAPACITY = "max_capacity"
     MAX_HOURLY_COST = "max_hourly_cost"
     CLUSTER_LIMIT = "cluster_limit"
+    POOLS_STARTING = "pools_starting"
     PRICE_UNKNOWN = "price_unknown"
     STEP_LIMIT = "step_limit"
     NO_GROUP_CAN_GROW = "no_group_can_grow"

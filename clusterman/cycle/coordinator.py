@@ -9,7 +9,7 @@ them are woken. For one cycle of each pool: `announce` all, run all, and then ru
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from msgspec import structs
@@ -52,6 +52,7 @@ class Coordinator:
         """The pool takes no pods and lends no room, until its next cycle."""
         with self._lock:
             self._board.excuse(pool, why)
+        self._release()
 
     def forget(self, pool: str) -> None:
         with self._lock:
@@ -76,10 +77,16 @@ class Coordinator:
             return
         answer = route(errand.question)
         with self._lock:
-            wakers = [
-                self._wakers.get(pool) for pool in sorted(self._board.settle(asker, errand, answer, self._elapsed()))
-            ]
-        for wake in filter(None, wakers):
+            handed = self._board.settle(asker, errand, answer, self._elapsed())
+        self._wake(handed)
+
+    def _release(self) -> None:
+        with self._lock:
+            released = self._board.release(self._elapsed())
+        self._wake(released)
+
+    def _wake(self, pools: Iterable[str]) -> None:
+        for wake in filter(None, map(self._wakers.get, sorted(pools))):
             wake()
 
 
@@ -96,6 +103,7 @@ class Seat:
         at_rest = standing_at_rest(state.among(Neighbours())) if absent else None
         with self._lock:
             self._board.see(state, at_rest, self._elapsed())
+        self._coordinator._release()
 
     def leave(self, why: str) -> None:
         self._coordinator.excuse(self._pool, why)
@@ -140,7 +148,7 @@ class Seat:
     def _commit(self, state: PoolState, decision: Decision, *, last: bool) -> bool:
         standing = decision.standing
         assert standing is not None
-        over = dict.fromkeys(standing.unbought, Refusal(Cause.LIMITED, standing.limit)) if standing.limit else {}
+        over = dict.fromkeys(standing.unbought, Refusal(Cause.OVER_LIMIT, standing.limit)) if standing.limit else {}
         refusals = over | refusals_of(state)
         with self._lock:
             board, elapsed = self._board, self._elapsed()

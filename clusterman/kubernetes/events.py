@@ -23,6 +23,7 @@ _DUE: Final[dict[str, tuple[str, str]]] = {
     Disruption.DRIFT: ("Drifted", "ReplacingDrifted"),
     Disruption.RECYCLING: ("DueForRecycling", "Recycling"),
 }
+_NO_NODE: Final = (ReasonCode.POD_UNFIT, ReasonCode.POD_BLOCKED, ReasonCode.POD_NOT_HELPED)
 
 
 class Event(Struct, frozen=True):
@@ -98,7 +99,7 @@ class Events:
         for report in record.pending:
             if report.reason.code == ReasonCode.POD_NEEDS_NODE and (group := grown.get(report.groups[0])):
                 reason, message = "TriggeredScaleUp", f"{group.id} {record.growth_of(group)}"
-            elif report.reason.code in (ReasonCode.POD_UNFIT, ReasonCode.POD_BLOCKED, ReasonCode.POD_NOT_HELPED):
+            elif report.pools or report.reason.code in _NO_NODE:
                 reason, message = "NotTriggerScaleUp", report.reason.message
             else:
                 continue

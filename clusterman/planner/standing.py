@@ -50,7 +50,9 @@ def _why_unbought(pool: PoolState, limit: Reason | None) -> str | None:
     if limit is None:
         return "the pool is at its limits"
     waits = limit.code == ReasonCode.STEP_LIMIT and pool.policy.max_weight_to_add != 0
-    return None if waits else limit.message.removeprefix("more is needed, but ")
+    return (
+        None if waits or limit.code == ReasonCode.POOLS_STARTING else limit.message.removeprefix("more is needed, but ")
+    )
 
 
 def _wants(ledger: Ledger, growth: Growth) -> Iterator[Usage]:

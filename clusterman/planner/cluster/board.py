@@ -72,6 +72,7 @@ class Board:
         self._pools: dict[str, _Pool] = {}
         self._routes, self._standings = Routes(), Standings()
         self._started = (-math.inf, -math.inf)  # when the first pool was seen: by its snapshot, and elapsed
+        self._held: set[str] = set()  # pools that may have had to wait for the others to start
 
     def enrol(self, name: str, period: float, *, wakes: bool) -> None:
         pool = self._pools.setdefault(name, _Pool())
@@ -107,7 +108,9 @@ class Board:
         pool.starting = False
         groups = [(g.id, g.cloud.max_size, g.last_resort, not g.cannot_grow) for g in state.groups.values()]
         abilities = (state.policy, snapshot.pause, groups, [len(g.unavailable) for g in state.groups.values()])
-        pool.outlook += abilities != pool.abilities or state.target < pool.target
+        if abilities != pool.abilities or state.target < pool.target:
+            pool.outlook += 1
+            self._routes.retry_refused()
         pool.abilities, pool.target, pool.seen, pool.excuse = abilities, state.target, elapsed, None
         pool.sighting = Sighting(
             structs.replace(snapshot, cluster=Cluster(), neighbours=None), state.policy, state.memory
@@ -115,6 +118,15 @@ class Board:
         if at_rest:
             self._standings.publish(state.policy, at_rest, elapsed + pool.lifetime)
             self._routes.restore(name, snapshot.cluster.pending, state.memory.served, elapsed + pool.hold)
+
+    def release(self, elapsed: float) -> set[str]:
+        """Once every pool has started: those that had to wait for that."""
+        if not self._held or self._awaited(elapsed):
+            return set()
+        released, self._held = self._held & self._pools.keys(), set()
+        for name in released:
+            self._pools[name].wanted = True
+        return released
 
     def errand(self, asker: str, cluster: Cluster, now: float, elapsed: float) -> Errand | None:
         """The pods that are due to be routed, if there are any. `asker` is a pool, or empty."""
@@ -124,8 +136,9 @@ class Board:
         if len(absent) == len(self._pools):
             return None
         pods = _routable(cluster)
-        if elapsed < self._started[1] + _START_SECONDS and any(pool.starting for pool in self._pools.values()):
+        if self._awaited(elapsed):
             # The process before this one may have bought their nodes, in a pool that has not been seen yet.
+            self._held.update([asker] if pods else ())
             pods = [pod for pod in pods if pod.created > self._started[0] or pod.uid in self._routes.by_uid]
         due, silent = self._routes.take_due(
             asker, pods, elapsed, elapsed + PATIENCE_SECONDS, lambda name: name in absent or name not in self._pools
@@ -174,8 +187,12 @@ class Board:
     def view(self, state: PoolState, elapsed: float) -> Neighbours:
         name, pods = state.policy.pool, _routable(state.snapshot.cluster)
         routes = {uid: r for uid, r in self._routes.of(name, pods).items() if r.stage is not Stage.OFFERED}
+        seen, limits = self._standings.seen_by(state.policy, elapsed), state.policy.cluster_limits.amounts
+        if limits and (uncounted := self._awaited(elapsed)):
+            seen = structs.replace(seen, taken=limits, uncounted=uncounted)
+            self._held.add(name)
         return structs.replace(
-            self._standings.seen_by(state.policy, elapsed),
+            seen,
             pods=frozenset(routes),
             refused=refused_by_all(routes),
             expected=self._routes.expected_elsewhere(name, pods) if routes else (),
@@ -196,7 +213,7 @@ class Board:
     def refuse(self, name: str, refusals: Mapping[str, Refusal], elapsed: float) -> bool:
         outlook = self._pools[name].outlook if name in self._pools else 0
         given = {
-            each: Given(each, elapsed + (_LIMIT_SECONDS if each.cause is Cause.LIMITED else _OTHER_SECONDS), outlook)
+            each: Given(each, elapsed + (_LIMIT_SECONDS if each.cause in _LIMITS else _OTHER_SECONDS), outlook)
             for each in set(refusals.values())
         }
         return self._routes.refuse(name, {uid: given[refusal] for uid, refusal in refusals.items()})
@@ -222,6 +239,7 @@ class Board:
         if self._standings.publish(state.policy, standing, elapsed + pool.lifetime, growth_only=plan.growth_only):
             for each in self._pools.values():
                 each.outlook += 1
+            self._routes.retry_refused()
         kept, sites = seen.pods - refused.keys(), _sites(state)
         self._routes.hold(name, kept - standing.unbought, Stage.SERVED, elapsed + pool.hold, sites)
         self._routes.hold(name, kept & standing.unbought, Stage.TAKEN, elapsed + pool.lifetime, sites)
@@ -233,6 +251,10 @@ class Board:
         )
         pool.sighting = Sighting(structs.replace(pool.sighting.snapshot, groups=groups), state.policy, memory)
         pool.seen, pool.target, pool.excuse = elapsed, max(pool.target, plan.applied_target or 0), None
+
+    def _awaited(self, elapsed: float) -> tuple[str, ...]:
+        patient = elapsed < self._started[1] + _START_SECONDS
+        return tuple(name for name, pool in self._pools.items() if pool.starting) if patient else ()
 
     def _standing_refusals(self, route: Route, elapsed: float) -> dict[str, Refusal]:
         return {
@@ -258,6 +280,7 @@ class Board:
         return reasons[0].pool if reasons else holder, reasons
 
 
+_LIMITS: Final = (Cause.OVER_LIMIT, Cause.LIMITED)
 _HAVE_ROOM: Final = (ReasonCode.POD_HAS_ROOM, ReasonCode.POD_AWAITS_NODE)
 
 

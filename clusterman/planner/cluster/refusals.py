@@ -18,6 +18,7 @@ class Cause(IntEnum):
     """A pod that every pool refuses waits in the pool whose cause comes first."""
 
     FAILING = auto()  # its launches fail, and it keeps trying
+    OVER_LIMIT = auto()  # a limit that only its own decision can check, such as one on cost
     LIMITED = auto()
     UNFIT = auto()
     FOREIGN = auto()  # the pod's label, selector or tolerations rule the pool out

@@ -91,6 +91,10 @@ class Routes:
                 self.by_uid[uid] = Route(pool, Stage.REFUSED, until, {**route.given, pool: each}, route.reasons)
         return newly
 
+    def retry_refused(self) -> None:
+        for uid in [uid for uid, route in self.by_uid.items() if route.stage is Stage.REFUSED]:
+            self.by_uid[uid] = structs.replace(self.by_uid[uid], until=-math.inf)
+
     def reopen(self, pool: str, uids: Iterable[str]) -> bool:
         """For served pods that have lost their place to other pods. Returns whether there were any."""
         lost = [

@@ -18,6 +18,7 @@ Report = tuple[PendingPods, Sequence[Pod]]
 _OPENINGS: Final[dict[str, str]] = {
     ReasonCode.POD_UNFIT: "no pool can run it",
     ReasonCode.POD_BLOCKED: "no pool can grow for it now",
+    ReasonCode.POD_NEEDS_NODE: "needs a new node, and when last asked no pool could launch one",
 }
 _UNCLAIMED: Final = PendingPods(0, (), (), Reason(ReasonCode.POD_UNFIT, ""))
 _MOST_NAMES: Final = 20
@@ -53,7 +54,7 @@ def with_every_reason(reports: Sequence[Report], refused: Sequence[Refused], pen
             entry = structs.replace(report, count=len(part), pods=names)
             if pools:
                 left -= 1
-                message = f"{opening}: {_in_words(pools)}" if left >= 0 else report.reason.message or str(opening)
+                message = f"{opening}. {_in_words(pools)}" if left >= 0 else report.reason.message or str(opening)
                 entry = structs.replace(entry, reason=Reason(report.reason.code, message), pools=pools * (left >= 0))
             result.append((entry, part))
     return result
@@ -63,4 +64,4 @@ def _in_words(reasons: Sequence[PoolReason]) -> str:
     by_message: dict[str, list[str]] = {}
     for reason in reasons:
         by_message.setdefault(reason.message, []).append(reason.pool)
-    return "; ".join(f"in {some(pools, 5)}, {message}" for message, pools in by_message.items())
+    return ". ".join(f"In {some(pools, 5)}: {message}" for message, pools in by_message.items())

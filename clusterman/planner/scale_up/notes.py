@@ -52,6 +52,9 @@ def _spending_note(pool: PoolState, targets: Targets, limit: CostLimit) -> Reaso
     if not limit.of_cluster:
         message = f"the target costs {money(used)} an hour, and max_hourly_cost is {limit.limit:g}"
         return Reason(ReasonCode.MAX_HOURLY_COST, f"more is needed, but {message}")
+    if pool.snapshot.neighbours and (uncounted := pool.snapshot.neighbours.uncounted):
+        message = f"growth waits until the nodes of {some(uncounted)} have been counted for cluster_limits"
+        return Reason(ReasonCode.POOLS_STARTING, message)
     most, spelt = pool.policy.cluster_limits.amounts[limit.name], money if limit.name == HOURLY_COST else figure
     message = (
         f"cluster_limits.max_{limit.name} is {most:g}, of which this pool has {spelt(used + limit.outgoing)} "
