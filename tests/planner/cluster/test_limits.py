@@ -19,7 +19,7 @@ def limited(**limits):
 
 
 @pytest.mark.parametrize("direct", [False, True])
-@pytest.mark.parametrize("limit", [{"max_cpus": 13}, {"max_hourly_cost": 0.6}], ids=lambda limit: [*limit][0])
+@pytest.mark.parametrize("limit", [{"max_cpus": 13}, {"max_hourly_cost": 0.6}], ids="".join)
 def test_the_pools_together_stay_within_a_limit(limit, direct):
     pools = limited(**limit)
     for name in "ab":
@@ -134,9 +134,9 @@ class TestDisruptions:
         return pools
 
     def test_one_node_is_drained_at_a_time(self, pools):
-        pools.run()
+        pools.run(61)
         assert len(tainted(pools.world)) == 1
-        assert list(kept(pools.of("b")[0]).values()) == [ReasonCode.CLUSTER_DISRUPTIONS]
+        assert [code for name in "ab" for code in kept(pools.latest(name)).values()] == [ReasonCode.CLUSTER_DISRUPTIONS]
 
     def test_the_other_follows(self, pools):
         pools.run(500)

@@ -76,7 +76,7 @@ def test_a_pool_that_claims_no_unlabelled_pod_gets_none():
 
 
 @pytest.mark.parametrize(
-    "limit", [{"max_capacity": 2}, {"group": {"max_size": 2}}, {"max_hourly_cost": 0.4}], ids=lambda limit: [*limit][0]
+    "limit", [{"max_capacity": 2}, {"group": {"max_size": 2}}, {"max_hourly_cost": 0.4}], ids="".join
 )
 def test_the_next_pool_takes_over_at_a_limit_without_delay(limit):
     pools = first_and_second(**limit)
