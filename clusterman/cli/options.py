@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from clusterman.config.installation import Installation
     from clusterman.config.selection import Selection
     from clusterman.config.settings import Settings
+    from clusterman.operations.pool_set import PoolSet
     from clusterman.wiring.adapters import Adapters
 
 
@@ -139,6 +140,11 @@ class PoolsOptions:
     def loader(self, overrides: Sequence[str] = ()) -> Callable[[str, str | None], "Settings"]:
         """The function takes a pool's name and scheduler."""
         return lambda pool, scheduler: self._one(pool, scheduler).load(overrides)
+
+    def pool_set(self, overrides: Sequence[str] = ()) -> "PoolSet":
+        from clusterman.operations.pool_set import PoolSet
+
+        return PoolSet(self.selection, self.loader(overrides))
 
     def _one(self, pool: str, scheduler: str | None) -> PoolOptions:
         return PoolOptions(self.cluster, pool, scheduler, self.directory, self.service_file)

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from clusterman.daemon.gauges import NoticeCounts
@@ -22,6 +23,18 @@ class _AllPools(Collector):
         yield from _merged(family for each in gauges.values() for family in each.registry.collect())
         if any(each.runtime.connections.inbox for each in running.values()):
             yield from NoticeCounts(supervisor.selection.cluster, supervisor.queues.counts()).collect()
+        if any(each.runtime.latest for each in running.values()):
+            yield from self._limits()
+
+    def _limits(self) -> Iterator[Metric]:
+        supervisor = self._supervisor
+        usage, labels = supervisor.coordinator.usage(), [supervisor.selection.cluster, str(supervisor.mode.dry_run)]
+        names = ("cluster_usage", "What all pools use of a cluster limit"), ("cluster_limit", "A limit for all pools")
+        for position, (name, meaning) in enumerate(names if usage else ()):
+            family = GaugeMetricFamily(f"clusterman_{name}", meaning, labels=["cluster", "dry_run", "limit"])
+            for limit, amounts in usage.items():
+                family.add_metric([*labels, limit], amounts[position])
+            yield family
 
 
 def registry_of(supervisor: Supervisor) -> CollectorRegistry:

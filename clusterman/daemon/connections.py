@@ -7,6 +7,7 @@ from clusterman.actions.runners import Runner, ThreadedRunner
 from clusterman.aws.inbox import SqsInbox
 from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
+from clusterman.cycle.coordinator import Coordinator
 from clusterman.daemon.mode import Mode
 from clusterman.daemon.periodic import StartJob, start_on_thread
 from clusterman.kubernetes.events import Events
@@ -30,6 +31,7 @@ class Connections:
     inbox: Inbox | None = None
     events: Events | None = None
     migrations: Migrations | None = None
+    coordinator: Coordinator | None = None  # if the pool shares pending pods and room with others
     adapters: Adapters | None = None  # owns the pool's stores
 
     def close(self) -> None:
@@ -38,7 +40,11 @@ class Connections:
 
 
 def connect(
-    adapters: Adapters, mode: Mode, elector: LeaseElector | None, new_cloud: Callable[[Settings], Cloud]
+    adapters: Adapters,
+    mode: Mode,
+    elector: LeaseElector | None,
+    new_cloud: Callable[[Settings], Cloud],
+    coordinator: Coordinator | None,
 ) -> Connections:
     settings, scheduler = adapters.settings, adapters.scheduler
     events = migrations = inbox = None
@@ -57,5 +63,6 @@ def connect(
         inbox=inbox,
         events=events,
         migrations=migrations,
+        coordinator=None if settings.mesos else coordinator,
         adapters=adapters,
     )

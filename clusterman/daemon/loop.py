@@ -72,7 +72,7 @@ class Routine:
 
 
 class Loop:
-    """`wake`, `stop`, `reload` and `pod_arrived` may be called from any thread or from a signal handler."""
+    """Every method but `run` and `step` may be called from any thread or from a signal handler."""
 
     def __init__(self, elapsed: Callable[[], float] = time.monotonic) -> None:
         self.elapsed = elapsed
@@ -102,6 +102,14 @@ class Loop:
     def pod_arrived(self) -> None:
         if self._schedule.note_pod(self.elapsed()):
             self.wake()
+
+    def batch_arrived(self) -> None:
+        self._schedule.note_batch(self.elapsed())
+        self.wake()
+
+    def start_period(self) -> None:
+        self._schedule.restart()
+        self.wake()
 
     def run(self, work: Work, systemd: Systemd | None = None) -> None:
         systemd = systemd or Systemd({})

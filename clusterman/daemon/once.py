@@ -4,12 +4,15 @@ import functools
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Final, TypeVar
 
 from clusterman.bounded import on_thread
 from clusterman.core.record import Record
+from clusterman.cycle.coordinator import Coordinator
 from clusterman.daemon.pool_log import logging_for
 from clusterman.daemon.running_pool import RunningPool
+from clusterman.daemon.runtime import Runtime
 from clusterman.daemon.supervisor import Supervisor
 from clusterman.errors import ClustermanError
 from clusterman.kubernetes.lease import LEASE_SECONDS, LeaseElector
@@ -17,41 +20,78 @@ from clusterman.kubernetes.lease import LEASE_SECONDS, LeaseElector
 logger = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
+_LATE_SECONDS: Final = 10  # after the first pool has been read
+_POLL_SECONDS: Final = 0.2
 
 
 def run_once(supervisor: Supervisor) -> bool:
     """Returns whether every pool's cycle succeeded."""
     roster, began = supervisor.roster, time.monotonic()
+    pools = list(roster.running.values())
+    if not supervisor.selection.several:
+        _prepare(pools[0].runtime)
+        record = pools[0].runtime.whole_cycle()
+        pools[0].runtime.report(record, began)
+        return record.ok
     if supervisor.lease:
         _await_lease(supervisor.lease, "the Lease of these pools")
-    records = _in_each(list(roster.running.values()), _first_cycle)
-    for running, record in records.items():
+    supervisor.dispatcher.follow_roster()
+    ok = not roster.left_out
+    for running, records in _cycles(pools, supervisor.coordinator).items():
+        ok &= all(record and record.ok for record in records)
+        made = [record for record in records if record]
         with logging_for(running.log_name):
-            running.runtime.report(record, began)
-    return len(records) == len(roster.running) and not roster.left_out and all(r.ok for r in records.values())
+            for record in made[-1:] if made and made[-1].dry_run else made:
+                running.runtime.report(record, began)
+    return ok
 
 
-def _first_cycle(running: RunningPool) -> Record:
-    if elector := running.runtime.elector:
-        _await_lease(elector, "the pool's Lease")
-    return running.runtime.whole_cycle()
+def _cycles(pools: Sequence[RunningPool], coordinator: Coordinator) -> dict[RunningPool, list[Record | None]]:
+    """None stands for a cycle that raised. A pool runs again if another has handed it pods since its cycle."""
+    prepared = _prepare_all(pools, coordinator)
+
+    def first_cycle(running: RunningPool) -> Record | None:
+        return _attempt(running, Runtime.whole_cycle) if prepared[running].result() else None
+
+    records: dict[RunningPool, list[Record | None]] = {running: [] for running in pools}
+    active = {running: on_thread(functools.partial(first_cycle, running)) for running in pools}
+    grow = functools.partial(Runtime.whole_cycle, growth_only=True)
+    while active:
+        wait(active.values(), _POLL_SECONDS, FIRST_COMPLETED)
+        for running in [running for running, cycle in active.items() if cycle.done()]:
+            records[running].append(active.pop(running).result())
+        wanted = coordinator.wanted()
+        for running, made in records.items():
+            if running.log_name in wanted and running not in active and all(made) and len(made) <= len(pools):
+                active[running] = on_thread(functools.partial(_attempt, running, grow))
+    return records
 
 
-def _in_each(pools: Sequence[RunningPool], work: Callable[[RunningPool], _T]) -> dict[RunningPool, _T]:
-    """Among several pools, one that raises is logged and gets no result."""
-    if len(pools) == 1 and pools[0].log_name is None:
-        return {pools[0]: work(pools[0])}
+def _prepare_all(pools: Sequence[RunningPool], coordinator: Coordinator) -> dict[RunningPool, Future[bool | None]]:
+    """Every pool shows itself before any decides, or the first would buy for all pods."""
+    prepared = {running: on_thread(functools.partial(_attempt, running, _prepare)) for running in pools}
+    wait(prepared.values(), return_when=FIRST_COMPLETED)
+    wait(prepared.values(), _LATE_SECONDS)
+    for running, future in prepared.items():
+        if running.runtime.connections.coordinator and not (future.done() and future.result()):
+            coordinator.excuse(running.runtime.settings.pool.pool, "the pool has not started")
+    return prepared
 
-    def attempt(running: RunningPool) -> _T | None:
-        with logging_for(running.log_name):
-            try:
-                return work(running)
-            except Exception as error:
-                logger.error("%s", error, exc_info=not isinstance(error, ClustermanError))
-                return None
 
-    attempts = {running: on_thread(functools.partial(attempt, running)) for running in pools}
-    return {running: result for running, future in attempts.items() if (result := future.result()) is not None}
+def _prepare(runtime: Runtime) -> bool:
+    if runtime.elector:
+        _await_lease(runtime.elector, "the pool's Lease")
+    runtime.announce()
+    return True
+
+
+def _attempt(running: RunningPool, work: Callable[[Runtime], _T]) -> _T | None:
+    with logging_for(running.log_name):
+        try:
+            return work(running.runtime)
+        except Exception as error:
+            logger.error("%s", error, exc_info=not isinstance(error, ClustermanError))
+            return None
 
 
 def _await_lease(elector: LeaseElector, which: str) -> None:

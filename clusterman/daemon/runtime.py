@@ -12,6 +12,7 @@ from clusterman.config.watching import QUIET_SECONDS, FileWatch
 from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod
 from clusterman.core.record import Record
+from clusterman.cycle.coordinator import Seat
 from clusterman.daemon.connections import Connections
 from clusterman.daemon.gauges import Gauges
 from clusterman.daemon.loop import Loop
@@ -57,7 +58,7 @@ class Runtime:
         self.served = self._served()
         self._watch(settings)
         self._unready: str | None = "the pool has not been observed yet"
-        self._crash: str | None = None  # stays until a periodic cycle has finished
+        self.crash: str | None = None  # stays until a periodic cycle has finished
         self._periodic: PeriodicCycle | None = None
         self.latest: Record | None = None
         self._acting = self._growth_asked = self._reload_asked = False
@@ -72,6 +73,10 @@ class Runtime:
         return self.elector is None or self.elector.leading
 
     @property
+    def led_by_another(self) -> bool:
+        return self.elector is not None and self.elector.held_by_another
+
+    @property
     def periodic_running(self) -> bool:
         return self._periodic is not None
 
@@ -84,7 +89,7 @@ class Runtime:
         return f"the loop has made no progress for {stuck_for:.0f} s" if stuck_for > limit else None
 
     def unready(self) -> str | None:
-        return self.unhealthy() or (self.elector.problem if self.elector else None) or self._crash or self._unready
+        return self.unhealthy() or (self.elector.problem if self.elector else None) or self.crash or self._unready
 
     def pod_arrived(self, pod: Pod) -> None:
         """May be called from any thread."""
@@ -96,10 +101,15 @@ class Runtime:
         if self._autoscaler.manager.labels_node_of(node.instance_id):
             self.ask_for_growth()
 
-    def whole_cycle(self) -> Record:
+    def announce(self) -> None:
+        self._autoscaler.announce()
+
+    def whole_cycle(self, *, growth_only: bool = False) -> Record:
         """Runs it on this thread, for `--once` and for a dry run. The caller reports it."""
         self._take_over()
-        return self._autoscaler.dry_run() if self._mode.dry_run else self._autoscaler.run(finish_removals=True)
+        if self._mode.dry_run:
+            return self._autoscaler.dry_run()
+        return self._autoscaler.run(finish_removals=True, growth_only=growth_only)
 
     def cycle(self, *, growth_only: bool) -> None:
         growth_asked, self._growth_asked = self._growth_asked, False
@@ -130,7 +140,7 @@ class Runtime:
         return delay
 
     def stand_by(self) -> None:
-        self._acting, self._periodic, self._crash, self.latest = False, None, None, None
+        self._acting, self._periodic, self.crash, self.latest = False, None, None, None
         self._autoscaler.stand_by()
         self._reporter.stand_by()
         try:
@@ -202,7 +212,7 @@ class Runtime:
     def report(self, record: Record, began: float) -> None:
         self._unready = "the last cycle could not observe the pool" if record.current_target is None else None
         if not record.growth_only:
-            self._crash = None
+            self.crash = None
         if not record.growth_only or record.current_target is not None:
             self.latest = record
         if self.leading or self._mode.once:
@@ -215,9 +225,11 @@ class Runtime:
             yield
         except Exception as error:
             logger.exception("a cycle failed with an unexpected error")
-            self._crash = f"a cycle failed with an unexpected {type(error).__name__}; see the log"
+            self.crash = f"a cycle failed with an unexpected {type(error).__name__}; see the log"
             self._autoscaler.manager.halt()
-            self._reporter.report_crash(self._crash)
+            if coordinator := self.connections.coordinator:
+                coordinator.excuse(self.settings.pool.pool, self.crash)
+            self._reporter.report_crash(self.crash)
 
     def _watch(self, settings: Settings) -> None:
         self._files = FileWatch(settings.files, self._loop.elapsed)
@@ -247,7 +259,19 @@ class Runtime:
         runner = self.connections.new_runner(self._loop.wake)
         manager = PoolManager(self._cloud, self._scheduler, self.connections.clock, runner)
         manager.add_veto(lambda: None if self.leading else "this replica is no longer the leader")
-        return build_autoscaler(Autoscaler, self.settings, manager, self._store)
+        return build_autoscaler(Autoscaler, self.settings, manager, self._store, seat=self._seat())
+
+    def _seat(self) -> Seat | None:
+        if (coordinator := self.connections.coordinator) is None:
+            return None
+        return coordinator.seat(self.settings.pool.pool, self.settings.period_seconds, self._pods_routed)
+
+    def _pods_routed(self) -> None:
+        if self._mode.dry_run:
+            self._loop.start_period()  # it has no growth-only cycles
+        else:
+            self._growth_asked = True
+            self._loop.batch_arrived()
 
     def _served(self) -> ServedPool:
         return served_pool(self.settings, self._cloud, self._scheduler, self._store)

@@ -33,6 +33,10 @@ class Schedule:
             self._pod_at = now
         return first
 
+    def note_batch(self, now: float) -> None:
+        """For pods that have been gathered elsewhere, and must not wait for more. May be called from any thread."""
+        self._pod_at = now - _LONGEST_BATCH_SECONDS
+
     def next_at(self, *, periodic_running: bool = False) -> float:
         return min(math.inf if periodic_running else self._periodic_at, self._growth_at())
 

@@ -14,15 +14,18 @@ from clusterman.config.settings import Settings
 from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod
 from clusterman.core.record import Record
+from clusterman.cycle.coordinator import Coordinator
 from clusterman.daemon.connections import connect
+from clusterman.daemon.dispatcher import Dispatcher
 from clusterman.daemon.loop import Loop
 from clusterman.daemon.mode import Mode
+from clusterman.daemon.overlap_check import OverlapCheck
 from clusterman.daemon.queues import Queues
 from clusterman.daemon.roster import Load, Roster
 from clusterman.daemon.running_pool import RunningPool
 from clusterman.daemon.runtime import Runtime
 from clusterman.kubernetes.api import Api
-from clusterman.kubernetes.lease import LeaseElector
+from clusterman.kubernetes.lease import CHILD_LEASE_SECONDS, LEASE_SECONDS, LeaseElector
 from clusterman.kubernetes.names import object_name, process_lease_name
 from clusterman.kubernetes.scheduler import KubernetesScheduler
 from clusterman.ports import Scheduler
@@ -36,7 +39,7 @@ _STUCK_SECONDS: Final = 180
 class Supervisor:
     """It is the Work of the main thread's loop."""
 
-    period_seconds = 1.0
+    period_seconds = 5.0  # for routing again the pods that no pool has taken
     leading = True
     periodic_running = False
 
@@ -48,16 +51,19 @@ class Supervisor:
         loop: Loop,
         print_record: Callable[[Record], None],
     ) -> None:
-        self.selection, self._mode, self._loop, self._print_record = selection, mode, loop, print_record
+        self.selection, self.mode, self._loop, self._print_record = selection, mode, loop, print_record
         # Several pools would each list the cluster, so they watch it even for one cycle.
         listing = mode.once and not selection.several
         self._clients = ClientCache(ClusterReads.LIST_EACH_TIME if listing else ClusterReads.WATCH)
         self._identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(4)}"
         self.lease: LeaseElector | None = None  # of the whole process, if it runs several pools
         self.roster = Roster(selection, load, self._open_pool, loop.elapsed, dry_run=mode.dry_run)
-        self.queues = Queues()
+        self.queues, self.coordinator = Queues(), Coordinator()
+        self.dispatcher = Dispatcher(self.coordinator, self.roster)
+        self.overlaps = OverlapCheck(selection, self.roster, self._clients, loop.elapsed)
 
     def start(self) -> None:
+        self.dispatcher.follow_roster()
         for running in self.roster.running.values():
             running.start(self._loop.wake)
 
@@ -82,11 +88,14 @@ class Supervisor:
         return of_process or (None if None in problems else next(iter(problems), "no pool is running"))
 
     def cycle(self, *, growth_only: bool) -> None:
-        pass
+        if not self.mode.dry_run:
+            self.dispatcher.dispatch()
 
     def advance(self) -> float:
         for running in self.roster.update():
             running.start(self._loop.wake)
+        self.dispatcher.follow_roster()
+        self.overlaps.advance()
         self.queues.serve(running.runtime for running in self.roster.running.values())
         return math.inf
 
@@ -110,13 +119,14 @@ class Supervisor:
         ]
 
     def _open_pool(self, settings: Settings, load: Load) -> RunningPool:
-        mode, loop = self._mode, Loop()
+        mode, loop = self.mode, Loop()
         with contextlib.ExitStack() as held:
             if not mode.dry_run:
                 held.enter_context(sole_writer(settings.storage.path.parent, settings.pool, elected=mode.leader_elect))
             adapters = self._adapters(settings)
             elector = self._elector(settings, adapters.api) if mode.leader_elect else None
-            connections = connect(adapters, mode, elector, lambda changed: self._adapters(changed).cloud)
+            coordinator = self.coordinator if self.selection.several else None
+            connections = connect(adapters, mode, elector, lambda changed: self._adapters(changed).cloud, coordinator)
             runtime = Runtime(settings, load, mode, loop, connections, self._print_record)
             self._listen_to(connections.scheduler)
             if elector:
@@ -126,7 +136,7 @@ class Supervisor:
             return RunningPool(runtime, loop, held.pop_all(), log_name)
 
     def _adapters(self, settings: Settings) -> Adapters:
-        urgent = not (self._mode.once or self._mode.dry_run)
+        urgent = not (self.mode.once or self.mode.dry_run)
         return Adapters(settings, clients=Clients(settings, self._clients), urgent=urgent)
 
     def _elector(self, settings: Settings, api: Api) -> LeaseElector:
@@ -135,7 +145,8 @@ class Supervisor:
             name = process_lease_name(self.selection.cluster, self.selection.names)
             self.lease = LeaseElector(api, namespace, name, self._identity)
             self.lease.start(self._loop.wake)
-        return LeaseElector(api, namespace, object_name(settings.pool), self._identity, parent=self.lease)
+        seconds = CHILD_LEASE_SECONDS if self.lease else LEASE_SECONDS
+        return LeaseElector(api, namespace, object_name(settings.pool), self._identity, seconds, parent=self.lease)
 
     def _leader_changed(self, loop: Loop) -> None:
         loop.wake()
@@ -153,9 +164,16 @@ class Supervisor:
             running.runtime.node_joined(node)
 
     def _pod_arrived(self, pod: Pod) -> None:
+        if self.selection.several:
+            self._loop.pod_arrived()  # the dispatcher wakes the pool that gets it
+            return
         for running in self.roster.running.values():
             running.runtime.pod_arrived(pod)
 
     def _node_interrupted(self, node: Node) -> None:
-        for running in self.roster.running.values():
-            running.runtime.ask_for_growth()
+        pools = [running.runtime for running in self.roster.running.values()]
+        named = [
+            each for each in pools if node.labels.get(each.settings.policy.node_label_key) == each.settings.pool.pool
+        ]
+        for runtime in named or pools:
+            runtime.ask_for_growth()

@@ -18,6 +18,8 @@ from clusterman.kubernetes.api import Api, ApiError
 logger = logging.getLogger(__name__)
 
 LEASE_SECONDS: Final = 15
+# Many of these are renewed by one process. A replica that wins their parent does not wait for them to expire.
+CHILD_LEASE_SECONDS: Final = 60
 
 
 class LeaseElector:
@@ -39,11 +41,11 @@ class LeaseElector:
         self._previous_holder: str | None = None
         self._api, self._name, self._identity, self._seconds = api, name, identity, seconds
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
-        self._timeout = seconds / 5
+        self._timeout = min(seconds, LEASE_SECONDS) / 5
         self._on_change: Callable[[], None] = lambda: None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="clusterman-lease", daemon=True)
-        self._renewed_at = float("-inf")
+        self._renewed_at = self._leading_since = float("-inf")
         self._seen: tuple[object, float] = None, 0.0
         self.holder: str | None = None
         self.problem: str | None = None if parent else "the Lease has not been read yet"
@@ -51,7 +53,13 @@ class LeaseElector:
     @property
     def leading(self) -> bool:
         """Becomes False a third of a lease before another replica may take over, even if renewal is stuck."""
-        return self._may_compete and time.monotonic() - self._renewed_at < self._seconds * 2 / 3
+        if self._parent and not (self._parent.leading and self._renewed_at >= self._parent._leading_since):
+            return False
+        return time.monotonic() - self._renewed_at < self._seconds * 2 / 3
+
+    @property
+    def held_by_another(self) -> bool:
+        return self.holder not in (None, self._identity)
 
     @property
     def _may_compete(self) -> bool:
@@ -89,7 +97,7 @@ class LeaseElector:
                     self.problem = str(error)
             if self.leading != was_leading:
                 self._on_change()
-            if self._stopping.wait(self._seconds * (2 if self.leading else 1) / 15):
+            if self._stopping.wait(self._seconds * 2 / 15 if self.leading else self._timeout / 3):
                 return
 
     def _acquire_or_renew(self) -> None:
@@ -99,7 +107,7 @@ class LeaseElector:
         if spec != self._seen[0]:
             self._seen = spec, time.monotonic()
         self.holder = spec.get("holderIdentity") or None
-        if self.holder not in (None, self._identity):
+        if self.held_by_another:
             self._renewed_at = float("-inf")
             # A process that has lost the parent Lease has stopped acting, so its other Leases need not expire.
             deposed = self._parent is not None and self.holder == self._parent._previous_holder
@@ -117,6 +125,7 @@ class LeaseElector:
             ours |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         self._write(lease, ours)
         if not self._stopping.is_set():
+            self._leading_since = self._leading_since if self.leading else began
             self._renewed_at, self.holder = began, self._identity
 
     def _read(self) -> dict[str, Any] | None:

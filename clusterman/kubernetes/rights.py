@@ -42,6 +42,10 @@ def to_act() -> Iterator[Right]:
 
 def to_share_state(namespace: str, name: str) -> Iterator[Right]:
     yield from (Right(verb, "configmaps", namespace=namespace, name=name) for verb in ("get", "patch"))
+    yield from to_lead(namespace, name)
+
+
+def to_lead(namespace: str, name: str) -> Iterator[Right]:
     yield from (
         Right(verb, "leases", "coordination.k8s.io", namespace=namespace, name=name) for verb in ("get", "update")
     )

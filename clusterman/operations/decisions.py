@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
@@ -45,6 +45,12 @@ def search(store: Store, start: float, end: float, limit: int, wanted: Filter) -
                 yield record
 
     return Found(list(itertools.islice(matching(), limit))[::-1], seen)
+
+
+def merged(searches: Collection[Found], limit: int) -> Found:
+    """The latest `limit` records of several pools."""
+    records = sorted((record for found in searches for record in found.records), key=lambda record: record.timestamp)
+    return Found(records[-limit:], set[str]().union(*(found.codes_seen for found in searches)))
 
 
 def _codes(record: Record) -> set[str]:

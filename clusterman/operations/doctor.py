@@ -3,28 +3,32 @@
 import functools
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from clusterman.config.installation import Installation
 from clusterman.config.settings import Settings
 from clusterman.core.groups import Group
 from clusterman.core.metrics import MetricType
+from clusterman.core.record import PoolId
 from clusterman.core.wording import count, figure, some
-from clusterman.errors import ClustermanError, ConfigError
+from clusterman.errors import ClustermanError
 from clusterman.kubernetes import rights
-from clusterman.kubernetes.names import object_name
+from clusterman.kubernetes.names import object_name, process_lease_name
 from clusterman.operations.findings import Finding, Level, Result, Results, with_hint
 from clusterman.operations.inspection import inspecting, is_fleet, recent_cycles
+from clusterman.operations.other_pools import OVERLAP_HINT, OtherPools, overlap_warning
+from clusterman.operations.pool_set import PoolSet
 from clusterman.planner.inputs import Inputs
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
 from clusterman.wiring.adapters import Adapters
+from clusterman.wiring.clients import ClientCache
 
 _OTHER_AUTOSCALERS = {"cluster-autoscaler": "Cluster Autoscaler", "karpenter": "Karpenter"}
 
 
-def config_failures(error: ConfigError) -> list[Finding]:
+def config_failures(error: ClustermanError) -> list[Finding]:
     """The findings for a config that cannot be loaded, one for each error in it."""
     lines = str(error).splitlines()
     return [_failure("config", line.strip(), "correct it, and run this again") for line in lines[1:] or lines]
@@ -32,6 +36,17 @@ def config_failures(error: ConfigError) -> list[Finding]:
 
 def examine(pool: Adapters, directory: Path | None) -> Iterator[Finding]:
     """`directory` holds the pool files, if they are not where the service file says."""
+    return _examine(pool, OtherPools(Installation(pool.settings.files[0], directory), ClientCache()), None)
+
+
+def examine_all(pools: PoolSet) -> dict[PoolId, list[Finding]]:
+    """For pools that one process is to run."""
+    others = OtherPools(pools.installation, pools.clients)
+    found = pools.each(lambda pool: list(_examine(pool, others, pools)))
+    return {pool: found[pool] if pool in found else config_failures(pools.failed[pool]) for pool in pools.chosen}
+
+
+def _examine(pool: Adapters, others: OtherPools, among: PoolSet | None) -> Iterator[Finding]:
     failed = set()
 
     def run(
@@ -70,7 +85,7 @@ def examine(pool: Adapters, directory: Path | None) -> Iterator[Finding]:
     yield from run("store", lambda: _store(pool))
     yield from run("cluster", lambda: _cluster(pool))
     if not pool.settings.mesos:
-        yield from run("rbac", lambda: _rbac(pool))
+        yield from run("rbac", lambda: _rbac(pool, among))
     yield from run("groups", lambda: _groups(groups(), pool))
     yield from run("IAM tag", lambda: _write_tag(groups(), pool), "groups")
     yield from run("prices", lambda: _prices(groups(), pool), "groups")
@@ -83,8 +98,9 @@ def examine(pool: Adapters, directory: Path | None) -> Iterator[Finding]:
     if any(selector.kind == "asg" for selector in pool.settings.aws.groups):
         yield from run("scale-in protection", lambda: _protection(auto_scaling_groups()), "groups")
         yield from run("AZRebalance", lambda: _rebalancing(auto_scaling_groups()), "groups")
-    yield from run("claims", lambda: _claims(groups(), pool.settings, directory), "groups")
+    yield from run("claims", lambda: _claims(groups(), pool.settings, others), "groups")
     if not pool.settings.mesos:
+        yield from run("shared pods", lambda: _shared_pods(seen[0], others, among.chosen if among else ()), "signals")
         yield from run("other autoscalers", lambda: _other_autoscalers(seen[0]), "signals")
 
 
@@ -125,7 +141,7 @@ def _cluster(pool: Adapters) -> Results:
     yield from ((Level.FAIL, doubt, "until this is fixed, nothing is removed") for doubt in cluster.doubts)
 
 
-def _rbac(pool: Adapters) -> Results:
+def _rbac(pool: Adapters, among: PoolSet | None) -> Results:
     settings = pool.settings
     needs = {"a dry run": list(rights.to_observe()), "going live": list(rights.to_act())}
     if settings.queues.pool:
@@ -137,6 +153,9 @@ def _rbac(pool: Adapters) -> Results:
         needs["migrations"] = [rights.Right(verb, "nodemigrations", "clusterman.yelp.com") for verb in verbs]
     if settings.storage.backend == "kubernetes":
         needs["replicas"] = list(rights.to_share_state(settings.kubernetes.namespace, object_name(settings.pool)))
+        if among:
+            lease = process_lease_name(settings.pool.cluster, among.selection.names)
+            needs["replicas"] += rights.to_lead(settings.kubernetes.namespace, lease)
     hint = "grant them, as deploy/helm/clusterman/templates/rbac.yaml does"
     for purpose, needed in needs.items():
         if missing := rights.lacking(pool.api, needed):
@@ -268,25 +287,31 @@ def _rebalancing(groups: tuple[Group, ...]) -> Results:
         yield Level.OK, "no group has it active across zones"
 
 
-def _claims(groups: tuple[Group, ...], settings: Settings, directory: Path | None) -> Results:
-    installation = Installation(settings.files[0], directory)
+def _claims(groups: tuple[Group, ...], settings: Settings, others: OtherPools) -> Results:
+    installation = others.installation
     # The instances of a direct group are tagged with their pool, so two pools may use the same name.
-    ours, others, clash = {group.id for group in groups if not group.direct}, 0, False
+    ours, checked, clash = {group.id for group in groups if not group.direct}, 0, False
     for other in (other for cluster in installation.clusters for other in installation.pools(cluster)):
         if other == settings.pool:
             continue
         try:
-            theirs = installation.load(other)
-            claimed = Adapters(theirs).cloud.groups() if theirs.aws.region == settings.aws.region else ()
+            claimed = others.groups(other) if others.settings(other).aws.region == settings.aws.region else ()
         except ClustermanError as error:
             yield Level.WARN, f"the groups of {other} are unknown: {str(error).splitlines()[0]}", "run doctor on it"
             continue
-        others += 1
+        checked += 1
         if shared := sorted(ours & {group.id for group in claimed}):
             clash = True
             yield Level.FAIL, f"{other} also claims {some(shared)}", "take the group out of one pool's resource_groups"
     if not clash:
-        yield Level.OK, f"no other pool claims these groups ({others} checked)"
+        yield Level.OK, f"no other pool claims these groups ({checked} checked)"
+
+
+def _shared_pods(inputs: Inputs, others: OtherPools, together: Collection[PoolId]) -> Results:
+    if rivals := others.rivals(inputs.pool, inputs.snapshot.cluster, together):
+        yield Level.WARN, overlap_warning(inputs.pool.pool, rivals), OVERLAP_HINT
+    else:
+        yield Level.OK, "no pool of another process can take the same pods"
 
 
 def _other_autoscalers(inputs: Inputs) -> Results:

@@ -11,6 +11,7 @@ from clusterman.core.wording import duration, moment
 from clusterman.errors import ConfigError
 from clusterman.history import records_backwards
 from clusterman.operations.inspection import dry_run_of, inspecting, recent_cycles
+from clusterman.planner.inputs import Inputs
 from clusterman.planner.reports.why import Explanation, explain_node, explain_pod, node_in_plan, pod_in_plan
 from clusterman.wiring.adapters import Adapters
 
@@ -32,14 +33,25 @@ def parse_subject(subject: str) -> tuple[str, str]:
 
 def decision_at(pool: Adapters, when: float | None) -> Chosen:
     """The decision that was active then. Without `when`, the latest, or a new one if none is recorded."""
+    if chosen := recorded_decision(pool, when):
+        return chosen
+    with inspecting(pool) as inspector:
+        return decision_now(inspector.inputs())
+
+
+def decision_now(inputs: Inputs) -> Chosen:
+    return Chosen(dry_run_of(inputs), "none is recorded; this is what it would be now")
+
+
+def recorded_decision(pool: Adapters, when: float | None) -> Chosen | None:
+    """None only without `when`."""
     now = time.time()
     latest = list(itertools.islice(records_backwards(pool.store, 0, when or now + 3600), 30))
     if not latest and when is not None:
         ever = "none is recorded at all" if not pool.store.records(0, now, 1) else "see `clusterman history`"
         raise ConfigError(f"--at: {pool.store_name} has no decision from {moment(when)} or before; {ever}")
     if not latest:
-        with inspecting(pool) as inspector:
-            return Chosen(dry_run_of(inspector.inputs()), "none is recorded; this is what it would be now")
+        return None
     # A dry run, or a growth-only cycle that did nothing, must not hide the daemon's periodic decision.
     near = [record for record in latest if latest[0].timestamp - record.timestamp <= 2 * pool.settings.period_seconds]
     record = min(near, key=lambda record: (record.dry_run, record.growth_only and not record.eventful))
@@ -51,12 +63,16 @@ def decision_at(pool: Adapters, when: float | None) -> Chosen:
 def explain_now(pool: Adapters, kind: str, name: str) -> Explanation:
     with inspecting(pool) as inspector:
         inputs = inspector.inputs()
+    return explain_from(inputs, kind, name)
+
+
+def explain_from(inputs: Inputs, kind: str, name: str) -> Explanation:
     state = inputs.pool_state()
     plan = inputs.decision(state)
     if kind == "pod":
         if explanation := explain_pod(state, plan, name):
             return explanation
-        if pool.settings.mesos:
+        if inputs.pool.scheduler == "mesos":
             tasks = choices(name, (pod.key for node in state.snapshot.cluster.nodes for pod in node.pods), "tasks")
             raise ConfigError(f"there is no running task {name}; write pod/FRAMEWORK/TASK_ID; {tasks}")
         pending = choices(name, (pod.key for pod in state.snapshot.cluster.pending), "unschedulable pods")

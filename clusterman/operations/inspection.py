@@ -10,6 +10,7 @@ from clusterman.core.groups import Group
 from clusterman.core.plan import Share
 from clusterman.core.policy import Policy
 from clusterman.core.record import MANUAL, PoolId, Record
+from clusterman.core.snapshot import Reading
 from clusterman.core.wording import duration
 from clusterman.cycle.journal import Journal
 from clusterman.cycle.observer import Observer
@@ -50,6 +51,10 @@ class PoolInspector:
 
     def inputs(self) -> Inputs:
         return self._observer.inputs()
+
+    def read_again(self, state: PoolState) -> Reading:
+        """After `inputs`, for a state with other pending pods. Only the signals that follow pods are asked."""
+        return self._observer.with_store_doubts(self._signals.read_now(state))
 
     @property
     def answers(self) -> list[Answer]:

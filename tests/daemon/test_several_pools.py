@@ -170,3 +170,73 @@ def test_a_wrong_choice_of_pools_changes_nothing(estate, flags, words):
 
 def test_all_pools_wins_over_the_variable(estate):
     assert len(records(estate("autoscale", "--all-pools", "--once", "--json", env={"CMAN_POOL": "web"}))) == 2
+
+
+@pytest.fixture
+def empty(estate):
+    """Three pools at zero. `web` has the highest priority, and only `big` holds a pod of 6 cpus."""
+    estate.configure("ci")
+    estate.configure("web", pool_priority=1, scaling_limits={"max_capacity": 1})
+    estate.add_pool("big", cpus=8, pool_priority=-1)
+    return estate
+
+
+def test_a_new_pod_wakes_only_the_pool_that_buys_for_it(empty):
+    with empty.daemon() as daemon:
+        until(lambda: all(map(daemon.latest, empty.worlds)))
+        daemon.pod_arrived(*empty.add_pending(3))
+        until(lambda: daemon.latest("web").growth_only)
+        assert empty.desired() == {"ci": 0, "web": 1, "big": 0}
+        assert not daemon.latest("ci").growth_only
+
+
+def test_a_pod_that_waited_for_the_start_is_bought_for_once(empty):
+    empty.add_pending(3)
+    with empty.daemon() as daemon:
+        until(lambda: all(map(daemon.latest, empty.worlds)) and empty.desired()["web"])
+    assert empty.desired() == {"ci": 0, "web": 1, "big": 0}
+
+
+def test_a_paused_pool_hands_its_pod_to_the_next(empty):
+    assert empty("disable", "--pool", "web").exit_code == 0
+    empty.add_pending(3)
+    with empty.daemon():
+        until(lambda: empty.desired()["ci"])
+    assert empty.desired() == {"ci": 1, "web": 0, "big": 0}
+
+
+def test_the_page_gives_each_pools_reason_for_a_pod_that_none_takes(empty):
+    empty.file("big").write_text("[")
+    empty.add_pending(6)
+    with empty.daemon() as daemon:
+        until(lambda: "Pods that no pool takes" in daemon.overview.render())
+        assert "<b>big</b>: the pool is left out" in daemon.overview.render()
+
+
+def test_the_clusters_limits_are_gauges(estate):
+    estate.configure_service(cluster_limits={"max_cpus": 100})
+    with estate.daemon() as daemon:
+        until(lambda: daemon.cluster_gauge("cluster_usage", limit="cpus") == 12)
+        assert daemon.cluster_gauge("cluster_limit", limit="cpus") == 100
+
+
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+def test_once_buys_for_each_pod_once_and_the_next_pool_takes_over_at_a_limit(empty, flags):
+    empty.add_pending(3, 3, 6)
+    printed = records(empty("autoscale", "--all-pools", "--once", "--json", *flags))
+    assert {record["pool"]: record["applied_target"] for record in printed} == {"ci": 1, "web": 1, "big": 1}
+
+
+def test_a_daemon_of_some_pools_warns_of_another_pool_that_takes_the_same_pods(empty, caplog):
+    empty.configure("big", claim_unlabelled_pods=False)
+    with empty.daemon(["web"]):
+        until(lambda: "--all-pools" in caplog.text)
+    assert "ci can take the same pods as web" in caplog.text
+
+
+def test_a_daemon_of_all_pools_warns_only_of_a_pool_that_another_process_has(empty):
+    with empty.daemon() as daemon:
+        until(lambda: all(map(daemon.latest, empty.worlds)))
+        assert "same pods" not in daemon.overview.render()
+    with sole_writer(empty.directory / "state", PoolId("prod", "ci"), elected=False), empty.daemon() as daemon:
+        until(lambda: "ci can take the same pods as web" in daemon.overview.render())

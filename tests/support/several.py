@@ -1,6 +1,7 @@
 """A cluster of several pools, for commands and for the real daemon with its threads. Each has a simulated cloud."""
 
 import contextlib
+import itertools
 import json
 import threading
 import time
@@ -18,8 +19,10 @@ from clusterman.daemon.overview import Overview
 from clusterman.daemon.supervisor import Supervisor
 from clusterman.simulator.world import World
 from clusterman.wiring.adapters import Adapters
-from tests.support.builders import size
+from tests.support.builders import add_pending, size
 from tests.support.in_process import run
+
+POOL_LABEL = "clusterman.com/pool"
 
 
 class _Cluster:
@@ -38,10 +41,10 @@ class _Cluster:
 
 
 class Estate:
-    """Its pools start with no node, and their time stands still. The store is a real SQLite file."""
+    """The time of its pools stands still. The store is a real SQLite file."""
 
     def __init__(self, directory):
-        self.directory, self.worlds = directory, {}
+        self.directory, self.worlds, self._serial = directory, {}, itertools.count(1)
         self.service_file = directory / "clusterman.yaml"
         self.configure_service()
         (directory / "prod").mkdir()
@@ -50,9 +53,11 @@ class Estate:
         service = {"clusters": {"prod": {"aws_region": "us-west-2"}}, "storage": {"path": "state/db"}, **keys}
         self.service_file.write_text(json.dumps(service))
 
-    def add_pool(self, name, cpus=4, **keys):
-        world = self.worlds[name] = World(start=time.time(), pool=PoolId("prod", name))
-        world.add_group(f"{name}-group", 0, allocatable=size(cpus))
+    def add_pool(self, name, cpus=4, nodes=0, taints=(), **keys):
+        world = World(start=time.time(), pool=PoolId("prod", name))
+        world.cloud._serial = self._serial
+        world.add_group(f"{name}-group", nodes, allocatable=size(cpus), taints=taints, labels={POOL_LABEL: name})
+        self.worlds[name] = world
         self.configure(name, **keys)
         return world
 
@@ -60,6 +65,10 @@ class Estate:
         signal = {"parameters": {"pending_pods_multiplier": 0}}
         groups = [{"asg": {"name": f"{name}-group"}}]
         self.file(name).write_text(json.dumps({"resource_groups": groups, "autoscale_signal": signal, **keys}))
+
+    def add_pending(self, *cpus):
+        """One pod of each size. They name no pool."""
+        return [pod for each in cpus for pod in add_pending(next(iter(self.worlds.values())), each)]
 
     def file(self, name):
         return self.directory / f"prod/{name}.kubernetes"
@@ -109,6 +118,13 @@ class Daemon:
 
     def latest(self, name):
         return self.supervisor.roster.running[PoolId("prod", name)].runtime.latest
+
+    def pod_arrived(self, pod):
+        """As the watch reports it."""
+        self.supervisor._pod_arrived(pod)
+
+    def cluster_gauge(self, name, **labels):
+        return self.registry.get_sample_value(f"clusterman_{name}", {"cluster": "prod", "dry_run": "False", **labels})
 
     def gauge(self, name, pool, **labels):
         labels |= {"cluster": "prod", "pool": f"{pool}.kubernetes", "dry_run": "False"}

@@ -15,14 +15,14 @@ Until = Annotated[str, typer.Option(help="An interval, a time (UTC unless it has
 _LARGEST_OFFSET = 1e6
 
 
-@options.with_options(options.PoolOptions)
+@options.with_options(options.PoolsOptions)
 def disable(
-    named: options.PoolOptions,
+    named: options.PoolsOptions,
     until: Until = "30m",
     reason: Annotated[str, typer.Option(help="Shown in every decision while the pause lasts.")] = "",
     as_json: options.Json = False,
 ) -> None:
-    """Pause a pool: nothing is launched or removed, and drains wait.
+    """Pause one pool, several or all: nothing is launched or removed, and drains wait.
 
     Example: clusterman disable --cluster prod --pool web --until 2h --reason "database failover"
     """
@@ -32,9 +32,9 @@ def disable(
     _set_pause(named, Pause(now, _end(until, now), author(), printable(reason[:500])), as_json)
 
 
-@options.with_options(options.PoolOptions)
-def enable(named: options.PoolOptions, as_json: options.Json = False) -> None:
-    """End a pool's pause.
+@options.with_options(options.PoolsOptions)
+def enable(named: options.PoolsOptions, as_json: options.Json = False) -> None:
+    """End the pause of one pool, several or all.
 
     Example: clusterman enable --cluster prod --pool web
     """
@@ -78,14 +78,27 @@ def _end(until: str, now: float) -> float | None:
     return end
 
 
-def _set_pause(named: options.PoolOptions, pause: Pause | None, as_json: bool) -> None:
+def _set_pause(named: options.PoolsOptions, pause: Pause | None, as_json: bool) -> None:
     from clusterman.cli.views.output import print_json, say, warn
     from clusterman.operations.pause import set_pause
 
-    warnings = set_pause(named.adapters(), pause)
-    until = moment(pause.until) if pause and pause.until is not None else None
-    if as_json:
-        print_json({"cluster": named.cluster, "pool": named.pool, "disabled": pause is not None, "until": until})
-    else:
-        say(f"{named.cluster}/{named.pool} is " + (f"paused until {until or 'it is enabled'}" if pause else "enabled"))
-    warn(*warnings)
+    def confirm(pool: str) -> None:
+        until = moment(pause.until) if pause and pause.until is not None else None
+        if as_json:
+            print_json({"cluster": named.cluster, "pool": pool, "disabled": pause is not None, "until": until})
+        else:
+            say(f"{named.cluster}/{pool} is " + (f"paused until {until or 'it is enabled'}" if pause else "enabled"))
+
+    if named.single:
+        warnings = set_pause(named.single.adapters(), pause)
+        confirm(named.single.pool)
+        warn(*warnings)
+        return
+    from clusterman.cli.views.pools import finish, warn_by_pool
+
+    pools = named.pool_set()
+    done = pools.each(lambda pool: set_pause(pool, pause))
+    for pool in done:
+        confirm(pool.pool)
+    warn_by_pool(done)
+    finish(pools, "NOT paused" if pause else "NOT enabled")

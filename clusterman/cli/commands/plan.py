@@ -40,9 +40,9 @@ def plan(
     print_plans(plans.each, as_json=as_json)
 
 
-@options.with_options(options.PoolOptions)
+@options.with_options(options.PoolsOptions)
 def snapshot(
-    named: options.PoolOptions,
+    named: options.PoolsOptions,
     output: Annotated[Path, typer.Option("--output", "-o", help="Compressed if it ends in .gz; - is stdout.")] = Path(
         "snapshot.json.gz"
     ),
@@ -53,15 +53,28 @@ def snapshot(
     Example: clusterman snapshot --cluster prod --pool web -o incident.json.gz
     """
     from clusterman.cli.views.output import say, warn
+    from clusterman.cli.views.pools import finish, warn_by_pool
     from clusterman.operations.inspection import inspecting
+    from clusterman.planner.inputs import encode_all
     from clusterman.traces.files import write_file
 
-    pool = named.adapters(overrides or ())
-    warn(*pool.settings.warnings)
-    with inspecting(pool) as inspector:
-        inputs = inspector.inputs()
-    if str(output) == "-":
-        print(inputs.encode().decode())
+    def save(data: bytes) -> bool:
+        """Returns whether it has written a file."""
+        print(data.decode()) if str(output) == "-" else write_file(output, data)
+        return str(output) != "-"
+
+    if named.single:
+        pool = named.single.adapters(overrides or ())
+        warn(*pool.settings.warnings)
+        with inspecting(pool) as inspector:
+            inputs = inspector.inputs()
+        if save(inputs.encode()):
+            say(f"wrote {output}; its decision is: {inputs.decision().headline}")
         return
-    write_file(output, inputs.encode())
-    say(f"wrote {output}; its decision is: {inputs.decision().headline}")
+    pools = named.pool_set(overrides or ())
+    warn_by_pool({name: adapters.settings.warnings for name, adapters in pools.pools.items()})
+    if (saved := pools.inputs()) and save(encode_all(saved)):
+        say(f"wrote {output}; its decisions are:")
+        for inputs in saved:
+            say(f"  {inputs.pool.pool}: {inputs.decision().headline}")
+    finish(pools)

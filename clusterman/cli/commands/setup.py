@@ -46,31 +46,37 @@ def init(
     print_first_config(config, directory)
 
 
-@options.with_options(options.PoolOptions)
-def doctor(named: options.PoolOptions, as_json: options.Json = False) -> None:
-    """Check a pool's config, credentials, rights, groups and signals, and say how to fix each problem.
+@options.with_options(options.PoolsOptions)
+def doctor(named: options.PoolsOptions, as_json: options.Json = False) -> None:
+    """Check each pool's config, credentials, rights, groups and signals, and say how to fix each problem.
 
-    Example: clusterman doctor --cluster prod --pool web
+    Example: clusterman doctor --cluster prod --all-pools
     """
     from clusterman.cli.views.output import print_json
+    from clusterman.cli.views.pools import print_findings_by_pool
     from clusterman.cli.views.setup import print_findings
-    from clusterman.operations.doctor import config_failures, examine
+    from clusterman.operations.doctor import config_failures, examine, examine_all
     from clusterman.operations.findings import Level
 
+    single, by_pool = named.single, {}
     try:
-        pool = named.adapters()
+        if single:
+            findings = list(examine(single.adapters(), named.directory))
+        else:
+            by_pool = examine_all(named.pool_set())
+            findings = [finding for found in by_pool.values() for finding in found]
     except ConfigError as error:
         findings = config_failures(error)
-    else:
-        findings = list(examine(pool, named.directory))
-    if as_json:
+    if by_pool:
+        print_findings_by_pool(by_pool, as_json=as_json)
+    elif as_json:
         for finding in findings:
             print_json(finding)
     else:
-        print_findings(f"{named.cluster}/{named.pool}", findings)
+        print_findings(f"{named.cluster}/{single.pool}" if single else named.cluster, findings)
     failures = [finding for finding in findings if finding.level is Level.FAIL]
     if failures:
-        raise typer.Exit(2 if failures[0].check == "config" else 1)
+        raise typer.Exit(2 if any(failure.check == "config" for failure in failures) else 1)
 
 
 def schema(file: Annotated[File, typer.Argument(case_sensitive=False)] = File.POOL) -> None:

@@ -13,9 +13,9 @@ from clusterman.core.wording import moment
 from clusterman.errors import ConfigError, StorageError
 
 
-@options.with_options(options.PoolOptions)
+@options.with_options(options.PoolsOptions)
 def why(
-    named: options.PoolOptions,
+    named: options.PoolsOptions,
     subject: Annotated[
         str | None, typer.Argument(metavar="[node/NAME | pod/NAMESPACE/NAME]", show_default=False)
     ] = None,
@@ -34,7 +34,10 @@ def why(
 
     kind, name = explain.parse_subject(subject) if subject else (None, "")
     when = _through(at, time.time(), "--at") if at else None
-    pool = named.adapters()
+    if not named.single:
+        _why_among(named, kind, name, when, as_json=as_json)
+        return
+    pool = named.single.adapters()
     if kind is None:
         chosen = explain.decision_at(pool, when)
         if chosen.warning:
@@ -48,9 +51,30 @@ def why(
             warn_if_no_daemon(pool, "none may act on this")
 
 
-@options.with_options(options.PoolOptions)
+def _why_among(named: options.PoolsOptions, kind: str | None, name: str, when: float | None, *, as_json: bool) -> None:
+    from clusterman.cli.views.decisions import print_explanation
+    from clusterman.cli.views.output import print_json
+    from clusterman.cli.views.pools import finish, print_json_with_pool, warn_by_pool, warn_if_no_daemons
+    from clusterman.cli.views.record import print_record
+    from clusterman.operations.explain_pools import decisions_among, explain_among
+
+    pools = named.pool_set()
+    if kind is None:
+        decisions = decisions_among(pools, when)
+        for chosen in decisions.values():
+            print_json(chosen.record) if as_json else print_record(chosen.record, chosen.note)
+        warn_by_pool({pool: [chosen.warning] for pool, chosen in decisions.items() if chosen.warning})
+    else:
+        for pool, found in explain_among(pools, kind, name, when):
+            print_json_with_pool(found, pool) if as_json else print_explanation(found, pool.pool if pool else None)
+        if when is None:
+            warn_if_no_daemons(pools, "none may act on this")
+    finish(pools)
+
+
+@options.with_options(options.PoolsOptions)
 def history(
-    named: options.PoolOptions,
+    named: options.PoolsOptions,
     start: Annotated[str | None, typer.Option("--since", "--start-time", help="Such as 2h, or a time.")] = None,
     end: Annotated[str | None, typer.Option("--until", "--end-time", help="By default, now.")] = None,
     limit: Annotated[int, typer.Option("--limit", "-n", min=1, max=10**6, help="How many of the latest to list.")] = 20,
@@ -68,7 +92,7 @@ def history(
     from clusterman.cli.views.decisions import print_history_line
     from clusterman.cli.views.output import print_json, say
     from clusterman.config.locating import choices
-    from clusterman.operations.decisions import Filter, search
+    from clusterman.operations.decisions import Filter, merged, search
     from clusterman.times import parse_past
 
     now = time.time()
@@ -76,14 +100,23 @@ def history(
     last = _through(end, now, "--until") if end else now + 3600
     if first > last:
         raise ConfigError(f"--since ({moment(first)}) is after --until ({moment(last)}); swap them")
-    pool = named.adapters()
     wanted = Filter(changes=changes, failed=failed, reason=reason, node=node, dry_runs=dry_runs)
-    found = search(pool.store, first, last, limit, wanted)
+    if named.single:
+        pool = named.single.adapters()
+        pools, found, where = None, search(pool.store, first, last, limit, wanted), pool.store_name
+    else:
+        pools, where = named.pool_set(), "these pools"
+        found = merged(pools.each(lambda pool: search(pool.store, first, last, limit, wanted)).values(), limit)
+    width = max((len(record.pool) for record in found.records), default=0) if pools else 0
     for record in found.records:
-        print_json(record) if as_json else print_history_line(record)
+        print_json(record) if as_json else print_history_line(record, width)
     if not found.records:
         known = f"; {choices(reason, found.codes_seen, 'reasons in that time')}" if reason and found.codes_seen else ""
-        say(f"no decision in {pool.store_name} matches{known}", sys.stderr)
+        say(f"no decision in {where} matches{known}", sys.stderr)
+    if pools:
+        from clusterman.cli.views.pools import finish
+
+        finish(pools)
 
 
 def _through(text: str, now: float, flag: str) -> float:

@@ -14,13 +14,14 @@ from clusterman.core.wording import moment
 from clusterman.planner.reports.why import Explanation
 
 
-def print_history_line(record: Record) -> None:
-    kind = " (dry run)" if record.dry_run else ""
+def print_history_line(record: Record, pool_width: int = 0) -> None:
+    """With a `pool_width`, the line names its pool."""
+    kind = (f"  {record.pool:{pool_width}}" if pool_width else "") + (" (dry run)" if record.dry_run else "")
     details = [reason.message for reason in record.reasons] + [each.message for each in record.outcomes]
     say(f"{record.time}{kind}  " + "; ".join([record.headline, *details]))
 
 
-def print_explanation(found: Explanation) -> None:
+def print_explanation(found: Explanation, pool: str | None = None) -> None:
     moves = [(pod, f"fits on {node}") for pod, node in sorted(found.moves.items())]
     groups = [
         (fit.group, Text(fit.message, "green" if fit.growing else "" if fit.can_hold else "red"))
@@ -31,7 +32,7 @@ def print_explanation(found: Explanation) -> None:
         ("If it were removed", [*(Text(reason.message) for reason in found.if_removed), *columns(moves)]),
         ("Groups", columns(groups)),
     ]
-    show(Text.assemble((found.subject, "bold"), " ", found.summary), sections)
+    show(Text.assemble((found.subject, "bold"), f", in pool {pool}, " if pool else " ", found.summary), sections)
 
 
 def print_plans(plans: Iterable[tuple[Record, list[str]]], *, as_json: bool) -> None:
