@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import math
 import os
 import secrets
@@ -28,10 +29,13 @@ from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.lease import CHILD_LEASE_SECONDS, LEASE_SECONDS, LeaseElector
 from clusterman.kubernetes.names import object_name, process_lease_name
 from clusterman.kubernetes.scheduler import KubernetesScheduler
+from clusterman.operations.other_pools import LIMITS_IGNORED
 from clusterman.ports import Scheduler
 from clusterman.wiring.adapters import Adapters
 from clusterman.wiring.clients import ClientCache, Clients, ClusterReads
 from clusterman.wiring.host_lock import sole_writer
+
+logger = logging.getLogger(__name__)
 
 _STUCK_SECONDS: Final = 180
 
@@ -120,6 +124,8 @@ class Supervisor:
 
     def _open_pool(self, settings: Settings, load: Load) -> RunningPool:
         mode, loop = self.mode, Loop()
+        if settings.policy.cluster_limits.amounts and not self.selection.several:
+            logger.warning("%s; run it with --all-pools", LIMITS_IGNORED)
         with contextlib.ExitStack() as held:
             if not mode.dry_run:
                 held.enter_context(sole_writer(settings.storage.path.parent, settings.pool, elected=mode.leader_elect))

@@ -17,7 +17,7 @@ from clusterman.kubernetes import rights
 from clusterman.kubernetes.names import object_name, process_lease_name
 from clusterman.operations.findings import Finding, Level, Result, Results, with_hint
 from clusterman.operations.inspection import inspecting, is_fleet, recent_cycles
-from clusterman.operations.other_pools import OVERLAP_HINT, OtherPools, overlap_warning
+from clusterman.operations.other_pools import LIMITS_IGNORED, OVERLAP_HINT, OtherPools, overlap_warning
 from clusterman.operations.pool_set import PoolSet
 from clusterman.planner.inputs import Inputs
 from clusterman.planner.pool.members import State
@@ -308,6 +308,8 @@ def _claims(groups: tuple[Group, ...], settings: Settings, others: OtherPools) -
 
 
 def _shared_pods(inputs: Inputs, others: OtherPools, together: Collection[PoolId]) -> Results:
+    if not together and inputs.policy.cluster_limits.amounts:
+        yield Level.WARN, LIMITS_IGNORED, "run it with --all-pools"
     if rivals := others.rivals(inputs.pool, inputs.snapshot.cluster, together):
         yield Level.WARN, overlap_warning(inputs.pool.pool, rivals), OVERLAP_HINT
     else:

@@ -22,6 +22,7 @@ from clusterman.wiring.adapters import Adapters
 from clusterman.wiring.clients import ClientCache, Clients
 
 OVERLAP_HINT = "run them in one process with --all-pools, or set claim_unlabelled_pods: false in all but one"
+LIMITS_IGNORED = "cluster_limits is set, but a pool that runs alone ignores it"
 
 
 class OtherPools:

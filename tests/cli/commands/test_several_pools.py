@@ -158,3 +158,10 @@ def test_doctor_examines_the_other_pools_beside_a_broken_file(estate, shared_pod
     output = estate("doctor", "--all-pools").stdout
     assert "fail  config" in output.partition("prod/ci")[2].partition("prod/web")[0]
     assert "ok    passed: store" in output.partition("prod/web")[2]
+
+
+def test_a_pool_that_runs_alone_says_that_it_ignores_the_clusters_limits(estate, shared_pods, caplog):
+    estate.configure_service(cluster_limits={"max_cpus": 100})
+    assert "cluster_limits" in shared_pods("--pool", "web")[0]["message"]
+    estate("autoscale", "--pool", "web", "--once", "--dry-run")
+    assert "a pool that runs alone ignores it" in caplog.text

@@ -1,0 +1,208 @@
+"""The installed daemon on 1,000 nodes and 30,000 pods in 20 groups: as one pool, and as 20 pools of one process.
+
+python -m benchmarks.many_pools [PERIOD_SECONDS [PERIODS]]
+
+The API server is a stand-in. AWS is moto, whose description of each group is kept, because moto takes seconds for it.
+"""
+
+import functools
+import itertools
+import os
+import queue
+import re
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import urllib3
+import yaml
+
+from benchmarks import manifests
+from benchmarks.measuring import row
+from benchmarks.memory import generated_pod, serve
+from tests.support.api_server import StandIn, listing
+from tests.support.lab import aws, kube
+from tests.support.lab.lab import Daemon
+from tests.support.lab.processes import Processes
+
+NODES, GROUPS, TRIALS = 1000, 20, 7
+CHURN = 30  # pods replaced in each period
+AWS_SECONDS = 0.1  # for a description of groups
+UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+
+
+class Site:
+    def __init__(self, directory, server, cloud):
+        self.directory, self.server, self.cloud = directory, server, cloud
+        self.names, self._versions = [f"g{n:02}" for n in range(GROUPS)], itertools.count(2)
+        size, kind = NODES // GROUPS, "m5.8xlarge"
+        instances = [i for name in self.names for i in cloud.add_group(name, size, instance_type=kind, tags={})]
+        shape = {key: manifests.SHAPE[key] for key in ("cpu", "memory")}
+        nodes = [kube.node(f"n{n}", instance, **shape) for n, instance in enumerate(instances)]
+        serve(server, NODES, None)
+        self._list_pods, self._events = server.routes["pods"], queue.SimpleQueue()
+        server.routes |= {
+            "nodes": lambda request: self._watch(request, queue.SimpleQueue()) or listing(*nodes),
+            "pods": lambda request: self._watch(request, self._events) or self._list_pods(request),
+            "poddisruptionbudgets": lambda request: self._watch(request, queue.SimpleQueue()) or listing(),
+            "noderesourcetopologies": lambda request: (404, {}),
+        }
+        self._member = functools.cache(self._read_member)
+        cloud.door.spoil |= {
+            "DescribeAutoScalingGroups": self._describe,
+            "DescribeInstanceRefreshes": lambda call: aws.reply(call["Action"], "<InstanceRefreshes/>"),
+            "SetDesiredCapacity": self._resize,
+        }
+        self._desired = {}
+
+    def _watch(self, request, events):
+        def until_the_timeout():
+            end = time.monotonic() + int(request.query["timeoutSeconds"])
+            try:
+                while True:
+                    yield events.get(timeout=max(end - time.monotonic(), 0))
+            except queue.Empty:
+                return
+
+        return (200, until_the_timeout()) if "watch" in request.query else None
+
+    def _read_member(self, name):
+        fields = {
+            "Action": "DescribeAutoScalingGroups",
+            "Version": "2011-01-01",
+            "AutoScalingGroupNames.member.1": name,
+        }
+        headers = {"Authorization": f"AWS4-HMAC-SHA256 Credential=testing/0/{aws.REGION}/autoscaling/aws4_request"}
+        reply = urllib3.PoolManager().request(
+            "POST", self.cloud.url, fields=fields, headers=headers, encode_multipart=False
+        )
+        return re.search("<AutoScalingGroups>(.*)</AutoScalingGroups>", reply.data.decode(), re.S)[1]
+
+    def _describe(self, call):
+        time.sleep(AWS_SECONDS)
+        names = [name for key, name in call.items() if key.startswith("AutoScalingGroupNames")]
+        members = (
+            re.sub(r"(?<=<DesiredCapacity>)\d+", self._desired.get(name, r"\g<0>"), self._member(name))
+            for name in names
+        )
+        return aws.reply(call["Action"], f"<AutoScalingGroups>{''.join(members)}</AutoScalingGroups>")
+
+    def _resize(self, call):
+        self._desired[call["AutoScalingGroupName"]] = call["DesiredCapacity"]
+        return aws.reply(call["Action"], "")
+
+    def start(self, pools, period):
+        home = Path(tempfile.mkdtemp(dir=self.directory))
+        (home / "bench").mkdir()
+        service = {
+            "aws": {"endpoint_url": self.cloud.door.url},
+            "clusters": {"bench": {"aws_region": aws.REGION, "kubeconfig_path": str(self.server.kubeconfig)}},
+            "autoscale_signal": {"period_minutes": period / 60},
+            "cluster_config_directory": ".",
+        }
+        (home / "clusterman.yaml").write_text(yaml.safe_dump(service))
+        for n in range(pools):
+            pool = {"resource_groups": [{"asg": {"names": self.names[n::pools]}}]}
+            (home / f"bench/pool-{n}.kubernetes").write_text(yaml.safe_dump(pool))
+        self._desired, self._events = {}, queue.SimpleQueue()
+        env = {"PATH": os.defpath, **aws.ENVIRONMENT, "XDG_STATE_HOME": str(home), "HOME": str(home)}
+        env |= {key: os.environ[key] for key in ("PYTHONPATH",) if key in os.environ}
+        arguments = ["autoscale", "--env-config-path", home / "clusterman.yaml", "--cluster", "bench"]
+        arguments += ["--all-pools"] if pools > 1 else ["--pool", "pool-0"]
+        return Daemon(SimpleNamespace(directory=home, env=env), "daemon", arguments, {})
+
+    def replace_pods(self, numbers):
+        for number in numbers:
+            self._send("DELETED", generated_pod(number, NODES))
+            self._send("ADDED", generated_pod(number, NODES, 1))
+
+    def add_pending_pod(self, name):
+        pod = kube.pod(name, "30")
+        pod["metadata"] |= {
+            "namespace": "default",
+            "uid": name,
+            "creationTimestamp": time.strftime("%FT%TZ", time.gmtime()),
+        }
+        self._send("ADDED", pod | {"status": {"phase": "Pending", "conditions": [UNSCHEDULABLE]}})
+
+    def _send(self, kind, pod):
+        pod["metadata"]["resourceVersion"] = str(next(self._versions))
+        self._events.put({"type": kind, "object": pod})
+
+
+def used(daemon):
+    """CPU seconds, and resident MB. /metrics would add its own cost."""
+    fields = Path(f"/proc/{daemon.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(fields[21]) * os.sysconf(
+        "SC_PAGE_SIZE"
+    ) / 1e6
+
+
+def steady(site, daemon, pools, period, periods):
+    """Returns the CPU seconds and the AWS calls of a period, and the memory."""
+    daemon.wait_for(lambda: len(daemon.records()) >= 2 * pools, "two cycles of each pool", 600)
+    time.sleep(period / 2)
+    before, calls = used(daemon)[0], len(site.cloud.door.calls)
+    for n in range(periods):
+        site.replace_pods(range(n * CHURN, (n + 1) * CHURN))
+        time.sleep(period)
+    seconds, megabytes = used(daemon)
+    assert all(record["ok"] and record["joined_capacity"] == NODES // pools for record in daemon.records())
+    return (seconds - before) / periods, (len(site.cloud.door.calls) - calls) / periods, megabytes
+
+
+def reaction(site, daemon):
+    delays, calls = [], site.cloud.door.calls
+    for n in range(TRIALS):
+        time.sleep(3)
+        calls.clear()
+        began = time.monotonic()
+        site.add_pending_pod(f"late-{n}")
+        resizes = daemon.wait_for(lambda: [call for call in calls if call[0] == "SetDesiredCapacity"], "growth")
+        delays.append(resizes[0][2] - began)
+    return statistics.median(delays), max(delays)
+
+
+def measure(site, pools, period, periods):
+    daemon = site.start(pools, period)
+    try:
+        seconds, calls, megabytes = steady(site, daemon, pools, period, periods)
+        median, most = reaction(site, daemon)
+    finally:
+        daemon.terminate()
+    return SimpleNamespace(seconds=seconds, calls=calls, megabytes=megabytes, median=median, most=most)
+
+
+def compare(one, many, period):
+    def delay(found):
+        return f"median {found.median:.2f} s, most {found.most:.2f} s"
+
+    row("baseline: one pool's memory", f"{one.megabytes:.0f} MB")
+    row(f"baseline: one pool, in a period of {period:g} s", f"{one.seconds:.2f} CPU s, {one.calls:.0f} AWS calls")
+    row("baseline: one pool, from a new pod to the AWS call", delay(one))
+    memory, cpu = many.megabytes / one.megabytes, many.seconds / one.seconds
+    cycle = f"{many.seconds:.2f} CPU s, {many.calls:.0f} AWS calls"
+    return all(
+        [
+            row(f"{GROUPS} pools: memory", f"{many.megabytes:.0f} MB, {memory:.2f} times", "1.3 times", memory <= 1.3),
+            row(f"{GROUPS} pools: a period", f"{cycle}, {cpu:.2f} times", "2 times", cpu <= 2),
+            row(f"{GROUPS} pools: from a new pod to the AWS call", delay(many), "median 1 s", many.median <= 1),
+        ]
+    )
+
+
+def main(period=60, periods=3):
+    with tempfile.TemporaryDirectory() as name, StandIn(directory := Path(name)) as server:
+        processes = Processes(directory, {**os.environ, **aws.ENVIRONMENT})
+        try:
+            site = Site(directory, server, aws.Aws(processes))
+            return compare(*(measure(site, pools, period, periods) for pools in (1, GROUPS)), period)
+        finally:
+            processes.stop()
+
+
+if __name__ == "__main__":
+    sys.exit(not main(*map(int, sys.argv[1:])))
