@@ -1,7 +1,9 @@
 """Decisions from files, for `clusterman plan`."""
 
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -9,6 +11,7 @@ from msgspec import Struct, structs
 from clusterman.config import signal_schema
 from clusterman.config.loading import load_settings, load_simulation
 from clusterman.config.locating import choices
+from clusterman.config.selection import Selection
 from clusterman.config.settings import SignalSettings, SimulationSettings
 from clusterman.core.groups import Group
 from clusterman.core.memory import Memory
@@ -19,6 +22,7 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import PoolId, Record
 from clusterman.core.snapshot import Reading, Snapshot
 from clusterman.core.wording import count, moment, some
+from clusterman.cycle.together import Observed, decide_together
 from clusterman.errors import ConfigError
 from clusterman.kubernetes.documents import EXPORT, json_documents
 from clusterman.operations.inspection import dry_run_of
@@ -53,6 +57,7 @@ class Config(Struct, frozen=True):
     scheduler: str | None
     pool_file: Path | None
     overrides: list[str]
+    together: Sequence[str] | None = None  # pools that decide as in one process. Empty for all of them
 
     @property
     def has_files(self) -> bool:
@@ -60,6 +65,22 @@ class Config(Struct, frozen=True):
 
     def overrides_of(self, section: str) -> list[str]:
         return [text for text in self.overrides if text.strip().startswith(section)]
+
+    def common(self, pool: PoolId) -> SimulationSettings:
+        """For reading the files. With several pools of a cluster, it is the first one's."""
+        if self.cluster and self.together is not None:
+            if self.pool_file:
+                raise ConfigError(
+                    "with --cluster and several pools, each pool has its own file; leave out --pool-config"
+                )
+            pool = structs.replace(pool, pool=self.configured()[0])
+        return self.load(pool, _STARTER)
+
+    def configured(self) -> list[str]:
+        selection = Selection(
+            self.cluster or "", self.together or None, "kubernetes", self.service_file, self.directory
+        )
+        return [pool.pool for pool in selection.pools(selection.installation())]
 
     def load(self, pool: PoolId, base: Policy) -> SimulationSettings:
         if not self.cluster:
@@ -104,12 +125,12 @@ def _saved_pools(origin: str, data: bytes, config: Config) -> list[Inputs]:
         pools = decode_all(data)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{origin}: is not a snapshot that can be used: {error}") from None
-    if config.cluster and len(pools) == 1:
+    if config.cluster and len(pools) == 1 and not config.together:
         return pools  # it may be tried with the config of any pool
-    if not (chosen := [inputs for inputs in pools if config.pool in (None, inputs.pool.pool)]):
-        known = choices(config.pool or "", [inputs.pool.pool for inputs in pools], "pools")
-        raise ConfigError(f"{origin}: has no pool {config.pool}; {known}")
-    return chosen
+    names, known = config.together or [*filter(None, [config.pool])], [inputs.pool.pool for inputs in pools]
+    if missing := [name for name in names if name not in known]:
+        raise ConfigError(f"{origin}: has no pool {missing[0]}; {choices(missing[0], known, 'pools')}")
+    return [inputs for inputs in pools if not names or inputs.pool.pool in names]
 
 
 def _replay(inputs: Inputs, config: Config, warnings: list[str]) -> _Assumed:
@@ -119,6 +140,8 @@ def _replay(inputs: Inputs, config: Config, warnings: list[str]) -> _Assumed:
     warnings += settings.warnings
     policy = structs.replace(settings.policy, pool=inputs.pool.pool)
     snapshot, price_notes = _repriced(inputs, settings, config)
+    if snapshot.neighbours:
+        price_notes.append("each pool has the same pending pods, and the same view of the others, as in the snapshot")
     if not config.has_files and not config.overrides_of("autoscale_signal"):
         policy = structs.replace(policy, spare_pods=inputs.policy.spare_pods)
         replanned = structs.replace(inputs, policy=policy, snapshot=snapshot)
@@ -150,6 +173,13 @@ def _with_signals(
     settings: SimulationSettings,
     saved: dict[str, Share],
 ) -> _Assumed:
+    policy, read, assumptions = _signals(pool, policy, settings, saved)
+    return Inputs(pool, policy, snapshot, memory, read(PoolState(snapshot, policy, memory))), assumptions
+
+
+def _signals(
+    pool: PoolId, policy: Policy, settings: SimulationSettings, saved: dict[str, Share]
+) -> tuple[Policy, Callable[[PoolState], Reading], list[str]]:
     chosen = settings.signal or settings.default_signal
     others = [each.label for each in chosen.each if each.kind not in signal_schema.SELF_CONTAINED]
     signals: SignalSet | None = None
@@ -160,8 +190,7 @@ def _with_signals(
         signals = build_signals(chosen, _never_asked, saved)
     reader = SignalReader(pool, MemoryStore(), signals, PendingPodsSignal())
     policy = structs.replace(policy, spare_pods=reader.spare_pods)
-    reading: Reading = reader.read(PoolState(snapshot, policy, memory), growth_only=False)
-    return Inputs(pool, policy, snapshot, memory, reading), assumptions
+    return policy, functools.partial(reader.read, growth_only=False), assumptions
 
 
 def _never_asked(signal: SignalSettings) -> SignalSource:
@@ -172,7 +201,7 @@ def _infer(files: dict[str, list[bytes]], config: Config, warnings: list[str]) -
     from clusterman.kubernetes.saved import SavedCluster
 
     named = PoolId(config.cluster or "saved", config.pool or inference.DEFAULT_POOL)
-    settings = config.load(named, _STARTER)
+    settings = config.common(named)
     saved = SavedCluster(settings.safe_to_evict)
     warnings += settings.warnings
     for origin, documents in files.items():
@@ -209,11 +238,50 @@ def _infer(files: dict[str, list[bytes]], config: Config, warnings: list[str]) -
             f"{policy.max_weight_to_remove} nodes and {policy.max_tasks_to_kill:g} pods removed at once; "
             "--set changes them"
         )
+    if config.together is not None:
+        for inputs, notes in _together(pools, Snapshot(saved.latest, (), cluster), named, config, settings, warnings):
+            yield inputs, [*assumptions, *notes]
+        return
+    if config.pool is None and not config.cluster and len(pools) > 1 and cluster.pending:
+        assumptions.append("each pool decides alone, so several may grow for one pod; with --all-pools only one does")
     for name, groups, note in _chosen(pools, config, settings.policy):
         policy = structs.replace(settings.policy, pool=name)
         snapshot = with_prices(Snapshot(saved.latest, groups, cluster), settings.on_demand_prices, replace=True)
         inputs, notes = _with_signals(structs.replace(named, pool=name), policy, snapshot, Memory(), settings, {})
         yield inputs, [*assumptions, note, *notes]
+
+
+def _together(
+    pools: dict[str, tuple[Group, ...]],
+    seen: Snapshot,
+    named: PoolId,
+    config: Config,
+    common: SimulationSettings,
+    warnings: list[str],
+) -> Iterator[_Assumed]:
+    names = config.configured() if config.cluster else config.together or list(pools)
+    observed, notes, absent = list[Observed](), list[list[str]](), dict[str, str]()
+    for name in names:
+        if config.cluster and name not in {*pools, *(group.id for groups in pools.values() for group in groups)}:
+            absent[name] = "the files hold no node of this pool"
+            continue
+        pool = structs.replace(named, pool=name)
+        settings = config.load(pool, _STARTER) if config.cluster else common
+        warnings += [warning for warning in settings.warnings if warning not in warnings]
+        ((_, groups, note),) = _chosen(pools, structs.replace(config, pool=name), settings.policy)
+        policy, read, assumptions = _signals(pool, structs.replace(settings.policy, pool=name), settings, {})
+        snapshot = with_prices(structs.replace(seen, groups=groups), settings.on_demand_prices, replace=True)
+        observed.append((pool, PoolState(snapshot, policy, Memory()), read))
+        notes.append([note, *assumptions])
+    if not observed:
+        raise ConfigError(
+            f"the files hold no node of {some(names)}; nodes name their pool by {common.policy.node_label_key}"
+        )
+    groups_used = Counter(group.id for _, state, _ in observed for group in state.snapshot.groups)
+    if len(observed) > 1 and (twice := [name for name in names if name not in pools and groups_used[name] > 1]):
+        raise ConfigError(f"group {twice[0]} is also part of another pool that was named; leave one of them out")
+    left_out = [f"the files hold no node of {some(list(absent))}, so no pod goes there"] if absent else []
+    return zip(decide_together(observed, absent), ([*each, *left_out] for each in notes), strict=True)
 
 
 def _chosen(

@@ -101,11 +101,17 @@ class SharedWorld:
             self._growth_due.pop(name, None)
             while now() >= self.cycle_due[name] - 1e-6:
                 self.cycle_due[name] += self.pools[name].period_seconds
-            self.on_record(autoscaler.run(growth_only=not periodic))
+            (self._periodic if periodic else self._grow)(name)
         delay = autoscaler.manager.advance()
         if autoscaler.manager.take_shortfall():
             self.wake(name, _FOLLOW_UP_SECONDS)
         return min(delay, self.cycle_due[name] - now(), self._growth_due.get(name, math.inf) - now())
+
+    def _periodic(self, name: str) -> None:
+        self.on_record(self.autoscalers[name].run())
+
+    def _grow(self, name: str) -> None:
+        self.on_record(self.autoscalers[name].run(growth_only=True))
 
     def _build(self, pool: SharedPool) -> Autoscaler:
         world, name = self.world, pool.id.pool

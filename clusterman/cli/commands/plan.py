@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from clusterman.cli import completion, options
+from clusterman.errors import ConfigError
 
 
 @options.with_options(options.ServiceOptions)
@@ -18,9 +19,11 @@ def plan(
     cluster: Annotated[
         str | None, typer.Option(autocompletion=completion.clusters, help="Use this cluster's config.")
     ] = None,
-    pool: Annotated[
-        str | None, typer.Option("--pool", "--role", autocompletion=completion.pools, help="By default, every one.")
+    pools: Annotated[
+        list[str] | None,
+        typer.Option("--pool", "--role", autocompletion=completion.pools, help="By default, every one. Repeatable."),
     ] = None,
+    all_pools: Annotated[bool, typer.Option("--all-pools", help="The pools decide together.")] = False,
     scheduler: options.Scheduler = None,
     pool_config: Annotated[Path | None, typer.Option(help="Use this pool file.")] = None,
     overrides: options.Overrides = None,
@@ -34,7 +37,13 @@ def plan(
     from clusterman.cli.views.output import warn
     from clusterman.operations.plan_files import Config, plans_from
 
-    config = Config(files.service_file, files.directory, cluster, pool, scheduler, pool_config, overrides or [])
+    names = list(dict.fromkeys(pools or ()))
+    if names and all_pools:
+        raise ConfigError("--pool and --all-pools contradict each other; pass only one")
+    pool, together = names[0] if len(names) == 1 else None, names if all_pools or len(names) > 1 else None
+    config = Config(
+        files.service_file, files.directory, cluster, pool, scheduler, pool_config, overrides or [], together
+    )
     plans = plans_from([*sources, *(more or ())], config)
     warn(*plans.warnings)
     print_plans(plans.each, as_json=as_json)
