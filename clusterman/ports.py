@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
+from clusterman.core.departures import DrainStage, LoadBalancers
 from clusterman.core.drain_lease import DrainLease
 from clusterman.core.groups import Group, Instance, InstanceType, LaunchFailure, LaunchResult, Lifecycle
 from clusterman.core.health import NodeCondition
@@ -37,6 +38,8 @@ __all__ = [
     "DisruptionBudget",
     "DrainLease",
     "DrainLeases",
+    "DrainStage",
+    "DrainSteps",
     "Group",
     "Hook",
     "Inbox",
@@ -50,6 +53,7 @@ __all__ = [
     "Launcher",
     "Levels",
     "Lifecycle",
+    "LoadBalancers",
     "Market",
     "Memory",
     "Message",
@@ -166,6 +170,21 @@ class DrainLeases(Protocol):
 
         With `since` it starts a drain, unless another owner's lease is active. Without it, it only renews our lease.
         """
+
+
+@runtime_checkable
+class DrainSteps(Protocol):
+    """Optional for a Scheduler. Without it, a drain only evicts the node's tasks."""
+
+    def record_stages(self, name: str, times: Mapping[DrainStage, float]) -> None:
+        """Adds to `Node.stages` those that it lacks, if the node is tainted or condemned. `untaint` removes them.
+
+        With DEREGISTERING, load balancers stop sending traffic to the node.
+        """
+
+    def load_balancers(self) -> LoadBalancers: ...
+
+    def attached_volumes(self, name: str) -> int: ...
 
 
 @runtime_checkable

@@ -481,9 +481,9 @@ def test_a_weighted_group_reaches_zero():
     assert (desired(world), nodes(world)) == ([0], [])
 
 
-def test_a_pod_that_tolerates_everything_is_not_evicted_in_circles():
+def test_a_large_pod_that_tolerates_everything_is_not_evicted_in_circles():
     world = pool(2)
-    deploy(world, "operator", 0.1, 2, needs=Needs(tolerations=(Toleration("", "Exists"),)))
+    deploy(world, "operator", 1, 2, needs=Needs(tolerations=(Toleration("", "Exists"),)))
     assert set(kept(once(world)).values()) == {"tolerates_drain"}
 
 

@@ -1,4 +1,4 @@
-"""Removes one instance: taint, recheck, evict, wait, terminate. The taint is the only state, so a drain can resume."""
+"""Removes one instance: taint, recheck, evict, wait, terminate. All its state is on the node, so it can resume."""
 
 import contextlib
 from collections.abc import Collection
@@ -7,6 +7,7 @@ from typing import Final
 from msgspec import structs
 
 from clusterman.actions.context import ActionContext, DrainTimer
+from clusterman.actions.departure import Departure
 from clusterman.actions.drain_taint import DrainTaint
 from clusterman.actions.settling import SettleWait
 from clusterman.actions.task import KeepNodeError, Lane, StoppedError, Task
@@ -23,6 +24,7 @@ from clusterman.core.plan import Action, Outcome, Removal, Result, Verdict
 from clusterman.core.pods import Pod
 from clusterman.core.policy import DrainMode, DrainPolicy
 from clusterman.core.protection import protection_of
+from clusterman.core.tolerating import may_end_with, tolerates_drain, without_returned
 from clusterman.core.wording import count, duration, some
 from clusterman.errors import ClustermanError, ObservationError, SettlingError
 
@@ -55,6 +57,7 @@ class Drain(Task):
         self._read_at = self.created
         self._retry_evictions_at: float | None = None
         self._settle_wait = SettleWait(context.elapsed)
+        self._departure = Departure(context, self._check_allowed)
         # For EvictionOrder.
         self.checked = False  # the taint has settled, and the node has been read since
         self.running: tuple[Pod, ...] | None = None  # the pods that are still to be evicted
@@ -102,10 +105,14 @@ class Drain(Task):
             return SETTLE_SECONDS
         self.checked = True
         if not node.load.tasks or self.policy.mode is DrainMode.OFF:
-            return self._terminate()
+            return self._departure.before_termination(node, self.policy) or self._terminate()
         evicts = self.policy.mode is DrainMode.EVICT
         if evicts and self.held and self.pods_to_evict and not node.interrupted:
             return self._hold(timer, now)
+        if evicts and (wait := self._departure.before_evictions(node, self.policy)):
+            self.checked = False
+            self._hold(timer, now)
+            return wait
         in_turn = self.ordered and not node.interrupted
         if in_turn and self.running and not any(pod.uid in self._refused for pod in self.running):
             self._hold(timer, now)
@@ -115,7 +122,7 @@ class Drain(Task):
         if in_turn:
             self._evict_granted(timer)
         elif evicts and self._eviction_is_due():
-            self._evict_all(timer)
+            self._evict_all(node, timer)
         poll = _IN_TURN_READ_SECONDS if in_turn and self.running else SETTLE_SECONDS + waited / 20
         return min(poll, _LONGEST_POLL_SECONDS, self.policy.timeout_seconds - waited)
 
@@ -140,6 +147,7 @@ class Drain(Task):
             node = structs.replace(node, pods=tuple(pod for pod in node.pods if not pod.is_overdue(now)))
         if cause := protection_of(node, self.policy):
             raise KeepNodeError(Result.DEFERRED, cause)
+        node = without_returned(node, frozenset(self.removal.pods))
         running = self.running = tuple(pod for pod in node.load.tasks if not pod.terminating)
         self.pods_to_evict = len(running)
         if self.policy.mode is not DrainMode.WAIT:
@@ -171,12 +179,14 @@ class Drain(Task):
     def _eviction_is_due(self) -> bool:
         return self._retry_evictions_at is None or self.context.elapsed() >= self._retry_evictions_at
 
-    def _evict_all(self, timer: DrainTimer) -> None:
+    def _evict_all(self, node: Node, timer: DrainTimer) -> None:
         began, self._retry_evictions_at = self.context.elapsed(), None
         if timer.first_eviction is None:
             timer.first_eviction = began
+        # The replacement of a pod that tolerates the taint may land here again, so it is evicted last.
+        others_remain = not all(map(tolerates_drain, node.load.tasks))
         for pod in self.running or ():
-            if not self._evict(pod):
+            if not (others_remain and may_end_with(node, pod)) and not self._evict(pod):
                 self._retry_evictions_at = began + self.policy.retry_seconds
 
     def _evict_granted(self, timer: DrainTimer) -> None:

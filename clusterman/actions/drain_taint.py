@@ -64,7 +64,7 @@ class DrainTaint:
         if node.draining_since is None:
             # After our lease expired, the autoscaler may have done this. Otherwise a person did, and meant it.
             result = Result.CALLED_OFF if self.lease_expired else Result.DEFERRED
-            raise KeepNodeError(result, "its taint was removed", untaint=False)
+            raise KeepNodeError(result, "its taint was removed", untaint=bool(node.stages))
         lease = lease_of(node)
         if self._lease:
             ours = lease is not None and lease.owner == self._lease.owner

@@ -85,6 +85,10 @@ class AwsCloud:
         self._owners = {group.id: kind for kind, listing in listings.items() for group in listing.groups}
         return found
 
+    def node_group_error(self, name: str) -> str | None:
+        """Returns why the last read of a managed node group failed."""
+        return self._auto_scaling.node_groups.error_of(name)
+
     def group(self, group_id: str) -> Group:
         return self._owner(group_id).group(group_id)
 

@@ -34,6 +34,7 @@ class Fleet(Struct, frozen=True):
     recipe: Any
     spot_target: int = 0
     grows_by_spot: bool = True
+    on_demand_follows: bool = False  # its on-demand part is the rest of the total, and not a figure of its own
     launched: Mapping[str, str] = {}  # an instant fleet's instances, and their types
 
     @property
@@ -129,9 +130,12 @@ class Ec2FleetApi:
             "SpotTargetCapacity": min(fleet.spot_target, target - fleet.on_demand_target),
         }
         stated = {"OnDemandTargetCapacity": fleet.on_demand_target, "SpotTargetCapacity": fleet.spot_target}
+        parts = {key: amount for key, amount in parts.items() if stated[key]}
+        if fleet.on_demand_follows:
+            parts["OnDemandTargetCapacity"] = max(target - fleet.spot_target, 0)
         reply = ec2.modify_fleet(
             FleetId=fleet.id,
-            TargetCapacitySpecification={"TotalTargetCapacity": target, **{k: parts[k] for k in parts if stated[k]}},
+            TargetCapacitySpecification={"TotalTargetCapacity": target, **parts},
             ExcessCapacityTerminationPolicy="no-termination",
         )
         return bool(reply.get("Return", True))
@@ -142,6 +146,9 @@ class Ec2FleetApi:
     @staticmethod
     def _fleet(description: Description) -> Fleet:
         capacity, templates = description["TargetCapacitySpecification"], description.get("LaunchTemplateConfigs", [])
+        on_demand, spot = capacity.get("OnDemandTargetCapacity", 0), capacity.get("SpotTargetCapacity", 0)
+        grows_by_spot = capacity.get("DefaultTargetCapacityType") == "spot"
+        follows = not grows_by_spot and on_demand > 0 and on_demand + spot >= capacity["TotalTargetCapacity"]
         return Fleet(
             id=description["FleetId"],
             state=description["FleetState"],
@@ -149,12 +156,13 @@ class Ec2FleetApi:
             type=description.get("Type", "maintain"),
             target=capacity["TotalTargetCapacity"],
             unit=capacity.get("TargetCapacityUnitType"),
-            on_demand_target=capacity.get("OnDemandTargetCapacity", 0),
+            on_demand_target=0 if follows else on_demand,
+            on_demand_follows=follows,
             options=tuple(_template_options(templates)),
             tag_sets=(tags_of(description),),
             recipe=templates,
-            spot_target=capacity.get("SpotTargetCapacity", 0),
-            grows_by_spot=capacity.get("DefaultTargetCapacityType") == "spot",
+            spot_target=spot,
+            grows_by_spot=grows_by_spot,
             launched={
                 instance_id: batch.get("InstanceType", "")
                 for batch in description.get("Instances", ())

@@ -32,6 +32,9 @@ def policy_of(pool: PoolId, merged: schema.PoolFile, service: schema.ServiceFile
         skip_nodes_with_local_storage=draining.skip_nodes_with_local_storage,
         skip_nodes_with_system_pods=draining.skip_nodes_with_system_pods,
         skip_nodes_with_custom_controller_pods=draining.skip_nodes_with_custom_controller_pods,
+        deregistration_seconds=draining.deregistration_seconds,
+        volume_detach_seconds=draining.volume_detach_seconds,
+        daemonset_seconds=draining.daemonset_seconds,
     )
     values["consolidation"] = ConsolidationPolicy(**msgspec.structs.asdict(merged.consolidation))
     layers = (service.cluster_limits, service.clusters.get(pool.cluster, schema.Cluster()).cluster_limits)
@@ -70,5 +73,8 @@ def pool_keys_of(policy: Policy) -> dict[str, Any]:
             "skip_nodes_with_local_storage": draining.skip_nodes_with_local_storage,
             "skip_nodes_with_system_pods": draining.skip_nodes_with_system_pods,
             "skip_nodes_with_custom_controller_pods": draining.skip_nodes_with_custom_controller_pods,
+            "deregistration_seconds": draining.deregistration_seconds,
+            "volume_detach_seconds": draining.volume_detach_seconds,
+            "daemonset_seconds": draining.daemonset_seconds,
         },
     }

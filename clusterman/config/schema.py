@@ -74,6 +74,9 @@ class Draining(Section):
     skip_nodes_with_local_storage: Flag = False
     skip_nodes_with_system_pods: Flag = False
     skip_nodes_with_custom_controller_pods: Flag = False
+    deregistration_seconds: Seconds = 60
+    volume_detach_seconds: Seconds = 120
+    daemonset_seconds: Seconds = 60
 
 
 class Consolidation(Section):

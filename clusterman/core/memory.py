@@ -49,6 +49,7 @@ class Template(Struct, frozen=True, omit_defaults=True):
     daemons: tuple[DaemonPod, ...] = ()
     numa_zones: tuple[NumaZone, ...] = ()
     devices: tuple[Device, ...] = ()
+    zone_ids: Mapping[str, str] = {}  # by zone name
 
 
 class Absence(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +69,13 @@ class Backoff(Struct, frozen=True, omit_defaults=True):
     forbids_growth: bool = False
 
 
+class Surge(Struct, frozen=True):
+    """Somebody else has raised a group's desired capacity, as EKS does before an upgrade."""
+
+    weight: int
+    since: float
+
+
 class GroupMemory(Struct, frozen=True, omit_defaults=True):
     recipe: str = ""
     templates: tuple[Template, ...] = ()
@@ -80,6 +88,8 @@ class GroupMemory(Struct, frozen=True, omit_defaults=True):
     shielded_at: float = 0.0
     target: int | None = None
     unavailable: Mapping[str, Backoff] = {}  # offerings that failed to launch, by key
+    desired: int | None = None  # the most that the desired capacity can be, unless somebody else raises it
+    surge: Surge | None = None
 
 
 class DrainHistory(Struct, frozen=True):
@@ -237,6 +247,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
                 grown_at=optional(group.grown_at),
                 unfilled_since=optional(group.unfilled_since),
                 backoff=group.backoff and moved(group.backoff),
+                surge=group.surge and replace(group.surge, since=past(group.surge.since)),
                 shielded_at=group.shielded_at and past(group.shielded_at),
                 unavailable={key: moved(backoff) for key, backoff in group.unavailable.items()},
             )

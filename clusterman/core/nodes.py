@@ -6,6 +6,7 @@ from typing import Final
 
 from msgspec import Struct
 
+from clusterman.core.departures import DrainStage
 from clusterman.core.devices import Device
 from clusterman.core.health import NOT_READY, READY, UNREACHABLE, NodeCondition
 from clusterman.core.migrations import Migration
@@ -75,6 +76,7 @@ class Node(Struct, frozen=True, dict=True):
     shared_volumes: tuple[SharedVolume, ...] = ()
     kubelet: str = ""  # its version
     conditions: tuple[NodeCondition, ...] = ()  # without Kubernetes' own, while those are good
+    stages: Mapping[DrainStage, float] = {}  # of its drain, with the time at which each began
 
     @property
     def outage(self) -> str | None:

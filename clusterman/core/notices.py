@@ -10,6 +10,9 @@ class Kind(StrEnum):
     REBALANCE = "rebalance_recommendation"
     HOOK = "lifecycle_hook"
     DRAIN = "drain_request"  # from Clusterman's drain or termination queue
+    RESERVATION = "reservation_warning"  # its capacity reservation is ending
+    SCHEDULED = "scheduled_change"  # a retirement, stop or reboot, usually days from now
+    INFORMATION = "other_event"  # of the cloud, and it needs no action
     TEST = "test_notification"
 
 
@@ -27,6 +30,7 @@ class Notice(Struct, frozen=True):
     group: str | None = None
     hook: Hook | None = None
     deadline: float | None = None  # when the cloud terminates the instance, if the notice implies a time
+    others: tuple[str, ...] = ()  # a scheduled change may name more instances
 
 
 class Message(Struct, frozen=True, kw_only=True):

@@ -25,6 +25,10 @@ class DrainPolicy(Struct, frozen=True, kw_only=True):
     force_terminate: bool = False
     retry_seconds: float = 15
     backoff_seconds: float = 600
+    # The longest waits. Zero leaves the step out.
+    deregistration_seconds: float = 60
+    volume_detach_seconds: float = 120
+    daemonset_seconds: float = 60
     skip_nodes_with_local_storage: bool = False
     skip_nodes_with_system_pods: bool = False
     skip_nodes_with_custom_controller_pods: bool = False

@@ -113,6 +113,7 @@ def _merged_group(older: GroupMemory, newer: GroupMemory, *, missed_marks: bool)
         templates=newer.templates or (older.templates if newer.recipe in (older.recipe, "") else ()),
         unfilled_since=newer.unfilled_since,
         fulfilled=newer.fulfilled,
+        desired=newer.desired,
         backoff=max(filter(None, (older.backoff, newer.backoff)), key=lambda backoff: backoff.until, default=None),
         shielded=tuple(sorted({*older.shielded, *newer.shielded})),
         unavailable={**older.unavailable, **newer.unavailable},

@@ -12,19 +12,22 @@ from msgspec import structs
 from clusterman.actions.drain import Drain
 from clusterman.actions.first_drain import hold_all_but_the_first
 from clusterman.actions.runners import Runner
+from clusterman.actions.task import Task
 from clusterman.clock import StepDetector, elapsed_time
 from clusterman.core.matching import NodeFinder
-from clusterman.core.notices import Message, Notice
+from clusterman.core.notices import Kind, Message, Notice
 from clusterman.core.plan import Outcome
 from clusterman.errors import ClustermanError
 from clusterman.interruptions.dispatch import action_for
-from clusterman.interruptions.instance_index import InstanceIndex, ServedPool
+from clusterman.interruptions.instance_index import InstanceIndex, Location, ServedPool
 from clusterman.interruptions.notice_task import HOLD_SECONDS, NoticeTask, acknowledge, put_back
 from clusterman.ports import Clock, Inbox, Scheduler
 
 logger = logging.getLogger(__name__)
 
 _MAX_REMEMBERED: Final = 10_000
+# On a shared queue, the readers of other pools have this long to see a scheduled change.
+_FOREIGN_CHANGE_SECONDS: Final = 900
 _Views = dict[Scheduler, tuple[NodeFinder, tuple[str, ...]]]
 
 
@@ -81,6 +84,12 @@ class Consumer:
         notice = message.notice
         if notice is None:
             return self._leave_on_queue(message, "unreadable", logging.WARNING, message.fault)
+        if notice.kind is Kind.INFORMATION:
+            inbox.delete(message)
+            self._count(notice, "needless")
+            return True
+        if notice.kind is Kind.SCHEDULED:
+            return self._accept_change(inbox, message, notice, views)
         with self._lock:
             if (task := self._tasks.get(_key(notice))) and task.add_message(inbox, message):
                 return True
@@ -92,11 +101,7 @@ class Consumer:
                 return self._leave_on_queue(
                     message, "foreign", logging.INFO, "its hook is not in draining.lifecycle_hooks"
                 )
-            scheduler = location.pool.context.scheduler
-            if scheduler not in views:
-                cluster = scheduler.cluster()
-                views[scheduler] = NodeFinder(cluster.nodes), cluster.doubts
-            action = action_for(notice, location, *views[scheduler])
+            action = _action(notice, location, views)
         except ClustermanError as error:
             return self._leave_on_queue(message, "put_off", logging.WARNING, str(error))
         if isinstance(action, str):
@@ -112,6 +117,29 @@ class Consumer:
                 task.add_message(inbox, message)
         self._on_task()
         return True
+
+    def _accept_change(self, inbox: Inbox, message: Message, change: Notice, views: _Views) -> bool:
+        """One message covers many instances, so no task owns it. It is deleted when none of them needs an action."""
+        finished, foreign = True, False
+        for instance_id in (change.instance_id, *change.others):
+            notice = structs.replace(change, instance_id=instance_id, others=())
+            try:
+                location = self.index.locate(notice, self._first_received(message))
+                action = location and _action(notice, location, views)
+            except ClustermanError as error:
+                finished = self._leave_on_queue(message, "put_off", logging.WARNING, str(error))
+                continue
+            foreign |= location is None
+            if location and isinstance(action, Task):
+                finished = False
+                with self._lock:
+                    self._tasks.setdefault(_key(notice), NoticeTask(notice, action, 0))
+                self._on_task()
+        if finished and foreign and self._clock.now() - message.sent < _FOREIGN_CHANGE_SECONDS:
+            return self._leave_on_queue(message, "foreign", logging.INFO, "it names an instance in none of our pools")
+        if finished:
+            inbox.delete(message)
+        return finished
 
     def _first_received(self, message: Message) -> float:
         if len(self._received) >= _MAX_REMEMBERED:
@@ -156,6 +184,14 @@ class Consumer:
 
     def _count(self, notice: Notice | None, result: str) -> None:
         self.counts[notice.kind if notice else "unknown", result] += 1
+
+
+def _action(notice: Notice, location: Location, views: _Views) -> Task | str:
+    scheduler = location.pool.context.scheduler
+    if scheduler not in views:
+        cluster = scheduler.cluster()
+        views[scheduler] = NodeFinder(cluster.nodes), cluster.doubts
+    return action_for(notice, location, *views[scheduler])
 
 
 def _key(notice: Notice) -> tuple[object, ...]:

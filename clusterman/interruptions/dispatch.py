@@ -58,8 +58,10 @@ def action_for(notice: Notice, location: Location, nodes: NodeFinder, doubts: tu
         if instance.alive and notice.kind is not Kind.HOOK and age < _EXPIRY_SECONDS:
             raise ObservationError("the instance has no node yet")
         return "the instance has no node"
+    if notice.kind is Kind.SCHEDULED and node.interrupted:
+        return "its node is already being replaced"
     return Evacuation(
-        pool.context, instance.id, location.group, node.name, pool.draining.mode, _seconds_left(notice, pool)
+        pool.context, instance.id, location.group, node.name, pool.draining.turned_on(), _seconds_left(notice, pool)
     )
 
 
@@ -78,7 +80,7 @@ def _lifetime(notice: Notice, pool: ServedPool) -> float:
     """Returns the age at which a notice expires. A drain request expires because the pool changes over time."""
     if notice.kind is Kind.DRAIN:
         return min(max(pool.draining.timeout_seconds, _EXPIRY_SECONDS), _DAY)
-    return math.inf if notice.kind is Kind.REBALANCE else _EXPIRY_SECONDS
+    return math.inf if notice.kind in (Kind.REBALANCE, Kind.SCHEDULED) else _EXPIRY_SECONDS
 
 
 def _drain(location: Location, instance: Instance, node: Node | None) -> Drain:

@@ -18,6 +18,7 @@ from clusterman.core.selectors import ZONE_LABELS, Labels, NodeAffinity, NodeTer
 from clusterman.kubernetes import wire
 from clusterman.kubernetes.constraints import label_selector_of, needs_of, node_affinity_of
 from clusterman.kubernetes.requests import amounts_of, effective_requests
+from clusterman.kubernetes.stages import stages_in
 
 logger = logging.getLogger(__name__)
 
@@ -168,6 +169,7 @@ def to_node(raw: wire.Node) -> Node:
             for each in status.conditions or ()
             if _GOOD_CONDITIONS.get(each.type) != each.status
         ),
+        stages=stages_in(annotations, meta.labels or _NO_ANNOTATIONS),
     )
 
 

@@ -40,6 +40,12 @@ def to_act() -> Iterator[Right]:
     yield from (Right("create", "pods", subresource="eviction"), Right("create", "events"))
 
 
+def to_find_load_balancers() -> Iterator[Right]:
+    """Without these, every drain waits for load balancers."""
+    yield from (Right("list", "services"), Right("list", "ingresses", "networking.k8s.io"))
+    yield Right("list", "targetgroupbindings", "elbv2.k8s.aws")
+
+
 def to_share_state(namespace: str, name: str) -> Iterator[Right]:
     yield from (Right(verb, "configmaps", namespace=namespace, name=name) for verb in ("get", "patch"))
     yield from to_lead(namespace, name)

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from msgspec import structs
 
+from clusterman.core.departures import DrainStage, LoadBalancers
 from clusterman.core.drain_lease import DrainLease, leased_value
 from clusterman.core.groups import Instance
 from clusterman.core.matching import NodeFinder
@@ -18,14 +19,16 @@ from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.record import PoolId
 from clusterman.core.wording import some
 from clusterman.errors import ActionError, ClustermanError, ObservationError
-from clusterman.kubernetes import decoding, wire
+from clusterman.kubernetes import decoding, stages, wire
 from clusterman.kubernetes.api import Api, ApiError
 from clusterman.kubernetes.cache import NODES, PODS, ClusterCache
 from clusterman.kubernetes.decoding import Unreadable
+from clusterman.kubernetes.drain_reads import DrainReads
 from clusterman.kubernetes.mirror import AnyMirror, converted
 from clusterman.kubernetes.objects import DELETION_COST, OUR_DELETION_COST, SAFE_TO_EVICT, Placed, to_node, to_pod
 
-_Taints = list[dict[str, Any]]
+_Fields = dict[str, Any]
+_Taints = list[_Fields]
 _PATCH_ATTEMPTS: Final = 5
 
 
@@ -36,6 +39,7 @@ class KubernetesScheduler:
         """`migrating` is the pool whose NodeMigrations are read."""
         self._api, self._safe_to_evict, self._migrating = api, safe_to_evict, migrating
         self.cache = ClusterCache(api, safe_to_evict)
+        self._drain_reads = DrainReads(api)
 
     def for_pool(self, migrating: PoolId | None) -> Self:
         """The same cache and watches, with one pool's NodeMigrations."""
@@ -126,20 +130,37 @@ class KubernetesScheduler:
         self._add_taint(name, INTERRUPTED_TAINT, since)
 
     def untaint(self, name: str) -> None:
-        with _raising(ActionError):
-            try:
-                self._change_taints(name, lambda taints: [taint for taint in taints if taint.get("key") != DRAIN_TAINT])
-            except ApiError as error:
-                if error.status != HTTPStatus.NOT_FOUND:
-                    raise
+        def patch(metadata: _Fields, taints: _Taints) -> _Fields:
+            left = [taint for taint in taints if taint.get("key") != DRAIN_TAINT]
+            # A node that the cloud is about to take must not get traffic again.
+            ending = _has(left, INTERRUPTED_TAINT) and stages.has_deadline(metadata)
+            erased = {} if ending else stages.erasing(metadata)
+            return {"metadata": erased, "spec": {"taints": left}} if erased or left != taints else {}
+
+        with _raising(ActionError), _ignoring_not_found():
+            self._patch_node(name, patch)
+
+    def record_stages(self, name: str, times: Mapping[DrainStage, float]) -> None:
+        def patch(metadata: _Fields, taints: _Taints) -> _Fields:
+            new = _has(taints, DRAIN_TAINT, INTERRUPTED_TAINT) and stages.recording(metadata, times)
+            return {"metadata": new} if new else {}
+
+        with _raising(ActionError), _ignoring_not_found():
+            self._patch_node(name, patch)
+
+    def load_balancers(self) -> LoadBalancers:
+        return self._drain_reads.load_balancers()
+
+    def attached_volumes(self, name: str) -> int:
+        """The node's status drops a volume when its detachment begins. Its VolumeAttachment stays until the end."""
+        reported = []
+        with _raising(ObservationError), _ignoring_not_found():
+            reported = self._api.get(_node_path(name), _Fields).get("status", {}).get("volumesAttached") or []
+        return max(len(reported), self._drain_reads.attachments()[name])
 
     def label(self, name: str, labels: Mapping[str, str]) -> None:
-        with _raising(ActionError):
-            try:
-                self._api.send("PATCH", _node_path(name), {"metadata": {"labels": dict(labels)}})
-            except ApiError as error:
-                if error.status != HTTPStatus.NOT_FOUND:
-                    raise
+        with _raising(ActionError), _ignoring_not_found():
+            self._api.send("PATCH", _node_path(name), {"metadata": {"labels": dict(labels)}})
 
     def evict(self, pod: Pod) -> bool:
         eviction = {
@@ -188,13 +209,18 @@ class KubernetesScheduler:
             )
 
     def _change_taints(self, name: str, change: Callable[[_Taints], _Taints]) -> None:
-        """A patch replaces the whole list, so it is conditional on the version of the node that we read."""
+        def patch(_: _Fields, taints: _Taints) -> _Fields:
+            return {} if (changed := change(taints)) == taints else {"spec": {"taints": changed}}
+
+        self._patch_node(name, patch)
+
+    def _patch_node(self, name: str, patch_for: Callable[[_Fields, _Taints], _Fields]) -> None:
+        """A patch replaces the whole list of taints, so it is conditional on the version of the node that we read."""
         for attempts_left in reversed(range(_PATCH_ATTEMPTS)):
             node = self._api.get(_node_path(name), dict[str, Any])
-            taints = node.get("spec", {}).get("taints") or []
-            if (changed := change(taints)) == taints:
+            if not (patch := patch_for(node["metadata"], node.get("spec", {}).get("taints") or [])):
                 return
-            patch = {"metadata": {"resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": changed}}
+            patch["metadata"] = {**patch.get("metadata", {}), "resourceVersion": node["metadata"]["resourceVersion"]}
             try:
                 self._api.send("PATCH", _node_path(name), patch)
                 return
@@ -203,12 +229,25 @@ class KubernetesScheduler:
                     raise
 
 
+def _has(taints: _Taints, *keys: str) -> bool:
+    return any(taint.get("key") in keys for taint in taints)
+
+
 def _pod_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{quote(namespace, safe='')}/pods/{quote(name, safe='')}"
 
 
 def _node_path(name: str) -> str:
     return f"{NODES}/{quote(name, safe='')}"
+
+
+@contextlib.contextmanager
+def _ignoring_not_found() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise
 
 
 @contextlib.contextmanager

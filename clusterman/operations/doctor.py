@@ -66,7 +66,9 @@ def _examine(pool: Adapters, others: OtherPools, among: PoolSet | None) -> Itera
     groups = functools.cache(lambda: pool.cloud.groups())
 
     def auto_scaling_groups() -> tuple[Group, ...]:
-        return tuple(group for group in groups() if not (group.direct or is_fleet(group, pool.settings)))
+        """Without managed node groups, whose settings belong to EKS."""
+        others = (group for group in groups() if not group.managed_as)
+        return tuple(group for group in others if not (group.direct or is_fleet(group, pool.settings)))
 
     def signals() -> Results:
         with inspecting(pool) as inspector:
@@ -93,6 +95,10 @@ def _examine(pool: Adapters, others: OtherPools, among: PoolSet | None) -> Itera
         from clusterman.operations.doctor_direct import check_direct_groups
 
         yield from run("direct launch", lambda: check_direct_groups(groups(), pool), "groups")
+    if "groups" not in failed and any(group.managed_as for group in groups()):
+        from clusterman.operations.doctor_eks import check_node_groups
+
+        yield from run("managed node groups", lambda: check_node_groups(groups(), pool))
     yield from run("signals", signals, "cluster", "groups")
     yield from run("nodes", lambda: _matching(seen[0].pool_state(), pool.settings), "signals")
     if any(selector.kind == "asg" for selector in pool.settings.aws.groups):
@@ -162,6 +168,8 @@ def _rbac(pool: Adapters, among: PoolSet | None) -> Results:
             yield Level.FAIL, f"for {purpose}, this user may not {', '.join(map(str, missing))}", hint
         else:
             yield Level.OK, f"this user has the rights for {purpose}"
+    if missing := rights.lacking(pool.api, rights.to_find_load_balancers()):
+        yield Level.WARN, f"this user may not {', '.join(map(str, missing))}, so drains wait for load balancers", hint
     if missing := rights.lacking(pool.api, rights.to_fit_claims()):
         effect = "attach limits and storage classes may be ignored, and a pod that claims devices may keep its node"
         yield Level.WARN, f"this user may not {some(list(map(str, missing)), 7)}, so {effect}", hint
@@ -183,6 +191,8 @@ def _groups(groups: tuple[Group, ...], pool: Adapters) -> Results:
         hint = "resume its processes, or wait for that to finish"
         if is_fleet(group, pool.settings):
             hint = "give the pool an active fleet of type maintain, with whole weights, to grow in"
+        elif group.upgrading:
+            hint = "wait for that to finish; until then the group only grows"
         for problem in dict.fromkeys(filter(None, (group.cannot_launch, group.cannot_shrink))):
             yield Level.WARN, f"{group.id}: {problem}", hint
         if group.launch_failure:
@@ -270,7 +280,7 @@ def _protection(groups: tuple[Group, ...]) -> Results:
             f"aws autoscaling update-auto-scaling-group --auto-scaling-group-name {shlex.quote(group.id)} "
             "--new-instances-protected-from-scale-in, and set-instance-protection for the running ones",
         )
-    if not exposed:
+    if groups and not exposed:
         yield Level.OK, "every instance has it"
 
 
@@ -283,7 +293,7 @@ def _rebalancing(groups: tuple[Group, ...]) -> Results:
             f"aws autoscaling suspend-processes --auto-scaling-group-name {shlex.quote(group.id)} "
             "--scaling-processes AZRebalance",
         )
-    if not active:
+    if groups and not active:
         yield Level.OK, "no group has it active across zones"
 
 

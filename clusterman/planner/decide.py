@@ -16,7 +16,12 @@ from clusterman.planner.next_memory import next_memory
 from clusterman.planner.plan import write_plan
 from clusterman.planner.pool.disruptions import why_not_now
 from clusterman.planner.pool.state import PoolState
-from clusterman.planner.scale_down.drains import cancel_needed_drains, continue_drains, remove_interrupted
+from clusterman.planner.scale_down.drains import (
+    cancel_needed_drains,
+    clear_abandoned_drains,
+    continue_drains,
+    remove_interrupted,
+)
 from clusterman.planner.scale_down.launches import cancel_launches
 from clusterman.planner.scale_down.orphans import find_orphans, remove_orphans
 from clusterman.planner.scale_down.recycling.marking import mark_for_recycling
@@ -66,6 +71,7 @@ def decide(
         growth = grow(ledger, reading, growth_only=growth_only)
         remove_interrupted(ledger)
         if not growth_only:
+            clear_abandoned_drains(ledger)
             lost_orphans = remove_orphans(ledger, orphans)
             _shrink(ledger, reading, growth, demand_returned, searched)
         found = searched.memory.consolidation if searched else None
@@ -96,6 +102,7 @@ def _shrink(ledger: Ledger, reading: Reading, growth: Growth, demand_returned: b
         # Consolidation weighs the evictions from a busy node against what they save.
         only_idle=consolidates(pool) and not forced,
         closed=None if forced else why_not_now(pool, Disruption.SCALE_DOWN),
+        manual=manual,
         running_need=growth.running_need,
         shortlist=frozenset(found[:_MAX_SHORTLIST]) if searched else None,
     )

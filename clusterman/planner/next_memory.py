@@ -79,5 +79,7 @@ def _group_memory(pool: PoolState, change: GroupChange, lost_orphans: Mapping[st
         shielded=tuple(sorted({*protected, *change.shield})),
         shielded_at=now if change.shield or change.desired < change.current_desired else before.shielded_at,
         target=change.target,
+        desired=None if change.direct else max(change.desired, change.current_desired),
+        surge=group.surge,
         unavailable={key: backoff for key, backoff in before.unavailable.items() if now < backoff.until},
     )

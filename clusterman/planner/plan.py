@@ -128,7 +128,9 @@ def _group_notes(pool: PoolState) -> Iterator[Reason]:
 
 def _pod_notes(pool: PoolState) -> Iterator[Reason]:
     problems = [report for report, _ in pool.pending_reports if report.reason.code in _POD_PROBLEMS]
-    for report in problems[:_MOST_POD_REASONS]:
+    # Where the other pools are known, a pod that none takes is among the problems.
+    not_admitted = () if pool.snapshot.neighbours else pool.demand.not_admitted
+    for report in (*problems[:_MOST_POD_REASONS], *not_admitted):
         more = f" and {count(report.count - 1, 'more pod')}" if report.count > 1 else ""
         yield Reason(report.reason.code, f"pod {report.pods[0]}{more}: {report.reason.message}")
     for rejection in pool.rejections[:_MOST_POD_REASONS]:

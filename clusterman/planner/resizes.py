@@ -1,15 +1,11 @@
 """From a group's target to its desired capacity, and the scale-in protection that makes the change safe."""
 
-from typing import Final
-
 from clusterman.core.memory import GroupMemory
 from clusterman.core.plan import GroupChange
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.group_state import GroupState
+from clusterman.planner.pool.newcomers import LATE_LAUNCH_SECONDS
 from clusterman.planner.scale_down.zones import needs_protection
-
-# A launch that was under way when we lowered the desired capacity is visible after this long.
-_PROTECTION_SECONDS: Final = 300
 
 
 def group_change(ledger: Ledger, group: GroupState) -> GroupChange:
@@ -17,7 +13,7 @@ def group_change(ledger: Ledger, group: GroupState) -> GroupChange:
     memory = pool.memory.groups.get(group.id, GroupMemory())
     protect: tuple[str, ...] = ()
     unprotect: tuple[str, ...] = ()
-    may_unprotect = pool.now - memory.shielded_at >= _PROTECTION_SECONDS and not (group.excess or pool.snapshot.pause)
+    may_unprotect = pool.now - memory.shielded_at >= LATE_LAUNCH_SECONDS and not (group.excess or pool.snapshot.pause)
     heaviest = max((kind.weight for kind in cloud.types), default=0)
     if desired < cloud.desired or needs_protection(ledger, group):
         # Otherwise the cloud could pick one to terminate: if an instance launches just now, or to balance the zones.

@@ -58,6 +58,7 @@ class SimulatedGroup:
     never_join: bool = False
     launch_suspended: bool = False
     refreshing: bool = False
+    upgrading: bool = False  # by its owner, as EKS upgrades a managed node group
 
     desired: int = 0
     instances: dict[str, Instance] = field(default_factory=dict)
@@ -91,6 +92,7 @@ class SimulatedGroup:
 
     def _describe(self) -> Group:
         listed = {name: n for name, n in self.allocatable.items() if name in (CPU, MEMORY) or is_extended(name)}
+        upgrading = "it is being upgraded" if self.upgrading else None
         return Group(
             id=self.id,
             desired=self.desired,
@@ -107,7 +109,8 @@ class SimulatedGroup:
             rebalances=self.rebalances,
             zone_rule=_ZONE_RULE,
             cannot_launch="its Launch process is suspended" if self.launch_suspended else None,
-            cannot_shrink="an instance refresh is running" if self.refreshing else None,
+            cannot_shrink="an instance refresh is running" if self.refreshing else upgrading,
+            upgrading=upgrading,
             launch_failure=self.last_failure,
         )
 

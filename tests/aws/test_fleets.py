@@ -188,3 +188,24 @@ def test_an_instance_of_another_group_is_never_terminated(moto, cloud):
 def test_an_id_of_the_wrong_kind_is_refused_when_the_config_is_read(tmp_path):
     pool = msgspec.convert({"resource_groups": [{"fleet": {"ids": ["fleet-1", GONE]}}]}, schema.PoolFile)
     assert selectors_of(pool, tmp_path / "default.kubernetes", Findings()) == ()
+
+
+@pytest.mark.parametrize(("spot", "parts"), [(0, {"OnDemand": "3"}), (1, {"OnDemand": "2", "Spot": "1"})])
+def test_an_on_demand_fleet_shrinks_although_its_on_demand_target_fills_its_total(moto, cloud, spot, parts):
+    capacity = {
+        "DefaultTargetCapacityType": "on-demand",
+        "OnDemandTargetCapacity": 4 - spot,
+        "SpotTargetCapacity": spot,
+    }
+    fleet = moto.add_ec2_fleet(4, capacity=capacity)
+    subject = cloud("fleet")
+    (group,) = subject.groups()
+    assert group.min_size == spot
+    assert [instance for instance in group.instances if instance.protection] == []
+    moto.door.spoil["ModifyFleet"] = lambda call: (
+        200,
+        "<ModifyFleetResponse><return>true</return></ModifyFleetResponse>",
+    )
+    subject.set_desired(fleet, 3)
+    (sent,) = (call[1] for call in moto.door.calls if call[0] == "ModifyFleet")
+    assert {part: sent[f"TargetCapacitySpecification.{part}TargetCapacity"] for part in parts} == parts

@@ -70,3 +70,13 @@ def test_estimates_are_close_to_list_prices():
             errors.append(abs(estimate / float(row["dollars_an_hour"]) - 1))
     assert len(errors) > 1000
     assert sum(error < 0.05 for error in errors) / len(errors) > 0.95
+
+
+def test_neuron_chips_and_efa_interfaces_are_resources():
+    entry = type_entry("trn1.32xlarge", 128, 524288, 40, 50)
+    entry["NeuronInfo"] = {"NeuronDevices": [{"Count": 16, "Name": "Trainium", "CoreInfo": {"Count": 2}}]}
+    entry["NetworkInfo"]["EfaInfo"] = {"MaximumEfaInterfaces": 8}
+    devices = {"aws.amazon.com/neuron": 16, "aws.amazon.com/neuroncore": 32, "vpc.amazonaws.com/efa": 8}
+    kind = to_type_facts(entry).kind
+    assert devices.items() <= kind.resources.items()
+    assert devices.items() <= kind.allocatable.items()

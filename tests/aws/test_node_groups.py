@@ -2,14 +2,16 @@ import json
 
 import pytest
 
-from clusterman import PoolId
+from clusterman import Autoscaler, PoolId, PoolManager
 from clusterman.aws.cloud import AwsCloud
 from clusterman.aws.session import Session
 from clusterman.config.loading import load_settings
-from clusterman.core.selectors import Taint
+from clusterman.core.pods import Needs
+from clusterman.core.selectors import Taint, selector_of
 from clusterman.errors import ConfigError, ObservationError
+from tests.support.builders import add_pending, generous, pool, targets
 from tests.support.lab.aws import REGION
-from tests.support.lab.eks import add_node_group, new_version
+from tests.support.lab.eks import WINDOWS, add_node_group, new_version
 
 DENIED = 403, '{"__type": "AccessDeniedException", "message": "no"}'
 
@@ -64,6 +66,46 @@ def test_eks_gives_the_labels_and_taints(moto, cloud):
     assert group.cloud_labels["team"] == "ml"
     assert group.cloud_labels["eks.amazonaws.com/capacityType"] == "SPOT"
     assert group.cloud_labels["eks.amazonaws.com/sourceLaunchTemplateVersion"] == "4"
+
+
+def grows_for(cloud, labels):
+    world = pool()
+    add_pending(world, needs=Needs(node_selector=selector_of(labels)))
+    manager = PoolManager(cloud, world.cluster, world)
+    return targets(Autoscaler(world.pool, generous(), manager, world.store).dry_run()) != [0]
+
+
+def test_an_empty_group_grows_for_each_label_that_its_node_would_get(moto, cloud):
+    add_node_group(moto, "a", described={"labels": {"team": "ml"}})
+    cloud = cloud()
+    (group,) = cloud.groups()
+    labels = {
+        "eks.amazonaws.com/nodegroup": "a",
+        "eks.amazonaws.com/capacityType": "ON_DEMAND",
+        "topology.kubernetes.io/region": REGION,
+        "topology.k8s.aws/zone-id": group.zone_ids[group.zones[0]],
+        "beta.kubernetes.io/arch": "amd64",
+        "beta.kubernetes.io/os": "linux",
+        "team": "ml",
+    }
+    assert grows_for(cloud, labels)
+    assert [key for key in labels if grows_for(cloud, {key: "other"})] == []
+
+
+@pytest.mark.parametrize("by", ["image", "amiType"])
+def test_an_empty_windows_group_grows_only_for_windows_pods(moto, cloud, by):
+    add_node_group(moto, "a", described={"amiType": "WINDOWS_CORE_2022_x86_64" if by == "amiType" else "CUSTOM"})
+    if by == "image":
+        new_version(moto, "eks-a", ImageId=WINDOWS)
+    cloud = cloud()
+    assert grows_for(cloud, {"kubernetes.io/os": "windows"})
+    assert not grows_for(cloud, {"kubernetes.io/os": "linux"})
+
+
+def test_a_group_has_the_type_of_its_latest_template_while_old_instances_run(moto, cloud):
+    add_node_group(moto, "a", 1)
+    new_version(moto, "eks-a", InstanceType="m5.4xlarge")
+    assert [kind.name for kind in cloud().groups()[0].types] == ["m5.4xlarge"]
 
 
 def test_a_steady_cycle_does_not_ask_eks(moto, cloud):

@@ -11,6 +11,7 @@ from clusterman.operations.doctor import examine
 from clusterman.simulator.world import World
 from clusterman.wiring.adapters import Adapters
 from tests.support.lab.aws import REGION
+from tests.support.lab.eks import add_node_group
 
 TAG = {"clusterman": "enabled"}
 
@@ -64,3 +65,22 @@ def test_an_estimated_price_is_explained_and_is_a_warning_if_a_limit_needs_it(mo
     assert finding.message.startswith("the prices of m5.xlarge are estimated from us-east-1 list prices of May 2026")
     assert "AccessDeniedException" in finding.message
     assert finding.level == level
+
+
+def test_the_policy_fits_every_partition():
+    assert "arn:aws" not in (Path(__file__).parents[2] / "deploy/iam-policy.json").read_text()
+
+
+@pytest.mark.parametrize("check", ["AZRebalance", "scale-in protection"])
+def test_a_managed_node_group_gets_no_advice_that_would_break_its_upgrades(moto, findings, check):
+    add_node_group(moto, "a", 1, AvailabilityZones=[REGION + "a", REGION + "b"])
+    assert findings({"eks": {"cluster": "lab"}}, check=check) == []
+
+
+def test_it_is_told_to_resume_azrebalance_and_to_allow_describing_it(moto, findings):
+    add_node_group(moto, "a", AvailabilityZones=[REGION + "a", REGION + "b"])
+    moto.autoscaling.suspend_processes(AutoScalingGroupName="eks-a", ScalingProcesses=["AZRebalance"])
+    moto.door.spoil["DescribeNodegroup"] = lambda call: (403, '{"__type": "AccessDeniedException"}')
+    denied, suspended = findings({"eks": {"cluster": "lab"}}, check="managed node groups")
+    assert "eks:DescribeNodegroup" in denied.cure
+    assert "resume-processes" in suspended.cure

@@ -48,8 +48,8 @@ class Queue:
 
 
 class Scene:
-    def __init__(self, count=4, grace_seconds=10, **served):
-        self.world = pool(count, price=1)
+    def __init__(self, count=4, grace_seconds=10, prepare=lambda world: world, **served):
+        self.world = prepare(pool(count, price=1))
         deploy(self.world, "web", 1.4, 2 * count, grace_seconds)
         self.queue, self._served = Queue(self.world), {"draining": DrainPolicy(), **served}
         self.node = nodes(self.world)[0]

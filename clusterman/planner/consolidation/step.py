@@ -131,6 +131,8 @@ def _why_wait(ledger: Ledger, memory: Consolidation, added: int) -> str | None:
         return f"{duration(seconds)} for demand to be steady"
     if added or ledger.withdrawals or pool.demand.purchases:
         return "while the pool grows"
+    if busy := next((g.id for g in pool.groups.values() if g.newcomers or g.cloud.upgrading), None):
+        return f"while somebody else changes {busy}"
     if ledger.budgets.drains_left < 1:
         return "until cluster_limits.max_disruptions allows another drain"
     return "for other removals to finish" if ledger.removals or pool.in_state(State.DRAINING) else None

@@ -8,7 +8,7 @@ from clusterman.core.memory import Template
 from clusterman.core.nodes import DRAIN_TAINT, Node, NumaZone
 from clusterman.core.pods import Needs, Pod, Port, Role, SharedVolume
 from clusterman.core.resources import ATTACH_SLOTS, Amounts, Requests
-from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, Labels, Taint
+from clusterman.core.selectors import HOSTNAME, ZONE_ID_LABEL, ZONE_LABELS, Labels, Taint
 from clusterman.planner.fit.holdings import Holdings
 
 _PLENTY = 1 << 62
@@ -59,6 +59,8 @@ class Bin:
         labels = {**template.labels, HOSTNAME: name}
         if zone:
             labels.update({key: zone for key in ZONE_LABELS if key in labels})
+            if labels.pop(ZONE_ID_LABEL, None) and zone in template.zone_ids:
+                labels[ZONE_ID_LABEL] = template.zone_ids[zone]
         self = cls(name, group, labels, template.taints, created)
         self.allocatable = dict.fromkeys(template.unknown, _PLENTY) | dict(template.allocatable)
         self.free = dict(self.allocatable)

@@ -1,7 +1,7 @@
 """Where the pool's pending pods would go: free room first, then upcoming nodes, then new ones."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
 from msgspec import Struct, structs
@@ -35,6 +35,7 @@ _SURELY_ALLOCATABLE: Final = 0.85
 _FUTILE_SECONDS: Final = 6 * 3600
 _MOST_TRIALS: Final = 5000
 _MOST_NAMES: Final = 20
+_MOST_NOT_ADMITTED: Final = 5
 _NO_TRIAL: Final = Trial()
 
 
@@ -51,6 +52,7 @@ class Demand(Struct, frozen=True):
     filters: Mapping[str, Mapping[Hashable, Rules]] = {}  # for each new node: the rules of its pods, by node_kind
     placed: Sequence[tuple[Pod, Bin]] = ()  # the pods whose place may matter to other pods
     over_limit: bool = False  # pods need more nodes than max_capacity allows, and those are not planned
+    not_admitted: tuple[PendingPods, ...] = ()  # pods of no pool, whose selectors or tolerations suit no group
     replacements: tuple[Purchase, ...] = ()  # for the pods of direct groups' nodes that have just become stale
 
 
@@ -109,6 +111,7 @@ class _Assessment:
         self._growable = {name for name, group in groups.items() if not group.cloud.stale}
         self._pods = 0
         self._placed: list[tuple[Pod, Bin]] = []
+        self._not_admitted: dict[Hashable, tuple[Rules, list[Pod]]] = {}
         self._filters: dict[str, dict[Hashable, Rules]] = {}
         self._pending: dict[str, int] = {}
         self._shares: defaultdict[str, float] = defaultdict(float)
@@ -152,6 +155,7 @@ class _Assessment:
             filters=self._filters,
             placed=self._placed,
             over_limit=bool(self._chooser.over_limit),
+            not_admitted=tuple(self._not_admitted_reports()),
         )
 
     def nodes_for(self, outgoing: Sequence[Pod]) -> tuple[Purchase, ...]:
@@ -174,6 +178,7 @@ class _Assessment:
         excluded, labelled, refused_through = self._distinction(pods[0])
         packing = Packing(self._packing_state, pods, refused_through)
         if not labelled and not self._chooser.admits(packing.rules):
+            self._not_admitted.setdefault(packing.rules.node_kind, (packing.rules, []))[1].extend(pods)
             return None
         self._pods += len(pods)
         if excluded:
@@ -182,6 +187,14 @@ class _Assessment:
             self._report(excluded, (), pods)
             return None
         return packing
+
+    def _not_admitted_reports(self) -> Iterator[PendingPods]:
+        """Each reason asks every group, so only the first few kinds of pod get their own."""
+        kinds = list(self._not_admitted.values())
+        for rules, pods in kinds[:_MOST_NOT_ADMITTED]:
+            yield _not_admitted(pods, self._chooser.why_barred(rules))
+        if others := [pod for _, pods in kinds[_MOST_NOT_ADMITTED:] for pod in pods]:
+            yield _not_admitted(others, "`clusterman why` gives the reason for each")
 
     def _place_together(self, packings: Sequence[Packing]) -> None:
         """Use the room that there is for every class, so that the new nodes can be chosen for all that are left."""
@@ -251,8 +264,12 @@ class _Assessment:
     def _fits_only_by_catalogue(self, packing: Packing, bin: Bin, member: Member | None) -> bool:
         """Whether the pod fits only by the catalogue, which reserves nothing. It gets its node, but no headroom."""
         group = self._groups[bin.group]
-        if group.seen_templates or group.cloud.direct or (member and member.state is State.SERVING):
+        if group.cloud.direct or (member and member.state is State.SERVING):
             return False
+        if group.seen_templates:
+            # Headroom is counted in the group's present nodes. For a type that is larger, it would be far too much.
+            asked = packing.rules.needs.requests
+            return all(any(offered(t.allocatable, name) < n for name, n in asked) for t in group.seen_templates)
         requests = dict(packing.rules.needs.requests)
         return any(requests.get(name, 0) > _SURELY_ALLOCATABLE * bin.allocatable.get(name, 0) for name in (CPU, MEMORY))
 
@@ -301,6 +318,11 @@ class _Assessment:
 
 def _not_on_ready_node(trial: Trial) -> Trial:
     return trial if trial.fits_since is None else Trial(refused_through=trial.refused_through)
+
+
+def _not_admitted(pods: Sequence[Pod], detail: str) -> PendingPods:
+    reason = Reason(ReasonCode.POD_NOT_ADMITTED, f"left to other pools, since no new node here suits it: {detail}")
+    return PendingPods(len(pods), tuple(pod.key for pod in pods[:_MOST_NAMES]), (), reason)
 
 
 def _share_of_node(packing: Packing, bin: Bin) -> float:

@@ -24,6 +24,8 @@ _Shape = int  # groups whose empty nodes have the same room share one
 _Tier = tuple[bool, bool, int]
 _Rank = tuple[_Tier, bool, float, int, str]
 _MANY_PODS = 1000  # more than any node holds
+# A zone that is further behind probably has no capacity, and the launches would never reach the pod's zone.
+_MOST_LAUNCHES_FOR_A_ZONE = 10
 
 
 class Purchase(Struct, frozen=True):
@@ -245,7 +247,7 @@ class GroupChooser:
         smallest = [entry for entry in usable if entry[0] is usable[0][0]]
         template, zone, bin = min(smallest, key=lambda entry: zones[entry[1]])
         launches = len(group_state.cloud.zone_rule.launches_to_reach(zones, zone))
-        if launches > len(zones):
+        if launches > max(len(zones), _MOST_LAUNCHES_FOR_A_ZONE):
             return Obstacle(f"it needs {zone}, and the group would launch in its emptier zones first")
         if (
             group_state.committed + self._bought[group_state.id] + launches * template.weight

@@ -15,11 +15,13 @@ from clusterman.core.policy import Policy
 from clusterman.core.resources import CPU, Amounts, Resources
 from clusterman.core.wording import count, duration
 from clusterman.planner.pool.members import Member, State
-from clusterman.planner.pool.predicted_templates import in_any_zone, measured_templates, predicted_template
+from clusterman.planner.pool.newcomers import newcomers_in, surge_of
+from clusterman.planner.pool.predicted_templates import measured_templates, predicted_template
 from clusterman.planner.pool.templates import (
     catalogue_templates,
     live_templates,
     remembered_templates,
+    smallest_first,
 )
 
 # The cloud retries a failing launch every few minutes, so an older failure no longer matters.
@@ -63,6 +65,9 @@ class GroupState:
         self.leaving = max(draining - self.excess, 0)
         self.target = 0 if group.stale else max(group.desired - self.stale - self.leaving, 0)
 
+        self.surge = surge_of(group, memory, now, policy)
+        self.newcomers = newcomers_in(group, members, self.surge, memory, now, policy)
+
         # The weight that went stale, and so left the target, since the last decision.
         self.displaced = self.stale if memory.target is None else min(max(memory.target - self.target, 0), self.stale)
 
@@ -101,11 +106,18 @@ class GroupState:
 
     @cached_property
     def templates(self) -> tuple[Template, ...]:
+        """What the group would launch now. The types that it has run come first, because they are the most likely."""
         if self.cloud.direct and self.cloud.types and not self.seen_templates:
             # One type of a middling size stands for the group where only a rough size is needed.
             usual = min(self.cloud.types, key=lambda kind: (abs(kind.resources.get(CPU, 0) - 8000), kind.name))
             return (self.template_of(usual.name),)
-        return self.seen_templates or catalogue_templates(self.cloud, self._policy)
+        if not self.seen_templates:
+            return catalogue_templates(self.cloud, self._policy)
+        if self.cloud.direct or not any(kind.resources for kind in self.cloud.types):
+            return self.seen_templates
+        measured = tuple(template for template in self.seen_templates if template.instance_type in self._types)
+        others = self._types.keys() - {template.instance_type for template in measured}
+        return measured + smallest_first([self.template_of(name) for name in others if self._types[name].resources])
 
     def template_of(self, instance_type: str) -> Template:
         """As measured if the group has run the type, and otherwise as predicted."""
@@ -149,7 +161,7 @@ class GroupState:
 
     @cached_property
     def _by_type(self) -> dict[str, Template]:
-        return {template.instance_type: in_any_zone(template) for template in self.seen_templates}
+        return {template.instance_type: template for template in self.seen_templates}
 
     @cached_property
     def _model(self) -> Template | None:

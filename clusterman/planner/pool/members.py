@@ -22,6 +22,7 @@ _STARTUP_TAINTS: Final = (
     "node.cloudprovider.kubernetes.io/uninitialized",
     "startup-taint.cluster-autoscaler.kubernetes.io/",
     "ignore-taint.cluster-autoscaler.kubernetes.io/",
+    "readiness.k8s.io/",
 )
 _TEMPORARY_TAINTS: Final = (
     DRAIN_TAINT,
@@ -34,6 +35,8 @@ _TEMPORARY_TAINTS: Final = (
     "DeletionCandidateOfClusterAutoscaler",
     "karpenter.sh/",
     "aws-node-termination-handler/",
+    "NodeWithImpairedVolumes",
+    "eks.amazonaws.com/nodegroup",  # on the old nodes of an upgrade
 )
 
 

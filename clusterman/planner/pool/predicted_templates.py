@@ -9,13 +9,13 @@ from clusterman.core.groups import Group, InstanceType
 from clusterman.core.memory import Template
 from clusterman.core.policy import Policy
 from clusterman.core.resources import DISK
-from clusterman.core.selectors import ZONE_LABELS
+from clusterman.core.selectors import ZONE_ID_LABEL, ZONE_LABELS
 from clusterman.planner.pool.devices import with_predicted_devices
 from clusterman.planner.pool.templates import catalogue_template
 
 _MOST_MEASURED_TYPES: Final = 40
-# These depend on the zone or the type, and the catalogue does not give them.
-_UNPREDICTABLE_LABELS: Final = ("topology.k8s.aws/zone-id", "beta.kubernetes.io/arch", "nvidia.com/")
+# These depend on the type, so those of another type's node say nothing.
+_UNPREDICTABLE_LABELS: Final = ("beta.kubernetes.io/arch", "nvidia.com/")
 
 
 def measured_templates(live: Sequence[Template], remembered: Sequence[Template]) -> tuple[Template, ...]:
@@ -32,7 +32,7 @@ def predicted_template(group: Group, kind: InstanceType, model: Template | None,
     if model is not None:
         own = {key for other in group.types if other.name == model.instance_type for key in other.labels}
         inherited = {k: v for k, v in model.labels.items() if k not in own and not k.startswith(_UNPREDICTABLE_LABELS)}
-        guessed = {key: value for key, value in template.labels.items() if key not in ZONE_LABELS[1:]}
+        guessed = {key: value for key, value in template.labels.items() if key not in (*ZONE_LABELS[1:], ZONE_ID_LABEL)}
         allocatable |= {DISK: model.allocatable[DISK]} if DISK in model.allocatable else {}
         template = structs.replace(
             model,
@@ -43,7 +43,3 @@ def predicted_template(group: Group, kind: InstanceType, model: Template | None,
         )
     unknown = tuple(name for name in unknown if name not in allocatable)
     return with_predicted_devices(structs.replace(template, allocatable=allocatable, unknown=unknown), group, model)
-
-
-def in_any_zone(template: Template) -> Template:
-    return structs.replace(template, labels={k: v for k, v in template.labels.items() if k != _UNPREDICTABLE_LABELS[0]})

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.nodes import Node
-from clusterman.core.plan import Reason
+from clusterman.core.plan import Reason, Verdict
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import duration
 from clusterman.planner.blockers import Blocker, Scope
@@ -64,6 +64,14 @@ def continue_drains(ledger: Ledger, turns: Mapping[str, Mapping[str, int]] | Non
             turns=(turns or {}).get(member.instance.id),
         ):
             ledger.cancel_drain(member, blocker.reason)
+
+
+def clear_abandoned_drains(ledger: Ledger) -> None:
+    """A node whose taint was removed by hand would otherwise stay out of its load balancers for ever."""
+    reason = Reason(ReasonCode.NEEDED_AGAIN, "its taint was removed")
+    for member in ledger.pool.members():
+        if (node := member.node) and node.stages and node.draining_since is None and not node.interrupted:
+            ledger.withdrawals.append(Verdict(member.instance.id, member.name, member.group, reason))
 
 
 def remove_interrupted(ledger: Ledger) -> None:

@@ -16,7 +16,7 @@ def cancel_launches(ledger: Ledger, awaited: Mapping[str, int]) -> None:
         least = max(
             group.cloud.fulfilled + awaited.get(name, 0), group.cloud.min_size + ledger.budgets.decrements(name)
         )
-        if (weight := ledger.targets.desired(name) - least) > 0 and not group.cloud.cannot_shrink:
+        if (weight := ledger.targets.desired(name) - least) > 0 and not (group.cloud.cannot_shrink or group.surge):
             spare[name] = min(weight, ledger.targets[name])
     for priority in sorted({groups[name].cloud.priority for name in spare}):
         _cancel_most(

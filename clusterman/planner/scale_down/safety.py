@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
-from clusterman.core.nodes import DRAIN_TAINT, Node
+from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod
 from clusterman.core.policy import DrainMode, Policy
 from clusterman.core.protection import protection_of
 from clusterman.core.reasons import ReasonCode
-from clusterman.core.selectors import Taint, untolerated
+from clusterman.core.tolerating import has_returned, may_end_with, tolerates_drain
 from clusterman.core.wording import duration
 from clusterman.planner.blockers import Blocker, Scope
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.backoffs import workload_blocker
-
-_DRAIN_TAINTS = (Taint(DRAIN_TAINT),)
 
 
 def unremovable(pool: PoolState, member: Member) -> Blocker | None:
@@ -82,7 +80,7 @@ def over_budget(ledger: Ledger, member: Member, *, in_turn: bool = False) -> Blo
         return blocker
     evicted = pods_to_evict(policy, member)
     return (
-        _tolerating(evicted if in_turn or member.is_evicted_under(policy) else ())
+        _tolerating(member.node, evicted if in_turn or member.is_evicted_under(policy) else ())
         or budgets.over_tasks(member, evicted)
         or budgets.over_disruptions(member, evicted, in_turn=in_turn)
         or budgets.over_cluster(member)
@@ -98,7 +96,8 @@ def pods_to_move(policy: Policy, member: Member) -> list[Pod]:
 
 
 def pods_to_evict(policy: Policy, member: Member) -> list[Pod]:
-    return [pod for pod in pods_to_move(policy, member) if not pod.terminating]
+    node = member.node
+    return [pod for pod in pods_to_move(policy, member) if not (pod.terminating or (node and has_returned(node, pod)))]
 
 
 def _node_protection(pool: PoolState, member: Member, node: Node) -> str | None:
@@ -115,10 +114,8 @@ def _node_protection(pool: PoolState, member: Member, node: Node) -> str | None:
     return None
 
 
-def _tolerating(pods: Sequence[Pod]) -> Blocker | None:
-    if keys := [
-        pod.key for pod in pods if pod.needs.tolerations and not untolerated(_DRAIN_TAINTS, pod.needs.tolerations)
-    ]:
+def _tolerating(node: Node | None, pods: Sequence[Pod]) -> Blocker | None:
+    if keys := [pod.key for pod in pods if tolerates_drain(pod) and not (node and may_end_with(node, pod))]:
         message = f"pod {min(keys)} tolerates the drain's taint, so it could be scheduled back onto the node"
         return Blocker(ReasonCode.TOLERATES_DRAIN, message)
     return None

@@ -23,6 +23,7 @@ def remove_stale_and_surplus(
     only_stale: bool,
     only_idle: bool = False,
     closed: str | None = None,
+    manual: bool = False,
     running_need: Resources | None = None,
     shortlist: Collection[str] | None = None,
 ) -> None:
@@ -37,6 +38,8 @@ def remove_stale_and_surplus(
         surplus.lower_goal(running_need)
         spared = pool.demand.shares or ()
     surplus.recount()
+    if not (manual or only_stale):
+        _spare_newcomers(ledger)
     shrinking = not only_stale and (surplus.weight > ledger.goal.at_least or surplus.any_excess)
     any_stale = any(group.stale for group in pool.groups.values())
     if not any_stale and not (shrinking and surplus.may_exist()):
@@ -61,6 +64,18 @@ def remove_stale_and_surplus(
         if not member.stale and not any_stale and not surplus.may_exist():
             return
     _keep_for_zone_balance(ledger, candidates.held_for_balance())
+
+
+def _spare_newcomers(ledger: Ledger) -> None:
+    """They count as the surplus that has to wait. Otherwise older nodes would be drained in their place."""
+    surplus, removed = ledger.surplus, {member.instance.id for member, _ in ledger.removals}
+    for group in ledger.pool.groups.values():
+        for member in group.newcomers:
+            if member.instance.id not in removed:
+                if surplus.includes(member) or surplus.is_excess(member):
+                    cause = group.cloud.upgrading or "it may be meant to replace another, so it stays for now"
+                    ledger.keep(member, Blocker(ReasonCode.NEWCOMER, f"clusterman did not ask for it; {cause}"))
+                surplus.discount(member, serving=False)
 
 
 def _consider(ledger: Ledger, member: Member, closed: str | None) -> bool:
@@ -135,5 +150,8 @@ def _keep_for_zone_balance(ledger: Ledger, members: list[Member]) -> None:
             ledger.surplus.discount(member)
             groups.add(member.group)
     for group in sorted(groups):
-        hint = f"suspend {ledger.pool.groups[group].cloud.zone_rule.rebalancer} on it to let any zone shrink"
+        cloud = ledger.pool.groups[group].cloud
+        hint = f"suspend {cloud.zone_rule.rebalancer} on it to let any zone shrink"
+        if cloud.managed_as:
+            hint = f"its upgrades need {cloud.zone_rule.rebalancer}, so use one node group for each zone to avoid that"
         ledger.note(Reason(ReasonCode.AZ_REBALANCE, f"{group} shrinks only from its fullest zones; {hint}"))

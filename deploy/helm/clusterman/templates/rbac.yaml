@@ -35,6 +35,9 @@ rules:
   {{- end }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   - {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
+  - {apiGroups: [elbv2.k8s.aws], resources: [targetgroupbindings], verbs: [list]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
