@@ -305,7 +305,10 @@ class _Assessment:
         return 0
 
     def _has_nodes_coming(self, group: str) -> bool:
-        return any(bin.group == group for bin in self._existing[1].bins)
+        """Whether a node may yet turn out to suit the pods. A booting instance of a measured type will not."""
+        measured = {template.instance_type for template in self._groups[group].seen_templates}
+        coming = (self._members[bin.name] for bin in self._existing[1].bins if bin.group == group)
+        return any(member.node or member.instance.type not in measured for member in coming)
 
     def _remember(self, pod: Pod, trial: Trial) -> None:
         if trial != _NO_TRIAL and len(self._trials) < _MOST_TRIALS:

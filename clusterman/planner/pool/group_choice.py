@@ -26,6 +26,7 @@ _Rank = tuple[_Tier, bool, float, int, str]
 _MANY_PODS = 1000  # more than any node holds
 # A zone that is further behind probably has no capacity, and the launches would never reach the pod's zone.
 _MOST_LAUNCHES_FOR_A_ZONE = 10
+_MOST_TYPES_TRIED = 5
 
 
 class Purchase(Struct, frozen=True):
@@ -366,7 +367,7 @@ class GroupChooser:
         state = self._groups[group]
         if state.cloud.direct:
             return False  # each node is chosen for its pods, and a wrong prediction is corrected by measuring it
-        chances = max(len(self._zones[group]), len(state.templates))
+        chances = max(len(self._zones[group]), min(len(state.templates), _MOST_TYPES_TRIED))
         bins = self._nodes[group]
         if len(bins) < chances or bins[chances - 1].created <= pod_created:
             return False

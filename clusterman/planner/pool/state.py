@@ -83,6 +83,7 @@ class PoolState:
             )
             and not (snapshot.cluster.pending or before.cluster.pending or self.not_serving or memory.launches.open)
             and not any(group.unfilled or group.backoff or group.unavailable for group in self.groups.values())
+            and not any(group.surge or group.newcomers for group in self.groups.values())
             and not any(group.backoff or group.unavailable for group in memory.groups.values())
         )
         if not unchanged:

@@ -119,7 +119,8 @@ def test_a_pod_whose_volume_is_in_the_fuller_zone_gets_the_launches_that_reach_i
     run_on(world, nodes(world)[-1:], 2.8)
     world.cluster.volumes["default/data"] = ((NodeTerm(selector_of({ZONE: "x"})),),)
     deploy(world, "db", 2, 1, claims=("data",))
-    minutes(world, 2)
+    minutes(world, 1)
     assert desired(world) == [fuller + 1 + launches]
+    minutes(world, 1)
     minutes(world, 2)
     assert bool(world.cluster.pending) is not bool(launches)

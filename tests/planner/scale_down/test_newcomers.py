@@ -51,8 +51,9 @@ def test_an_instance_that_the_cloud_launches_above_the_desired_capacity_stays_an
 
 
 def test_nodes_that_are_surplus_anyway_still_go():
-    world, group = six_busy_nodes()
-    group.desired = 8
+    world = pool(6)
+    minutes(world, 1, Asks(cpus=16.8))
+    world.cloud.by_id["a"].desired = 8
     world.tick()
     assert len(removed(plan(world, Asks(cpus=11)))) == 2
 
