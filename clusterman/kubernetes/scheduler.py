@@ -153,7 +153,7 @@ class KubernetesScheduler:
 
     def attached_volumes(self, name: str) -> int:
         """The node's status drops a volume when its detachment begins. Its VolumeAttachment stays until the end."""
-        reported = []
+        reported: list[object] = []
         with _raising(ObservationError), _ignoring_not_found():
             reported = self._api.get(_node_path(name), _Fields).get("status", {}).get("volumesAttached") or []
         return max(len(reported), self._drain_reads.attachments()[name])
