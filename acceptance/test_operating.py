@@ -10,6 +10,7 @@ import urllib3
 import yaml
 from playwright.sync_api import sync_playwright
 
+from clusterman.kubernetes.documents import EXPORT, EXPORT_DEVICES
 from tests.support.browser import new_page
 from tests.support.lab import kube
 from tests.support.lab.kube import pod
@@ -18,7 +19,6 @@ from tests.support.lab.lab import CLUSTERMAN
 from tests.support.lab.processes import TOOLS
 
 OWNED = {"kubernetes.io/cluster/prod": "owned"}
-EXPORT = ("get", "nodes,pods,pdb,pvc,pv,namespaces", "--all-namespaces", "-o", "json")
 
 
 def caller(lab, env=None):
@@ -50,9 +50,11 @@ def test_a_newcomer_goes_from_saved_files_to_a_live_daemon(lab, tmp_path):
     env = {"KUBECONFIG": str(kubeconfig), "CMAN_ENV_CONFIG_PATH": f"{config}/clusterman.yaml", "CMAN_CLUSTER": "prod"}
     call, start = caller(lab, env), len(lab.audited())
 
-    kubectl = [TOOLS / "kubectl", f"--kubeconfig={kubeconfig}", f"--cache-dir={tmp_path}/cache", *EXPORT]
-    (tmp_path / "cluster.json").write_bytes(subprocess.run(kubectl, capture_output=True, check=True).stdout)
-    (from_files,) = lines(call("plan", "--from", tmp_path / "cluster.json", "--json"))
+    kubectl = [TOOLS / "kubectl", f"--kubeconfig={kubeconfig}", f"--cache-dir={tmp_path}/cache"]
+    files = {tmp_path / "cluster.json": EXPORT, tmp_path / "devices.json": EXPORT_DEVICES}
+    for file, command in files.items():
+        file.write_bytes(subprocess.run([*kubectl, *command.split()[1:]], capture_output=True, check=True).stdout)
+    (from_files,) = lines(call("plan", "--from", *files, "--json"))
     assert (from_files["current_target"], from_files["applied_target"]) == (3, 2)
 
     init = ("init", config, "--endpoint-url", lab.aws.door.url)

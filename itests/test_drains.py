@@ -10,6 +10,7 @@ from clusterman.core.pods import Needs, PodTerm
 from clusterman.core.policy import DrainMode, DrainPolicy
 from clusterman.core.selectors import selector_of
 from clusterman.errors import ActionError
+from clusterman.simulator.cluster import Budget
 from clusterman.simulator.faults import Fault
 from tests.support.builders import *
 
@@ -265,3 +266,14 @@ def test_a_pod_does_not_wait_for_a_node_whose_taint_cannot_be_removed():
     deploy(world, "web", 0.2, 1)
     minutes(world, 2)
     assert world.cloud.launches == 1
+
+
+def test_a_budget_of_one_empties_nodes_of_two_replicas_one_eviction_at_a_time():
+    world = pool(6)
+    deploy(world, "web", 0.25, 12)
+    budget = Budget("web", selector_of({"app": "web"}), 1)
+    world.cluster.budgets.append(budget)
+    minutes(world, 30)
+    assert len(nodes(world)) == 2
+    assert world.cluster.allowance(budget) == 1
+    assert world.harm == []

@@ -267,7 +267,8 @@ def test_a_restart_finishes_or_undoes_the_drain(call, cpus):
     with pytest.raises(Crash):
         once(world, Asks(cpus=2))
     minutes(world, 5, Asks(cpus=cpus))
-    assert (desired(world), tainted(world), world.harm) == ([2 if cpus == 2 else 3], [], [])
+    # The cordoned node is no headroom, so 8 cpus take three others.
+    assert (desired(world), tainted(world), world.harm) == ([2 if cpus == 2 else 4], [], [])
     assert world.cluster.nodes["node-001"].cordoned
 
 

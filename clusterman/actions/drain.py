@@ -18,6 +18,7 @@ from clusterman.actions.termination import (
     Termination,
     UnconfirmedTerminationError,
 )
+from clusterman.core.filler import with_evictable_filler
 from clusterman.core.groups import Instance
 from clusterman.core.nodes import Node
 from clusterman.core.plan import Action, Outcome, Removal, Result, Verdict
@@ -138,7 +139,7 @@ class Drain(Task):
 
     def _read_node(self) -> Node:
         """Raises KeepNodeError if the drain must not go on."""
-        node = self._taint.read_node()
+        node = with_evictable_filler(self._taint.read_node(), self.removal.filler_below)
         self._read_at = self.context.elapsed()
         if outage := self.removal.outage:
             if node.outage != outage:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from clusterman.core.selectors import NodeAffinity
+
 
 class Device(Struct, frozen=True, omit_defaults=True):
     """Every key is qualified with its domain, as in `gpu.nvidia.com/productName`."""
@@ -22,6 +24,8 @@ class DeviceRequest(Struct, frozen=True, omit_defaults=True):
     admin: bool = False  # it may use a device that is taken, and takes none
     # Each constraint's number within the pod, and the attribute in which all of its devices must agree.
     constraints: tuple[tuple[int, str], ...] = ()
+    # The nodes that can reach a free device outside them. There the request is taken to be met.
+    reach: NodeAffinity = ()
 
 
 # The first that can be met is used.

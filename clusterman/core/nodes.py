@@ -49,6 +49,7 @@ class Load(Struct, frozen=True):
     terminating: Resources  # of pods whose replacements exist
     tasks: tuple[Pod, ...]
     batch_tasks: int
+    filler: tuple[Pod, ...]
     ports: tuple[Port, ...]
     repellers: tuple[Pod, ...]  # pods with a required anti-affinity
     protection: str | None
@@ -131,7 +132,7 @@ def _summarise(pods: tuple[Pod, ...]) -> Load:
     daemons: dict[str, int] = {}
     terminating: dict[str, int] = {}
     promised: dict[str, int] = {}
-    tasks, repellers, protections = [], [], []
+    tasks, filler, repellers, protections = [], [], [], []
     ports: list[Port] = []
     batch_tasks = 0
     for pod in pods:
@@ -140,6 +141,8 @@ def _summarise(pods: tuple[Pod, ...]) -> Load:
             requested[name] = requested.get(name, 0) + amount
         if pod.role is Role.DAEMON:
             add_to(daemons, needs.requests)
+        elif pod.role is Role.FILLER:
+            filler.append(pod)
         else:
             tasks.append(pod)
             batch_tasks += pod.role is Role.BATCH
@@ -161,6 +164,7 @@ def _summarise(pods: tuple[Pod, ...]) -> Load:
         terminating=Resources.of(terminating),
         tasks=tuple(tasks),
         batch_tasks=batch_tasks,
+        filler=tuple(filler),
         ports=tuple(ports),
         repellers=tuple(repellers),
         protection=min(protections, default=None),

@@ -95,6 +95,7 @@ class Removal(Struct, frozen=True):
     turns: tuple[int, ...] = ()
     # As in Node. While it lasts, the drain does not wait for overdue pods. When it ends, the drain is cancelled.
     outage: str | None = None
+    filler_below: int | None = None  # the pool's pod_priority_cutoff
 
 
 class Verdict(Struct, frozen=True):

@@ -1,12 +1,15 @@
 """A pod, as far as scaling cares."""
 
 from enum import StrEnum
+from typing import Final
 
 from msgspec import Struct, structs
 
 from clusterman.core.devices import Alternatives
 from clusterman.core.resources import Requests, add_to, as_requests, spell
 from clusterman.core.selectors import Labels, NodeAffinity, Selector, Toleration
+
+NO_CONTROLLER: Final = "has no controller to re-create it"
 
 
 class Port(Struct, frozen=True):
@@ -79,6 +82,15 @@ class Role(StrEnum):
     BATCH = "batch"
     # DaemonSet and mirror pods come and go with their node, so they are not tasks.
     DAEMON = "daemon"
+    FILLER = "filler"  # only the planner gives this role, by the pool's cutoff
+
+
+class Health(StrEnum):
+    """Of a bound pod, as the eviction API tells them apart."""
+
+    READY = "ready"
+    UNREADY = "unready"
+    PENDING = "pending"  # its containers have not all been created
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -105,6 +117,8 @@ class Pod(Struct, frozen=True, gc=False):
     deletion_cost: int | None = None  # that we have set. Its ReplicaSet deletes the lowest first
     foreign_deletion_cost: bool = False  # somebody else has set one
     grace_ends: float = 0.0  # if it is terminating
+    health: Health = Health.READY
+    gang: str = ""  # of a pending pod: its scheduler binds the pods of one gang together, or not at all
 
     @property
     def key(self) -> str:
@@ -153,6 +167,7 @@ class DisruptionBudget(Struct, frozen=True):
     name: str
     selector: Selector
     allowed: int
+    guards_unready: bool = True  # if not, an unready pod can be evicted whatever is allowed
 
     @property
     def key(self) -> str:

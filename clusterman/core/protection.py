@@ -23,7 +23,8 @@ def protection_of(node: Node, draining: DrainPolicy, covering: Covering | None =
 def protection_by_pods(node: Node, draining: DrainPolicy, covering: Covering | None = None) -> str | None:
     if node.load.protection or not draining.skips_nodes:
         return node.load.protection
-    causes = ((pod, pod_protection(pod, draining, covering)) for pod in node.load.tasks if not pod.terminating)
+    evicted = node.load.tasks + node.load.filler
+    causes = ((pod, pod_protection(pod, draining, covering)) for pod in evicted if not pod.terminating)
     return min((f"pod {pod.key} {cause}" for pod, cause in causes if cause), default=None)
 
 

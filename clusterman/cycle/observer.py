@@ -102,7 +102,7 @@ class Observer:
         if spare_pods == self.policy.spare_pods:
             return state
         self.policy, self._previous = structs.replace(self.policy, spare_pods=spare_pods), None
-        return PoolState(state.snapshot, self.policy, state.memory)
+        return PoolState(state.observed, self.policy, state.memory)
 
     @contextlib.contextmanager
     def state_not_shared(self) -> Iterator[None]:
@@ -117,7 +117,7 @@ class Observer:
         state = self.pool_state(self._journal.load_memory())
         reading = self.with_store_doubts(self._demand.read(state, growth_only=False))
         state = self.with_spare_pods(state)
-        return Inputs(self._journal.pool, state.policy, state.snapshot, state.memory, reading)
+        return Inputs(self._journal.pool, state.policy, state.observed, state.memory, reading)
 
     def with_store_doubts(self, reading: Reading) -> Reading:
         return structs.replace(reading, doubts=(*reading.doubts, *self._journal.doubts))

@@ -103,7 +103,7 @@ class OverlappingCycles:
 
     def _end_period(self, state: PoolState, reading: Reading) -> Decision:
         """Decides on this thread, as a growth-only cycle with a new step limit. So every period has an end."""
-        state = state.renewed(state.snapshot, structs.replace(state.memory, added=0))
+        state = state.renewed(state.observed, structs.replace(state.memory, added=0))
         decision = decide(state, self._observer.with_store_doubts(reading), growth_only=True)
         decision = structs.replace(decision, plan=structs.replace(decision.plan, growth_only=False))
         return _noting(

@@ -32,6 +32,6 @@ def decide_together(pools: Sequence[Observed], absent: Mapping[str, str] | None 
             state = seat.join(observed)
             reading = read(state)
             state, reading, _ = seat.agree(state, reading, decide(state, reading), read)
-            found[pool.pool] = Inputs(pool, state.policy, state.snapshot, state.memory, reading)
+            found[pool.pool] = Inputs(pool, state.policy, state.observed, state.memory, reading)
         due = coordinator.wanted()
     return [found[pool.pool] for pool, _, _ in pools]

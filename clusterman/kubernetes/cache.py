@@ -53,6 +53,7 @@ class ClusterCache:
         self._bound: dict[str, dict[str, Pod]] = {}
         self._pending: dict[str, Pod] = {}
         self._rejections: dict[str, Rejection] = {}
+        self._protected_for_a_time: dict[str, Placed] = {}
         self._built: dict[str, Node] = {}
         self._changed: set[str] = set()
         self._selecting_namespaces = 0
@@ -73,11 +74,17 @@ class ClusterCache:
         return (optional or mirror is self.migrations) and status == HTTPStatus.NOT_FOUND
 
     def cluster(
-        self, doubts: tuple[str, ...], migrating: PoolId | None = None, failed: Collection[AnyMirror] = ()
+        self,
+        now: float,
+        doubts: tuple[str, ...] = (),
+        migrating: PoolId | None = None,
+        failed: Collection[AnyMirror] = (),
     ) -> Cluster:
         """`migrating` is the pool whose NodeMigrations are included. `failed` may be out of date."""
         wanted = migrating and (migrating.cluster, migrating.pool)
         with self._lock:
+            for key, placed in list(self._protected_for_a_time.items()):
+                self.pods.put(key, placed.at(now))
             self._changed |= self.claims.update(failed)
             for name in self._changed:
                 self._rebuild(name)
@@ -122,6 +129,7 @@ class ClusterCache:
     def _pod_changed(self, key: str, old: Placed | Rejection | None, new: Placed | Rejection | None) -> None:
         was_pending = self._pending.pop(key, None)
         self._rejections.pop(key, None)
+        self._protected_for_a_time.pop(key, None)
         if isinstance(old, Placed):
             self._count(key, old, -1)
             if old.node:
@@ -135,6 +143,8 @@ class ClusterCache:
             self._rejections[key] = new
         elif new is not None:
             self._count(key, new, 1)
+            if new.protected_until is not None:
+                self._protected_for_a_time[key] = new
             if new.node:
                 self._bound.setdefault(new.node, {})[key] = new.pod
                 self._changed.add(new.node)

@@ -76,7 +76,7 @@ class Mirror(Generic[_Raw, _Kept]):
         if isinstance(value, Unreadable):
             raise ApiError(0, f"{key_of(raw.metadata)} in {self.path} cannot be read: {value.problem}")
         with self._lock:
-            self._set(key_of(raw.metadata), value)
+            self.put(key_of(raw.metadata), value)
 
     def receive(self, raw: _Raw | Unreadable, *, deleted: bool) -> None:
         """Takes in a watch event."""
@@ -86,7 +86,7 @@ class Mirror(Generic[_Raw, _Kept]):
                 self.unreadable[key] = value.problem
             else:
                 self.unreadable.pop(key, None)
-                self._set(key, value)
+                self.put(key, value)
 
     def _list(self) -> tuple[dict[str, _Kept], dict[str, str], str]:
         listed, unreadable, version = {}, {}, ""
@@ -105,15 +105,16 @@ class Mirror(Generic[_Raw, _Kept]):
     def _replace(self, listed: dict[str, _Kept], unreadable: dict[str, str], version: str) -> None:
         with self._lock:
             for key in self.items.keys() - listed.keys() - unreadable.keys():
-                self._set(key, None)
+                self.put(key, None)
             for key, value in listed.items():
-                self._set(key, value)
+                self.put(key, value)
             self.unreadable, self.version = unreadable, version
 
     def _converted(self, raw: _Raw | Unreadable) -> _Kept | Unreadable | None:
         return converted(raw, self._convert)
 
-    def _set(self, key: str, value: _Kept | None) -> None:
+    def put(self, key: str, value: _Kept | None) -> None:
+        """Call it under the lock."""
         old = self.items.get(key)
         if old is value or old == value:
             return

@@ -11,26 +11,29 @@ import msgspec
 
 from clusterman.core.health import NodeCondition
 from clusterman.core.nodes import CORDON_TAINT, Levels, Node, NumaZone
-from clusterman.core.pods import DisruptionBudget, Pod, Rejection, Role
+from clusterman.core.pods import DisruptionBudget, Health, Pod, Rejection, Role
 from clusterman.core.quantities import amount_of, truth_of
 from clusterman.core.resources import PODS, Requests, as_requests
 from clusterman.core.selectors import ZONE_LABELS, Labels, NodeAffinity, NodeTerm, Requirement, Taint
 from clusterman.kubernetes import wire
 from clusterman.kubernetes.constraints import label_selector_of, needs_of, node_affinity_of
+from clusterman.kubernetes.markers import SAFE_TO_EVICT, node_protection, pod_protection, timed_protection
 from clusterman.kubernetes.requests import amounts_of, effective_requests
 from clusterman.kubernetes.stages import stages_in
 
 logger = logging.getLogger(__name__)
 
-SAFE_TO_EVICT: Final = ("clusterman.com/safe_to_evict", "cluster-autoscaler.kubernetes.io/safe-to-evict")
-_DO_NOT_DISRUPT: Final = "karpenter.sh/do-not-disrupt"
-_SCALE_DOWN_DISABLED: Final = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _SAFE_VOLUMES: Final = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _IGNORE: Final = "clusterman.com/ignore-pending"
 _COMPANION: Final = "clusterman.com/companion-requests"
 _COMPANION_OF: Final = "clusterman.com/companion-of"
 _RUNNER_LABEL: Final = "runner-pod"  # how GitHub's Actions Runner Controller ties a job pod to its runner
 _MIRROR: Final = "kubernetes.io/config.mirror"
+_DAEMON: Final = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+# Volcano gives the last two to the pods of a gang that fit, or that it did not try, once another has not fitted.
+_WAITING_REASONS: Final = ("Unschedulable", "Schedulable", "Undetermined")
+_GANG_ANNOTATION: Final = "scheduling.k8s.io/group-name"
+_GANG_LABEL: Final = "scheduling.x-k8s.io/pod-group"
 _KUBELET_FIGURES: Final = re.compile(r"requested: (\d+), used: (\d+), capacity: (\d+)")
 EBS_DRIVER: Final = "ebs.csi.aws.com"
 _REGION_LABELS: Final = ("topology.kubernetes.io/region", "failure-domain.beta.kubernetes.io/region")
@@ -51,6 +54,14 @@ class Placed(msgspec.Struct, frozen=True, gc=False):
 
     node: str
     pod: Pod
+    protected_until: float | None
+
+    def at(self, now: float) -> "Placed":
+        """Without a protection that has ended."""
+        if self.protected_until is None or now < self.protected_until:
+            return self
+        pod = msgspec.structs.replace(self.pod, protection=None)
+        return msgspec.structs.replace(self, pod=pod, protected_until=None)
 
 
 class Claimant(Placed, frozen=True, gc=False):
@@ -82,7 +93,12 @@ def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Pla
     owners = meta.owner_references or ()
     controller = next((owner for owner in owners if owner.controller), None)
     kind = controller.kind if controller else ""
-    daemon = kind in ("DaemonSet", "Node") or _MIRROR in annotations
+    daemon = kind in ("DaemonSet", "Node") or _MIRROR in annotations or _is_true(annotations, _DAEMON)
+    finishes = kind in ("Job", "") or spec.restart_policy in ("Never", "OnFailure")
+    protection = pod_protection(annotations, safe_to_evict, daemon=daemon, recreated=controller is not None)
+    protected_until = None
+    if annotations and not protection and (timed := timed_protection(annotations, status.start_time)):
+        protection, protected_until = timed
     labels = _shared_labels(tuple(meta.labels.items())) if meta.labels else _NO_ANNOTATIONS
     parent = next((owner.name for owner in owners if owner.kind == "Pod"), None)
     pod = Pod(
@@ -91,19 +107,21 @@ def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Pla
         uid=meta.uid or f"{meta.namespace}/{meta.name}",
         needs=needs_of(raw, daemon=daemon),
         labels=labels,
-        role=Role.DAEMON if daemon else Role.BATCH if kind in ("Job", "") else Role.SERVICE,
+        role=Role.DAEMON if daemon else Role.BATCH if finishes else Role.SERVICE,
         owner=_shared(f"{kind}/{controller.name}") if controller else "",
         created=_seconds(meta.creation_timestamp),
         priority=spec.priority,
         terminating=meta.deletion_timestamp is not None,
         grace_ends=_seconds(meta.deletion_timestamp),
-        protection=_pod_protection(annotations, safe_to_evict, recreated=daemon or controller is not None),
+        protection=protection,
         nominated_node=None if spec.node_name else status.nominated_node_name or None,
-        ignored=_IGNORE in annotations and truth_of(annotations[_IGNORE]) is True,
+        ignored=_is_true(annotations, _IGNORE),
         companion=_companion(annotations[_COMPANION]) if _COMPANION in annotations else (),
         companion_of=annotations.get(_COMPANION_OF) or labels.get(_RUNNER_LABEL) or parent,
         safe_to_evict=bool(annotations) and any(truth_of(annotations[k]) for k in safe_to_evict if k in annotations),
         local_volume="" if daemon else _local_volume(spec.volumes, annotations),
+        health=_health(status) if spec.node_name else Health.READY,
+        gang="" if spec.node_name else annotations.get(_GANG_ANNOTATION) or labels.get(_GANG_LABEL, ""),
     )
     if (cost := annotations.get(DELETION_COST)) is not None:
         ours = cost == annotations.get(OUR_DELETION_COST) and cost.isdecimal() and len(cost) <= 10
@@ -111,8 +129,8 @@ def to_pod(raw: wire.Pod, safe_to_evict: tuple[str, ...] = SAFE_TO_EVICT) -> Pla
     if spec.resource_claims or any(
         v.persistent_volume_claim or v.ephemeral or v.aws_elastic_block_store for v in spec.volumes
     ):
-        return _claimant(raw, pod)
-    return Placed(_shared(spec.node_name), pod)
+        return _claimant(raw, pod, protected_until)
+    return Placed(_shared(spec.node_name), pod, protected_until)
 
 
 def _local_volume(volumes: list[wire.Volume], annotations: Mapping[str, str]) -> str:
@@ -123,7 +141,7 @@ def _local_volume(volumes: list[wire.Volume], annotations: Mapping[str, str]) ->
     return ""
 
 
-def _claimant(raw: wire.Pod, pod: Pod) -> Claimant:
+def _claimant(raw: wire.Pod, pod: Pod, protected_until: float | None) -> Claimant:
     spec = raw.spec
     named = [volume.persistent_volume_claim.claim_name for volume in spec.volumes if volume.persistent_volume_claim]
     ephemeral = tuple(f"{pod.name}-{volume.name}" for volume in spec.volumes if volume.ephemeral)
@@ -134,7 +152,8 @@ def _claimant(raw: wire.Pod, pod: Pod) -> Claimant:
         entry.resource_claim_name or made.get(entry.name, f"{pod.name}-{entry.name}") for entry in spec.resource_claims
     )
     pod = msgspec.structs.replace(pod, claims=(*named, *ephemeral))
-    return Claimant(_shared(spec.node_name), pod, ephemeral, inline, tuple(dict.fromkeys(filter(None, devices))))
+    device_claims = tuple(dict.fromkeys(filter(None, devices)))
+    return Claimant(_shared(spec.node_name), pod, protected_until, ephemeral, inline, device_claims)
 
 
 def ebs_handle(source: wire.EbsSource) -> str:
@@ -159,8 +178,7 @@ def to_node(raw: wire.Node) -> Node:
         allocatable=amounts_of(status.allocatable) or capacity,
         ready=all(condition.status == "True" for condition in status.conditions or () if condition.type == "Ready"),
         created=_seconds(meta.creation_timestamp),
-        protection=_marker(annotations, _SCALE_DOWN_DISABLED, harmless=False, subject="it ")
-        or _marker(annotations, _DO_NOT_DISRUPT, harmless=False, subject="it "),
+        protection=node_protection(annotations),
         kernel=_shared(status.node_info.kernel_version),
         os_image=_shared(status.node_info.os_image),
         kubelet=_shared(status.node_info.kubelet_version),
@@ -177,7 +195,10 @@ def to_budget(raw: wire.Budget) -> DisruptionBudget:
     observed = raw.status.observed_generation
     # The API server refuses evictions while the status lags behind the spec.
     allowed = 0 if observed is not None and observed < raw.metadata.generation else raw.status.disruptions_allowed
-    return DisruptionBudget(raw.metadata.namespace, raw.metadata.name, label_selector_of(raw.spec.selector), allowed)
+    policy, met = raw.spec.unhealthy_pod_eviction_policy, 0 < raw.status.desired_healthy <= raw.status.current_healthy
+    lets_unready_go = policy == "AlwaysAllow" or (met and policy in (None, "IfHealthyBudget"))
+    selector = label_selector_of(raw.spec.selector)
+    return DisruptionBudget(raw.metadata.namespace, raw.metadata.name, selector, allowed, not lets_unready_go)
 
 
 def to_volume(raw: wire.PersistentVolume) -> tuple[NodeAffinity, ...]:
@@ -215,7 +236,20 @@ def _seconds(time: datetime | None) -> float:
 
 
 def _is_unschedulable(status: wire.PodStatus) -> bool:
-    return any(c.type == "PodScheduled" and c.reason == "Unschedulable" for c in status.conditions)
+    return any(c.type == "PodScheduled" and c.reason in _WAITING_REASONS for c in status.conditions)
+
+
+def _health(status: wire.PodStatus) -> Health:
+    if status.phase == "Pending":
+        return Health.PENDING
+    for condition in status.conditions:
+        if condition.type == "Ready" and condition.status != "True":
+            return Health.UNREADY
+    return Health.READY
+
+
+def _is_true(annotations: Mapping[str, str], key: str) -> bool:
+    return key in annotations and truth_of(annotations[key]) is True
 
 
 @functools.lru_cache(maxsize=16384)
@@ -227,26 +261,6 @@ def _shared(text: str) -> str:
 @functools.lru_cache(maxsize=8192)
 def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Labels:
     return {_shared(key): _shared(value) for key, value in labels}
-
-
-def _marker(annotations: Mapping[str, str], key: str, *, harmless: bool, subject: str = "") -> str | None:
-    value = annotations.get(key)
-    if value is None or truth_of(value) is harmless:
-        return None
-    unreadable = ", which is neither true nor false" if truth_of(value) is None else ""
-    return f"{subject}is annotated {key}={value:.40}{unreadable}"
-
-
-def _pod_protection(annotations: Mapping[str, str], safe_to_evict: tuple[str, ...], *, recreated: bool) -> str | None:
-    if annotations:
-        for key in safe_to_evict:
-            if cause := _marker(annotations, key, harmless=True):
-                return cause
-        if cause := _marker(annotations, _DO_NOT_DISRUPT, harmless=False):
-            return cause
-    if recreated or any(key in annotations for key in safe_to_evict):
-        return None
-    return "has no controller to re-create it"
 
 
 @functools.lru_cache(maxsize=256)

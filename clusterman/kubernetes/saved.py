@@ -50,7 +50,7 @@ class SavedCluster:
             raise ConfigError(f"{origin}: holds no Kubernetes objects; save `{EXPORT}`")
 
     def cluster(self) -> Cluster:
-        return self._cache.cluster(())
+        return self._cache.cluster(self.latest)
 
     def claim_gaps(self) -> Iterator[str]:
         """What must be assumed about volumes and devices, because the files lack some kinds."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
@@ -24,8 +25,9 @@ from clusterman.kubernetes.api import Api, ApiError
 from clusterman.kubernetes.cache import NODES, PODS, ClusterCache
 from clusterman.kubernetes.decoding import Unreadable
 from clusterman.kubernetes.drain_reads import DrainReads
+from clusterman.kubernetes.markers import SAFE_TO_EVICT
 from clusterman.kubernetes.mirror import AnyMirror, converted
-from clusterman.kubernetes.objects import DELETION_COST, OUR_DELETION_COST, SAFE_TO_EVICT, Placed, to_node, to_pod
+from clusterman.kubernetes.objects import DELETION_COST, OUR_DELETION_COST, Placed, to_node, to_pod
 
 _Fields = dict[str, Any]
 _Taints = list[_Fields]
@@ -56,7 +58,7 @@ class KubernetesScheduler:
             problems |= zip(unread, self._refresh_extras(unread), strict=True)
         doubts = (doubt for mirror, problem in problems.items() for doubt in (problem, mirror.doubt()) if doubt)
         failed = [mirror for mirror, problem in problems.items() if problem]
-        return cache.cluster(tuple(doubts), self._migrating, failed)
+        return cache.cluster(time.time(), tuple(doubts), self._migrating, failed)
 
     def _refresh(self, mirror: AnyMirror) -> str | None:
         """Updates the nodes or the pods. Returns why they may be out of date, or None. Raises ApiError."""
@@ -93,7 +95,7 @@ class KubernetesScheduler:
                     meta, why = found.metadata, f"cannot be read: {found.problem:.200}"
                     pods.append(Pod(meta.namespace, meta.name, meta.uid, Needs(), role=Role.BATCH, protection=why))
                 elif isinstance(found, Placed):
-                    pods.append(found.pod)
+                    pods.append(found.at(time.time()).pod)
             return structs.replace(node, pods=tuple(pods))
 
     def nodes(self) -> list[Node]:

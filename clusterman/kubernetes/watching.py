@@ -13,8 +13,8 @@ from clusterman.core.wording import duration
 from clusterman.kubernetes import decoding, wire
 from clusterman.kubernetes.api import Api, ApiError, Status
 from clusterman.kubernetes.cache import ClusterCache
+from clusterman.kubernetes.markers import SAFE_TO_EVICT
 from clusterman.kubernetes.mirror import AnyMirror
-from clusterman.kubernetes.objects import SAFE_TO_EVICT
 from clusterman.kubernetes.scheduler import KubernetesScheduler
 
 logger = logging.getLogger(__name__)

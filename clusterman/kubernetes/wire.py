@@ -149,6 +149,7 @@ class PodSpec(Wire):
     volumes: list[Volume] = []
     resource_claims: tuple[DeviceClaimReference, ...] = ()
     priority: int = 0
+    restart_policy: str = "Always"
     scheduling_gates: list[Wire] = []
 
 
@@ -224,10 +225,13 @@ class Node(Object):
 
 class BudgetSpec(Wire):
     selector: LabelSelector | None = None
+    unhealthy_pod_eviction_policy: str | None = None
 
 
 class BudgetStatus(Wire):
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
     observed_generation: int | None = None
 
 

@@ -6,7 +6,7 @@ from clusterman.core.plan import Reason, Usage
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import TOLERANCE, Request, Resources, round_up
 from clusterman.core.snapshot import Reading
-from clusterman.core.wording import duration, figure
+from clusterman.core.wording import duration, figure, some
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
 
@@ -143,18 +143,23 @@ def _usage(pool: PoolState, asked: dict[str, float]) -> tuple[Usage, ...]:
         if amount and per_weight > 0:
             # Where only an empty group has the resource, its nodes come on top of the rest.
             wanted = amount / per_weight / _setpoint(pool, name, amount) + (0 if supply[name] > 0 else current)
+            wanted += pool.all_unusable[name] / per_weight
         rows.append(Usage(name, amount, pool.total[name], per_weight or None, wanted))
     return tuple(rows)
 
 
 def _arithmetic(pool: PoolState, row: Usage) -> Reason:
+    replaced = ""
+    if room := pool.all_unusable[row.resource]:
+        names = some(sorted(member.name for member in pool.members() if member.instance.id in pool.unusable))
+        replaced = f", which includes {figure(room / (row.per_weight or 1))} for room that no pod can use, on {names}"
     setpoint = f"setpoint {pool.policy.setpoint:g}"
     if (raised := _setpoint(pool, row.resource, row.requested)) > pool.policy.setpoint:
         setpoint = f"{figure(raised)} (above {setpoint}, because buy_headroom is off)"
     return Reason(
         ReasonCode.SETPOINT if pool.target else ReasonCode.FROM_ZERO,
         f"{figure(row.requested)} {row.resource} requested / {figure(row.per_weight or 0)} per weight"
-        f" / {setpoint} wants {figure(row.wanted or 0)}",
+        f" / {setpoint} wants {figure(row.wanted or 0)}{replaced}",
     )
 
 
@@ -178,7 +183,7 @@ def _within_margin(pool: PoolState, wanted: float, asked: dict[str, float], reas
     if wanted > current or any(group.stuck for group in groups):
         measurable = {name: amount for name, amount in asked.items() if pool.typical_size[name]}
         cause = None
-        if short := pool.resources_at_target.short_of(Resources(**measurable)):
+        if short := (pool.resources_at_target - pool.all_unusable).short_of(Resources(**measurable)):
             cause = f"more {short[0]} are requested than the target supplies"
         elif any(group.stale for group in groups):
             cause = "stale instances need replacing"

@@ -57,7 +57,8 @@ def member(container: Any, key: Any) -> Any:
         prefix = f"{key}/"
         return {name.removeprefix(prefix): value for name, value in container.values.items() if name.startswith(prefix)}
     if not contains(_of_type(dict, container), key):
-        raise EvaluationError
+        # Later versions of Kubernetes give `device` more fields.
+        raise UnsupportedError if isinstance(container.get("attributes"), Domains) else EvaluationError
     return container[key]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.devices import DeviceRequest
 from clusterman.core.resources import DEVICES
@@ -100,8 +100,13 @@ class DeviceNeeds:
             surveys = [self._devices.survey(option.selectors) for option in options]
             if remote := [each for survey in surveys for each in survey.remote if each.id not in self.taken]:
                 # Such devices are not counted. The pod only has to be within reach of one.
-                if not any(survey.local for survey in surveys) and all(each.reach for each in remote):
-                    asked.device_affinities.append(tuple(dict.fromkeys(t for each in remote for t in each.reach or ())))
+                if not all(each.reach for each in remote):
+                    continue
+                reach = tuple(dict.fromkeys(term for each in remote for term in each.reach or ()))
+                if any(survey.local for survey in surveys):
+                    asked.devices.append((structs.replace(options[0], reach=reach), *options[1:]))
+                else:
+                    asked.device_affinities.append(reach)
                 continue
             asked.devices.append(options)
             # The count is the least that it can take. It lets the rest of the planner treat devices as a resource.
@@ -121,5 +126,8 @@ class DeviceNeeds:
             if each.match_attribute and (not each.requests or {name, f"{name}/{entry.name}"} & set(each.requests))
         )
         count = None if entry.allocation_mode == "All" else max(entry.count, 1)
+        if count is None and constraints:
+            # One node whose devices break the constraint makes the scheduler give up on the pod.
+            asked.unmodelled = "claims all of a node's devices under a constraint"
         admin = bool(entry.admin_access)
         return DeviceRequest(entry.device_class_name, selectors, count, survey.driver, admin, constraints)

@@ -52,7 +52,9 @@ class VolumeNeeds:
                 asked.requests.append((volume.slots, 1))
         for name, key, claim in self._claims_of(claimant):
             if claim is not None:
-                self.affinities[key] = self._affinities_of(claimant, name in claimant.ephemeral, key, claim, asked)
+                affinities = self._affinities_of(claimant, name in claimant.ephemeral, key, claim, asked)
+                # A pod that cannot have the claim must not hide where the one that can has to go.
+                self.affinities[key] = affinities or self.affinities.get(key, ())
             elif not self._storage.has_all_claims and not claimant.node:
                 self.affinities[key] = ()
 

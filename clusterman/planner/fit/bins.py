@@ -74,11 +74,11 @@ class Bin:
 
     @cached_property
     def holdings(self) -> Holdings:
-        return Holdings(*self._claimable)
+        return Holdings(self.name, self.labels, *self._claimable)
 
     @property
     def empty(self) -> bool:
-        return not self.placed and all(pod.role is Role.DAEMON for pod in self.pods)
+        return not self.placed and all(pod.role in (Role.DAEMON, Role.FILLER) for pod in self.pods)
 
     def lacks(self, requests: Requests) -> str | None:
         """The first resource of which too little is free."""

@@ -6,11 +6,20 @@ from collections.abc import Iterable, Sequence
 from clusterman.core.devices import Alternatives, Device
 from clusterman.core.pods import Claims, SharedVolume
 from clusterman.core.resources import DEVICES, Amounts, Requests
+from clusterman.core.selectors import Labels
 from clusterman.planner.fit.devices import Inventory
 
 
 class Holdings:
-    def __init__(self, devices: Sequence[Device], taken: Iterable[int], volumes: Iterable[SharedVolume]) -> None:
+    def __init__(
+        self,
+        name: str,
+        labels: Labels,
+        devices: Sequence[Device],
+        taken: Iterable[int],
+        volumes: Iterable[SharedVolume],
+    ) -> None:
+        self._name, self._labels = name, labels
         self._inventory, self._taken, self._volumes = Inventory(devices), set(taken), set(volumes)
         self._undo: list[tuple[list[int], list[SharedVolume]]] = []
 
@@ -48,6 +57,7 @@ class Holdings:
             options
             for options in claims.devices
             if not any(each.driver not in drivers and DEVICES + each.driver in counted for each in options)
+            and not any(term.admits(self._name, self._labels) for term in options[0].reach)
         ]
 
 

@@ -5,8 +5,9 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from clusterman.core.filler import is_expendable
 from clusterman.core.pods import Pod
-from clusterman.core.policy import DISRUPTIONS
+from clusterman.core.policy import DISRUPTIONS, DrainMode
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count
 from clusterman.planner.blockers import Blocker, Scope
@@ -71,19 +72,20 @@ class Budgets:
 
     def over_tasks(self, member: Member, evicted: Sequence[Pod]) -> Blocker | None:
         limit = self._policy.max_tasks_to_kill
+        tasks = self._tasks(member, evicted)
         # The pods of an interrupted node are lost whatever the budget says.
-        if len(evicted) <= self._tasks_left or member.interrupted:
+        if tasks <= self._tasks_left or member.interrupted:
             return None
         allowance = f"is {limit:g}" if self._tasks_left == limit else f"({limit:g}) has {self._tasks_left:g} left"
-        message = f"it runs {count(len(evicted), 'task')}, and max_tasks_to_kill {allowance}"
+        message = f"it runs {count(tasks, 'task')}, and max_tasks_to_kill {allowance}"
         return Blocker(ReasonCode.TASK_BUDGET, message)
 
     def over_disruptions(self, member: Member, evicted: Sequence[Pod], *, in_turn: bool = False) -> Blocker | None:
         """Pods that are evicted `in_turn` with those of other nodes do not compete with them for a budget."""
         needed: dict[str, int] = {}
         allowed = {}
-        for pod in evicted:
-            covering = self._index.covering(pod)
+        for pod in (*evicted, *self._filler(member)):
+            covering = self._index.limiting(pod)
             if len(covering) > 1:
                 names = " and ".join(budget.key for budget in covering)
                 message = f"pod {pod.key} cannot be evicted: it is under both {names}"
@@ -106,9 +108,9 @@ class Budgets:
     def charge(self, member: Member, evicted: Sequence[Pod]) -> None:
         self._weight_left -= 0 if member.interrupted_and_empty else member.instance.weight
         self.drains_left -= _starts_disruption(member)
-        self._tasks_left -= 0 if member.interrupted else len(evicted)
-        for pod in evicted:
-            for budget in self._index.covering(pod):
+        self._tasks_left -= 0 if member.interrupted else self._tasks(member, evicted)
+        for pod in (*evicted, *self._filler(member)):
+            for budget in self._index.limiting(pod):
                 self._evictions[budget.key] += 1
 
     def spend_weight(self, weight: int) -> None:
@@ -116,6 +118,15 @@ class Budgets:
 
     def count_decrement(self, member: Member) -> None:
         self._decrements[member.group] += member.instance.weight
+
+    def _tasks(self, member: Member, evicted: Sequence[Pod]) -> int:
+        return len(evicted) + sum(not is_expendable(pod) for pod in self._filler(member))
+
+    def _filler(self, member: Member) -> list[Pod]:
+        """The filler that is evicted with its tasks."""
+        if member.node is None or self._policy.draining.mode is DrainMode.WAIT:
+            return []
+        return [pod for pod in member.node.load.filler if not pod.terminating]
 
 
 def _starts_disruption(member: Member) -> bool:

@@ -89,7 +89,7 @@ class Ledger:
             surplus.discount(member)
         if member.late:  # the orphan step may have listed it as waiting
             self.kept = [entry for entry in self.kept if entry[0] is not member]
-        pods = tuple(sorted(pod.uid for pod in node.load.tasks)) if node else ()
+        pods = tuple(sorted(pod.uid for pod in node.load.tasks + node.load.filler)) if node else ()
         removal = Removal(
             instance_id=instance.id,
             node=node.name if node else None,
@@ -103,5 +103,6 @@ class Ledger:
             always_drained=member.always_drained or turns is not None,
             turns=tuple(turns.get(pod, 0) for pod in pods) if turns else (),
             outage=self.pool.health.given_up(member),
+            filler_below=self.pool.policy.pod_priority_cutoff,
         )
         self.removals.append((member, removal))

@@ -77,10 +77,14 @@ class Surplus:
         """False only if nothing can be surplus. A steady pool then skips the sorting of its nodes."""
         if self.any_excess or self._weight > self._pool.policy.ceiling:
             return True
-        return self._weight > self._goal.at_least and any(
-            self.covers(self._resources, self._resources - size)
-            for group in self._pool.groups.values()
-            for size in group.node_sizes(self._pool.sizes[group.id])
+        pool = self._pool
+        return self._weight > self._goal.at_least and (
+            bool(pool.unusable)
+            or any(
+                self.covers(self._resources, self._resources - size)
+                for group in pool.groups.values()
+                for size in group.node_sizes(pool.sizes[group.id])
+            )
         )
 
     def recount(self) -> None:
@@ -108,15 +112,16 @@ class Surplus:
     def discount(self, member: Member, *, serving: bool = True) -> None:
         """Count the member as gone: from the targets and, if `serving`, from the nodes that take pods."""
         weight, size = member.instance.weight, self._pool.size_of(member)
+        usable = self._pool.usable_size_of(member)
         if self.is_excess(member):
             self.use_excess(member)
         elif not member.stale:
-            self._weight, self._resources = self._weight - weight, self._resources - size
+            self._weight, self._resources = self._weight - weight, self._resources - usable
         if serving and member.state is State.SERVING:
             self._serving_weight, self._serving = self._serving_weight - weight, self._serving - size
 
     def _can_lose(self, member: Member, weight: int, resources: Resources) -> bool:
         left = weight - member.instance.weight
         return left >= self._goal.at_least and (
-            left >= self._pool.policy.ceiling or self.covers(resources, resources - self._pool.size_of(member))
+            left >= self._pool.policy.ceiling or self.covers(resources, resources - self._pool.usable_size_of(member))
         )

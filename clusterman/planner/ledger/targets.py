@@ -20,7 +20,8 @@ class Targets:
         self._unresized = dict(self._targets)
         self._total = pool.target
         # In direct groups: how far the nodes added and removed differ from their group's mean size.
-        self._correction = Resources()
+        # In any group: less the room on nodes that take no pods.
+        self._correction = Resources() - pool.all_unusable
         self._launched: dict[Offer, int] = {}
 
     def copy(self) -> "Targets":
@@ -99,6 +100,7 @@ class Targets:
         """The target falls now. The desired capacity falls when the instance is terminated."""
         self._move_to_draining(member.group, member.instance.weight)
         self._correct(member.group, self._pool.size_of(member), -1)
+        self._correction += self._pool.unusable.get(member.instance.id, Resources())
 
     def cancel_drain(self, member: Member) -> None:
         self._correct(member.group, self._pool.size_of(member), self.regained_by(member))

@@ -6,6 +6,7 @@ from typing import Final
 
 from msgspec import Struct, structs
 
+from clusterman.core.filler import is_filler
 from clusterman.core.memory import Memory, Trial
 from clusterman.core.plan import PendingPods, Reason
 from clusterman.core.pods import Needs, Pod, Role
@@ -27,16 +28,11 @@ from clusterman.planner.pool.other_pools import count_expected
 from clusterman.planner.pool.outgoing import buy_replacements, outgoing_pods
 from clusterman.planner.pool.purchase_plan import buy_cheapest, place_as_scheduled
 from clusterman.planner.pool.room import Room
+from clusterman.planner.pool.trials import Trials
 
-# The scheduler retries a pod within seconds of room appearing. After this long, it knows something that we do not.
-SCHEDULER_GRACE_SECONDS: Final = 180
 _SURELY_ALLOCATABLE: Final = 0.85
-# Long enough that retries cost little. After it the pod gets another try, since the cause may have gone.
-_FUTILE_SECONDS: Final = 6 * 3600
-_MOST_TRIALS: Final = 5000
 _MOST_NAMES: Final = 20
 _MOST_NOT_ADMITTED: Final = 5
-_NO_TRIAL: Final = Trial()
 
 
 class Demand(Struct, frozen=True):
@@ -84,7 +80,7 @@ def exclusion(pod: Pod, policy: Policy, now: float) -> Reason | None:
     """Why the pod is no reason for the pool to grow."""
     if pod.ignored:
         return Reason(ReasonCode.POD_IGNORED, "an annotation says not to scale up for it")
-    if policy.pod_priority_cutoff is not None and pod.priority < policy.pod_priority_cutoff:
+    if is_filler(pod, policy.pod_priority_cutoff):
         return Reason(ReasonCode.POD_IGNORED, f"priority is below pod_priority_cutoff ({policy.pod_priority_cutoff})")
     if now - pod.created > policy.pending_pods_max_scheduling_seconds:
         limit = duration(policy.pending_pods_max_scheduling_seconds)
@@ -117,16 +113,12 @@ class _Assessment:
         self._shares: defaultdict[str, float] = defaultdict(float)
         self._only_some_groups_suit = False
         self._by_reason: dict[tuple[Reason, tuple[str, ...]], list[Pod]] = {}
-        self._trials: dict[str, Trial] = {}
-        self._earlier = {
-            uid: trial
-            for uid, trial in memory.trials.items()
-            if trial.futile_at is None or snapshot.now - trial.futile_at < _FUTILE_SECONDS
-        }
+        self._trials = Trials(memory.trials, snapshot.now)
 
     def of(self, pods: Sequence[Pod]) -> Demand:
         for pod in sorted((pod for pod in pods if pod.nominated_node), key=lambda pod: pod.key):
-            if (bin := self._bins.get(pod.nominated_node or "")) is not None:
+            bin = self._bins.get(pod.nominated_node or "")
+            if bin is not None and not is_filler(pod, self._policy.pod_priority_cutoff):
                 self._packing_state.place(pod, pod.needs_with_companion, bin)
         classes = self._packing_state.classes([pod for pod in pods if not pod.nominated_node], self._distinction)
         packings: Iterable[Packing] = filter(None, map(self._admit, classes))
@@ -151,7 +143,7 @@ class _Assessment:
             shares=dict(self._shares) if self._only_some_groups_suit else None,
             reports=tuple(reports),
             reported=tuple(self._by_reason.values()),
-            trials=self._trials,
+            trials=self._trials.to_remember(),
             filters=self._filters,
             placed=self._placed,
             over_limit=bool(self._chooser.over_limit),
@@ -169,7 +161,7 @@ class _Assessment:
 
     def _distinction(self, pod: Pod) -> tuple[Reason | None, bool, float | None]:
         """What sets a pod apart from its equals: an exclusion, its pool label, or nodes that it has been refused."""
-        trial = self._earlier.get(pod.uid, _NO_TRIAL)
+        trial = self._trials.earlier(pod)
         excluded = exclusion(pod, self._policy, self._now) or (_FUTILE if trial.futile_at is not None else None)
         return excluded, self._policy.pool_label_key in pod.labels, trial.refused_through
 
@@ -183,7 +175,7 @@ class _Assessment:
         self._pods += len(pods)
         if excluded:
             for pod in pods:
-                self._remember(pod, self._earlier.get(pod.uid, _NO_TRIAL))
+                self._trials.unchanged(pod)
             self._report(excluded, (), pods)
             return None
         return packing
@@ -248,10 +240,10 @@ class _Assessment:
             if member is None:
                 self._filters.setdefault(bin.name, {})[packing.rules.node_kind] = packing.rules
             for pod in pods:
-                trial = self._earlier.get(pod.uid, _NO_TRIAL)
-                trial = self._on_ready_node(pod, bin, trial) if state is State.SERVING else _not_on_ready_node(trial)
-                self._remember(pod, trial)
-                if trial.futile_at is not None:
+                if state is not State.SERVING:
+                    self._trials.awaits_node(pod)
+                    expected.append(pod)
+                elif self._trials.fits(pod, bin).futile_at is not None:
                     self._report(_FUTILE, (), [pod])
                 else:
                     expected.append(pod)
@@ -273,18 +265,6 @@ class _Assessment:
         requests = dict(packing.rules.needs.requests)
         return any(requests.get(name, 0) > _SURELY_ALLOCATABLE * bin.allocatable.get(name, 0) for name in (CPU, MEMORY))
 
-    def _on_ready_node(self, pod: Pod, bin: Bin, trial: Trial) -> Trial:
-        if trial.fits_since is None:
-            return structs.replace(trial, fits_since=self._now)
-        if self._now - trial.fits_since < SCHEDULER_GRACE_SECONDS:
-            return trial
-        helped_its_kind = bool(pod.owner) and any(
-            other.owner == pod.owner and other.namespace == pod.namespace for other in bin.pods
-        )
-        if bin.created > pod.created and not helped_its_kind:
-            return Trial(futile_at=self._now)
-        return Trial(refused_through=bin.created)
-
     def _note_leftovers(self, pods: list[Pod], obstacles: dict[str, Obstacle]) -> int:
         """Report the pods with no place, and say how many of them count as demand."""
         detail = describe(obstacles)
@@ -292,8 +272,7 @@ class _Assessment:
         disproved = [group for group, obstacle in obstacles.items() if obstacle.disproved]
         futile = bool(disproved) and not holders and not any(self._has_nodes_coming(group) for group in disproved)
         for pod in pods:
-            trial = _not_on_ready_node(self._earlier.get(pod.uid, _NO_TRIAL))
-            self._remember(pod, Trial(futile_at=self._now) if futile else trial)
+            self._trials.has_no_place(pod, futile=futile)
         if holders:
             self._report(Reason(ReasonCode.POD_BLOCKED, f"waiting for a group that can grow: {detail}"), holders, pods)
             # As demand, they would make a direct group launch whatever it still can, which they could not use.
@@ -310,17 +289,9 @@ class _Assessment:
         coming = (self._members[bin.name] for bin in self._existing[1].bins if bin.group == group)
         return any(member.node or member.instance.type not in measured for member in coming)
 
-    def _remember(self, pod: Pod, trial: Trial) -> None:
-        if trial != _NO_TRIAL and len(self._trials) < _MOST_TRIALS:
-            self._trials[pod.uid] = trial
-
     def _report(self, reason: Reason, groups: tuple[str, ...], pods: list[Pod]) -> None:
         if pods:
             self._by_reason.setdefault((reason, groups), []).extend(pods)
-
-
-def _not_on_ready_node(trial: Trial) -> Trial:
-    return trial if trial.fits_since is None else Trial(refused_through=trial.refused_through)
 
 
 def _not_admitted(pods: Sequence[Pod], detail: str) -> PendingPods:

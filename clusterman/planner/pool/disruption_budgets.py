@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from clusterman.core.pods import DisruptionBudget, Pod
+from clusterman.core.pods import DisruptionBudget, Health, Pod
 from clusterman.core.selectors import matches
 from clusterman.planner.fit.indexes import ByLabels, SelectorIndex
 
@@ -14,6 +14,14 @@ class BudgetIndex:
     def __init__(self, budgets: Sequence[DisruptionBudget]) -> None:
         self._budgets = budgets
         self.covering = ByLabels(self._find).of
+
+    def limiting(self, pod: Pod) -> list[DisruptionBudget]:
+        """Those that the API server checks when the pod is evicted. If there are two, it always refuses."""
+        covering = self.covering(pod)
+        if pod.health is Health.READY or not covering:
+            return covering
+        exempt = pod.health is Health.PENDING or (len(covering) == 1 and not covering[0].guards_unready)
+        return [] if exempt else covering
 
     def _find(self, pod: Pod) -> list[DisruptionBudget]:
         candidates = self._index.candidates(pod.namespace, pod.labels)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from msgspec import structs
 
+from clusterman.core.filler import set_filler_aside
 from clusterman.core.matching import NodeFinder
 from clusterman.core.memory import GroupMemory, Memory
 from clusterman.core.neighbours import Neighbours
@@ -35,6 +36,7 @@ from clusterman.planner.pool.health import assess_health
 from clusterman.planner.pool.members import Member, State, members_of
 from clusterman.planner.pool.offers import Offers
 from clusterman.planner.pool.other_pools import Report, with_every_reason
+from clusterman.planner.pool.unusable import unusable_room
 from clusterman.planner.pool.upcoming import with_upcoming
 
 _REJECTIONS_REPORTED_SECONDS = 900
@@ -43,6 +45,10 @@ _MOST_REJECTIONS = 200
 
 class PoolState:
     def __init__(self, snapshot: Snapshot, policy: Policy, memory: Memory, finder: NodeFinder | None = None) -> None:
+        self.observed = snapshot
+        if policy.pod_priority_cutoff is not None:
+            snapshot = structs.replace(snapshot, cluster=set_filler_aside(snapshot.cluster, policy.pod_priority_cutoff))
+            finder = None
         self.snapshot, self.policy, self.memory, self.now = snapshot, policy, memory, snapshot.now
         self.finder = finder or NodeFinder(snapshot.cluster.nodes)
         pending_needs = {pod.needs for pod in snapshot.cluster.pending}
@@ -89,7 +95,7 @@ class PoolState:
         if not unchanged:
             return PoolState(snapshot, self.policy, memory)
         pool = object.__new__(PoolState)
-        vars(pool).update(vars(self), snapshot=snapshot, memory=memory, now=snapshot.now)
+        vars(pool).update(vars(self), observed=snapshot, snapshot=snapshot, memory=memory, now=snapshot.now)
         for name in (
             "allocated",
             "pending",
@@ -106,6 +112,7 @@ class PoolState:
         """The same pool as one of several."""
         pool, before = copy.copy(self), self.snapshot.neighbours
         pool.snapshot = structs.replace(self.snapshot, neighbours=neighbours)
+        pool.observed = structs.replace(self.observed, neighbours=neighbours)
         vars(pool).pop("pending_reports", None)
         same_pods = before is not None and (before.pods, before.expected) == (neighbours.pods, neighbours.expected)
         outdated = self.snapshot.cluster.pending and not same_pods
@@ -180,6 +187,19 @@ class PoolState:
         if member.node and member.state is State.SERVING:
             return node_size(member.node, self.policy)
         return self.sizes[member.group] * member.instance.weight
+
+    @cached_property
+    def unusable(self) -> dict[str, Resources]:
+        """By instance id: the free room of the nodes that are in the target but take no pods."""
+        return unusable_room(self.groups.values(), self.policy) if self.policy.buy_headroom else {}
+
+    @cached_property
+    def all_unusable(self) -> Resources:
+        return Resources.total(self.unusable.values())
+
+    def usable_size_of(self, member: Member) -> Resources:
+        unusable = self.unusable.get(member.instance.id)
+        return self.size_of(member) - unusable.capped(self.size_of(member)) if unusable else self.size_of(member)
 
     @cached_property
     def demand(self) -> Demand:

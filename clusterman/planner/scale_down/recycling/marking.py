@@ -68,7 +68,7 @@ def mark_for_recycling(pool: PoolState, *, may_mark: bool) -> Marking:
         campaigns.setdefault(mark.cause, Campaign(pool.now))
     memory = Recycling(marks, campaigns, passed_over)
     if marks.keys() != before.marks.keys():
-        pool = PoolState(pool.snapshot, pool.policy, structs.replace(pool.memory, recycling=memory))
+        pool = PoolState(pool.observed, pool.policy, structs.replace(pool.memory, recycling=memory))
     return Marking(pool, memory, causes, obstacles, halt)
 
 
