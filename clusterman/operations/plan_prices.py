@@ -8,15 +8,20 @@ from msgspec import structs
 from clusterman.core.groups import Group, Instance, InstanceType
 from clusterman.core.matching import NodeFinder
 from clusterman.core.offerings import Market
+from clusterman.core.selectors import Labels
 from clusterman.core.snapshot import Snapshot
 
 _Priced = TypeVar("_Priced", Instance, InstanceType)
-_CAPACITY_TYPE_LABELS: Final = (
+CAPACITY_TYPE_LABELS: Final = (
     "eks.amazonaws.com/capacityType",
     "karpenter.sh/capacity-type",
     "node.kubernetes.io/lifecycle",
     "node-lifecycle",
 )
+
+
+def is_spot(labels: Labels) -> bool:
+    return any(labels.get(key, "").lower() == "spot" for key in CAPACITY_TYPE_LABELS)
 
 
 def with_prices(snapshot: Snapshot, prices: Mapping[str, float], *, replace: bool) -> Snapshot:
@@ -28,12 +33,11 @@ def with_prices(snapshot: Snapshot, prices: Mapping[str, float], *, replace: boo
             return structs.replace(priced, price=prices[name], estimated_price=False)
         return priced
 
-    def is_spot(instance: Instance) -> bool:
-        labels = node.labels if (node := finder.find(instance)) else {}
-        return instance.market is Market.SPOT or any(labels.get(k, "").lower() == "spot" for k in _CAPACITY_TYPE_LABELS)
+    def in_spot(instance: Instance) -> bool:
+        return instance.market is Market.SPOT or is_spot(node.labels if (node := finder.find(instance)) else {})
 
     def priced(group: Group) -> Group:
-        spot = {instance.id for instance in group.instances if is_spot(instance)}
+        spot = {instance.id for instance in group.instances if in_spot(instance)}
         instances = tuple(i if i.id in spot else with_price(i, i.type) for i in group.instances)
         types = group.types if spot else tuple(with_price(kind, kind.name) for kind in group.types)
         estimated = any(i.estimated_price for i in instances) or any(kind.estimated_price for kind in types)

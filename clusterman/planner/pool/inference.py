@@ -1,5 +1,6 @@
 """Pools and groups as node labels suggest them, for a cluster that has no config yet."""
 
+import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Final
 
@@ -7,6 +8,7 @@ from clusterman.core.groups import Group, Instance, InstanceType
 from clusterman.core.nodes import Node
 from clusterman.core.policy import Policy
 from clusterman.core.selectors import ZONE_LABELS, Taint
+from clusterman.errors import ConfigError
 from clusterman.planner.pool.members import is_lasting
 
 GROUP_LABELS: Final = (
@@ -30,16 +32,31 @@ def is_worker(node: Node) -> bool:
     return not fargate and not any(label in node.labels for label in _CONTROL_PLANE_LABELS)
 
 
-def group_label(node: Node) -> str | None:
-    """The label that tells which group the node belongs to."""
-    return next((label for label in (*GROUP_LABELS, *_TYPE_LABELS) if node.labels.get(label)), None)
+def type_of(node: Node) -> str:
+    return _first(node.labels, _TYPE_LABELS)
 
 
-def _by_group(nodes: Iterable[Node], policy: Policy) -> dict[str, list[Node]]:
+def zone_of(node: Node) -> str:
+    return _first(node.labels, ZONE_LABELS)
+
+
+def group_label(node: Node, chosen: str | None = None) -> str | None:
+    """The label that tells which group the node belongs to. `chosen` comes before the usual ones."""
+    return next((label for label in (chosen, *GROUP_LABELS, *_TYPE_LABELS) if label and node.labels.get(label)), None)
+
+
+def check_label(nodes: Sequence[Node], label: str | None) -> None:
+    if label is not None and not any(node.labels.get(label) for node in nodes):
+        known = {key for node in nodes for key in node.labels}
+        near = difflib.get_close_matches(label, known, 1) or sorted(key for key in known if label.lower() in key.lower())
+        raise ConfigError(f"--group-label: no node has the label {label!r:.80}" + (f"; did you mean {near[0]}?" if near else ""))
+
+
+def _by_group(nodes: Iterable[Node], policy: Policy, label: str | None) -> dict[str, list[Node]]:
     groups: dict[str, list[Node]] = {}
     for node in nodes:
-        shape = "-".join([f"{node.size.cpus:.0f}cpu", *sorted(taint.key for taint in _barring(node, policy))])
-        groups.setdefault(node.labels.get(group_label(node) or "", shape), []).append(node)
+        shape = "-".join([f"{node.size.cpus:.0f}cpu", *sorted(taint.key for taint in barring_taints(node, policy))])
+        groups.setdefault(node.labels.get(group_label(node, label) or "", shape), []).append(node)
     return dict(sorted(groups.items()))
 
 
@@ -48,23 +65,23 @@ def pool_of(group: str, nodes: Sequence[Node], policy: Policy) -> str:
     labelled = [node.labels[policy.node_label_key] for node in nodes if policy.node_label_key in node.labels]
     if labelled:
         return max(sorted(set(labelled)), key=labelled.count)
-    barring = [_barring(node, policy) for node in nodes]
+    barring = [barring_taints(node, policy) for node in nodes]
     return group if barring and set.intersection(*barring) else DEFAULT_POOL
 
 
-def infer_pools(nodes: Sequence[Node], policy: Policy) -> dict[str, tuple[Group, ...]]:
+def infer_pools(nodes: Sequence[Node], policy: Policy, label: str | None = None) -> dict[str, tuple[Group, ...]]:
     """Each node stands for a running instance of weight 1, whose id is its `instance_id`."""
     labelled: dict[str | None, list[Node]] = {}
     for node in nodes:
         labelled.setdefault(node.labels.get(policy.node_label_key), []).append(node)
     pools: dict[str, dict[str, list[Node]]] = {}
     for part in labelled.values():
-        for name, members in _by_group(part, policy).items():
+        for name, members in _by_group(part, policy, label).items():
             pools.setdefault(pool_of(name, members, policy), {}).setdefault(name, []).extend(members)
     return {pool: tuple(_group(*entry) for entry in groups.items()) for pool, groups in sorted(pools.items())}
 
 
-def _barring(node: Node, policy: Policy) -> set[Taint]:
+def barring_taints(node: Node, policy: Policy) -> set[Taint]:
     return {taint for taint in node.taints if is_lasting(taint, policy) and taint.effect != "PreferNoSchedule"}
 
 
@@ -73,8 +90,8 @@ def _group(name: str, nodes: Sequence[Node]) -> Group:
         Instance(
             id=node.instance_id or node.name,
             launched=node.created,
-            type=_first(node.labels, _TYPE_LABELS),
-            zone=_first(node.labels, ZONE_LABELS),
+            type=type_of(node),
+            zone=zone_of(node),
         )
         for node in nodes
     )

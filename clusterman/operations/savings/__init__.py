@@ -1,0 +1,1 @@
+"""What a cluster costs, and what it could cost, for `clusterman savings`."""

@@ -1,0 +1,54 @@
+"""The sentences that the terminal and the report share."""
+
+from collections.abc import Mapping
+
+from clusterman.core.wording import count, some
+from clusterman.operations.savings.results import HOURS_A_MONTH, Obstacle, Option, Savings, Step
+
+STEP_TITLES = {"pack": "Pack today's groups", "change_types": "Change instance types"}
+
+
+def monthly(hourly: float) -> str:
+    dollars = round(hourly * HOURS_A_MONTH)
+    return f"{'-' * (dollars < 0)}${abs(dollars):,}"
+
+
+def share_saved(before: float, after: float) -> str:
+    return f"{round(100 * (1 - after / before)) if before else 0}%"
+
+
+def types(numbers: Mapping[str, int], most: int = 3) -> str:
+    listed = [f"{number} {name}" for name, number in numbers.items()]
+    others = sum(list(numbers.values())[most:])
+    return ", ".join(listed[:most]) + (f" and {count(others, 'other')}" if others else "")
+
+
+def describe_step(step: Step, most: int = 3) -> str:
+    if not (step.removed or step.added):
+        return "nothing to gain"
+    changes = (("remove", step.removed), ("add", step.added))
+    return "; ".join(f"{verb} {types(numbers, most)}" for verb, numbers in changes if numbers)
+
+
+def describe_option(option: Option, savings: Savings) -> str:
+    pods = count(option.pods, "pod")
+    if option.option == "spot":
+        return f"{pods} with replicas and no volumes, at {savings.spot_discount:.0%} off"
+    return f"{pods} that do not ask for amd64, if their images allow"
+
+
+def describe_obstacle(obstacle: Obstacle) -> str:
+    return f"{obstacle.kind} {obstacle.name} {obstacle.cause}"
+
+
+def describe_headroom(savings: Savings) -> str:
+    if savings.setpoint == 1:
+        return "no headroom is kept; --setpoint 0.8 would keep a fifth of each pool free"
+    return f"each pool keeps at least {1 - savings.setpoint:.0%} free (--setpoint {savings.setpoint:g})"
+
+
+def describe_unpriced(savings: Savings, most: int = 3) -> list[str]:
+    by_type: dict[str, list[str]] = {}
+    for each in savings.unpriced:
+        by_type.setdefault(each.type or "no instance type", []).append(each.node)
+    return [f"{name}: {some(nodes, most)}" for name, nodes in sorted(by_type.items())]
