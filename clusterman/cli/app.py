@@ -17,6 +17,7 @@ from clusterman.cli.commands import (
     migrate,
     pause,
     plan,
+    savings,
     services,
     setup,
     signals,
@@ -29,14 +30,14 @@ from clusterman.errors import ClustermanError, ConfigError
 
 app = typer.Typer(
     cls=parsing.Group,
-    help="Scales pools of AWS instances under Kubernetes or Mesos. Try `clusterman demo`.",
+    help="Scales pools of AWS instances under Kubernetes or Mesos. Try `clusterman savings`.",
     no_args_is_help=True,
     # Typer's tracebacks print local variables, which can hold credentials.
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Get started": [demo.demo, plan.plan, setup.init, setup.doctor, setup.schema],
+    "Get started": [savings.savings, demo.demo, plan.plan, setup.init, setup.doctor, setup.schema],
     "Run": [autoscale.autoscale, services.drainer, services.collect],
     "See": [status.status, why.why, why.history, plan.snapshot],
     "Take control": [

@@ -16,6 +16,7 @@ from clusterman.cli import completion
 from clusterman.cli.logs import LogFormat as LogFormat
 from clusterman.cli.logs import LogLevel as LogLevel
 from clusterman.cli.logs import set_up_logging
+from clusterman.errors import ConfigError
 
 if TYPE_CHECKING:
     from clusterman.config.installation import Installation
@@ -89,6 +90,9 @@ End = Annotated[str | None, typer.Option("--end-time", help="By default, the lat
 Scan = Annotated[
     bool, typer.Option("--scan", help="In DynamoDB, read whole tables to find metrics that the config does not name.")
 ]
+GroupLabel = Annotated[
+    str | None, typer.Option("--group-label", metavar="LABEL", help="The node label that names each node's group.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one record a line.")]
 
 
@@ -159,6 +163,17 @@ class ServiceOptions:
         from clusterman.config.installation import Installation
 
         return Installation(self.service_file, self.directory)
+
+
+def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not (name and value):
+            raise ConfigError(f"{flag}: {text!r:.60} needs a name, an equals sign and a value")
+        if found.setdefault(name.lower(), value) != value:
+            raise ConfigError(f"{flag}: {name:.40} is given twice")
+    return found
 
 
 def start_service(level: LogLevel, style: LogFormat, *, stoppable: bool = True) -> None:

@@ -13,11 +13,15 @@ from clusterman.errors import ConfigError
 def savings(
     sources: Annotated[
         list[Path] | None,
-        typer.Option("--from", metavar="FILE...", help="kubectl's JSON or YAML; - is stdin. By default, the live cluster."),
+        typer.Option(
+            "--from", metavar="FILE...", help="kubectl's JSON or YAML; - is stdin. By default, the live cluster."
+        ),
     ] = None,
     more: Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="FILE")] = None,
     kubeconfig: Annotated[Path | None, typer.Option(show_default="$KUBECONFIG, or ~/.kube/config")] = None,
-    context: Annotated[str | None, typer.Option("--context", "--kube-context", help="By default, the current one.")] = None,
+    context: Annotated[
+        str | None, typer.Option("--context", "--kube-context", help="By default, the current one.")
+    ] = None,
     setpoint: Annotated[float, typer.Option(help="How full each pool may be. 1 keeps no headroom.")] = 1.0,
     prices: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="type,dollars_an_hour. It also sets the types on offer.")
@@ -25,7 +29,9 @@ def savings(
     decimal: Annotated[Literal["point", "comma"] | None, typer.Option(help="For ambiguous prices.")] = None,
     columns: Annotated[
         list[str] | None,
-        typer.Option("--column", metavar="NAME=HEADING", help="Map a column of the prices, as in dollars_an_hour=Linux."),
+        typer.Option(
+            "--column", metavar="NAME=HEADING", help="Map a column of the prices, as in dollars_an_hour=Linux."
+        ),
     ] = None,
     spot_discount: Annotated[
         float | None, typer.Option(show_default="0.55", help="How much less spot costs than on demand.")

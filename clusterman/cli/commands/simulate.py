@@ -85,7 +85,7 @@ class Inputs:
 
         if self.more_files and not self.metrics_files:
             raise ConfigError(f"{self.more_files[0]} needs a flag before it, such as --demand")
-        units = {name: unit.lower() for name, unit in _pairs("--unit", self.units).items()}
+        units = {name: unit.lower() for name, unit in options.pairs("--unit", self.units).items()}
         has_source = self.cluster or self.demand or self.pods or self.prometheus or self.metrics_files
         request = SimulationRequest(
             demand=self.demand,
@@ -95,7 +95,7 @@ class Inputs:
             metrics_files=[*(self.metrics_files or ()), *(self.more_files or ())],
             start_time=self.start_time,
             end_time=self.end_time,
-            conventions=Conventions(self.date_order, self.decimal, _pairs("--column", self.columns), units),
+            conventions=Conventions(self.date_order, self.decimal, options.pairs("--column", self.columns), units),
             cluster=self.cluster if has_source else os.environ.get("CMAN_CLUSTER"),
             pool=self.pool,
             scheduler=self.scheduler,
@@ -157,17 +157,6 @@ def tune(
 def _hide_simulated_errors() -> None:
     """A simulated failure is part of the result. In the log it would look like a real one."""
     logging.disable(logging.ERROR)
-
-
-def _pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for text in texts or ():
-        name, _, value = (part.strip() for part in text.partition("="))
-        if not (name and value):
-            raise ConfigError(f"{flag}: {text!r:.60} needs a name, an equals sign and a value")
-        if pairs.setdefault(name.lower(), value) != value:
-            raise ConfigError(f"{flag}: {name:.40} is given twice")
-    return pairs
 
 
 def _parse_share(text: str) -> float:

@@ -47,10 +47,16 @@ def _headline(savings: Savings) -> Text:
     today = Text.assemble(f"Today: {count(savings.nodes, 'node')}, ", (f"{monthly(cost)} a month", "bold"), ". ")
     if monthly(cost) == monthly(achievable):
         return today + "No cheaper nodes were found for these pods."
-    then = Text.assemble(f"Achievable: {count(savings.achievable_nodes, 'node')}, ", (monthly(achievable), "bold"), ". ")
+    then = Text.assemble(
+        f"Achievable: {count(savings.achievable_nodes, 'node')}, ", (monthly(achievable), "bold"), ". "
+    )
     if achievable > cost:
         return today + then + Text(f"The headroom costs {monthly(achievable - cost)} more.", "bold yellow")
-    return today + then + Text(f"Save {monthly(cost - achievable)} ({wording.share_saved(cost, achievable)}).", "bold green")
+    return (
+        today
+        + then
+        + Text(f"Save {monthly(cost - achievable)} ({wording.share_saved(cost, achievable)}).", "bold green")
+    )
 
 
 def _sections(savings: Savings, report: Path | None) -> Iterator[Section]:
@@ -59,7 +65,11 @@ def _sections(savings: Savings, report: Path | None) -> Iterator[Section]:
     yield "By pool, a month", _pools(savings)
     width = len(monthly(savings.hourly_cost))
     steps = [
-        (f"{number}. {wording.STEP_TITLES[step.step]}", Text(monthly(step.hourly_saving).rjust(width), "green"), wording.describe_step(step, 2))
+        (
+            f"{number}. {wording.STEP_TITLES[step.step]}",
+            Text(monthly(step.hourly_saving).rjust(width), "green"),
+            wording.describe_step(step, 2),
+        )
         for number, step in enumerate(savings.steps, 1)
     ]
     yield f"How, with each of {count(savings.pods, 'pod')} placed where it fits", columns(steps)
@@ -69,8 +79,15 @@ def _sections(savings: Savings, report: Path | None) -> Iterator[Section]:
     ]
     yield "More, if you decide to (not counted above)", columns(options)
     yield "What blocks the rest", _blockers(savings)
-    yield "Assumptions", [Text(f"- {each}", "dim") for each in (wording.describe_headroom(savings), *savings.assumptions)]
-    page = (str(report), "the report: open it in a browser") if report else ("add --report savings.html", "one page to share, with the nodes drawn")
+    yield (
+        "Assumptions",
+        [Text(f"- {each}", "dim") for each in (wording.describe_headroom(savings), *savings.assumptions)],
+    )
+    page = (
+        (str(report), "the report: open it in a browser")
+        if report
+        else ("add --report savings.html", "one page to share, with the nodes drawn")
+    )
     start = "clusterman init", "writes a config for this cluster, and changes nothing"
     yield "Next", columns([(Text(command, "cyan"), text) for command, text in (page, start)])
 

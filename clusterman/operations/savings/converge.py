@@ -50,7 +50,9 @@ class Converger:
         self._prices, self._setpoint, self._now = prices, setpoint, now
         self._names = (f"new node {number}" for number in itertools.count(1))
 
-    def converge(self, cluster: Cluster, part: Part, supply: Supply, work: int, report: Callable[[float], None]) -> Converged:
+    def converge(
+        self, cluster: Cluster, part: Part, supply: Supply, work: int, report: Callable[[float], None]
+    ) -> Converged:
         """`work` is in the search's units. The first round is finished however little there is.
 
         `report` is told the share that is done.
@@ -85,7 +87,9 @@ class Converger:
         self, cluster: Cluster, part: Part, supply: Supply, groups: dict[str, list[Node]], memory: Memory
     ) -> PoolState:
         clouds = tuple(
-            structs.replace(group, desired=len(groups[group.id]), instances=tuple(map(self._instance, groups[group.id])))
+            structs.replace(
+                group, desired=len(groups[group.id]), instances=tuple(map(self._instance, groups[group.id]))
+            )
             for group in supply.groups
         )
         return PoolState(Snapshot(self._now, clouds, cluster), policy_for(part.pool, self._setpoint), memory)

@@ -72,5 +72,9 @@ def _arm_discount(name: str, prices: Prices) -> float:
     price, kind = prices.of_type(name), type_from_name(name)
     if kind is None or not price:
         return 0.0
-    rivals = (each for each in prices.on_offer("arm64") if all(each.resources.get(n, 0) >= kind.resources[n] for n in kind.resources))
+    rivals = (
+        each
+        for each in prices.on_offer("arm64")
+        if all(each.resources.get(n, 0) >= kind.resources[n] for n in kind.resources)
+    )
     return max(1 - min((each.price or price for each in rivals), default=price) / price, 0.0)

@@ -77,7 +77,7 @@ def any_type(part: Part, prices: Prices, selected: frozenset[str], policy: Polic
         labels = frozenset((key, node.labels.get(key)) for node in nodes for key in selected)
         taints = frozenset.intersection(*(frozenset(barring_taints(node, policy)) for node in nodes))
         alike.setdefault((labels, taints, _gpu_families(nodes)), []).append(name)
-    groups, merged_into = [], {}
+    groups, merged_into = list[Group](), dict[str, str]()
     for names in alike.values():
         nodes = tuple(node for name in names for node in part.groups[name])
         groups.append(_direct_group(names[0], nodes, part, prices))
@@ -113,7 +113,9 @@ def _direct_group(name: str, nodes: Sequence[Node], part: Part, prices: Prices) 
 
 def _running_types(nodes: Iterable[Node], prices: Prices) -> dict[str, InstanceType]:
     return {
-        name: InstanceType(name, labels={k: v for k, v in node.labels.items() if is_type_label(k)}, price=prices.of(node))
+        name: InstanceType(
+            name, labels={k: v for k, v in node.labels.items() if is_type_label(k)}, price=prices.of(node)
+        )
         for name, node in {type_of(node): node for node in nodes}.items()
     }
 

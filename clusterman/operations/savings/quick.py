@@ -1,4 +1,4 @@
-"""A good move for a tenth of the full search's work: the solver's first answer, cut back until every pod has a place."""
+"""A good move for a fraction of the full search's work: the solver's answer, cut back until every pod has a place."""
 
 from collections import Counter
 from typing import Final
@@ -32,7 +32,9 @@ def _staying(problem: Problem, trial: Trial, *, careful: bool) -> set[int]:
     rooms: dict[str | None, dict[str, int]] = {}
     staying = set()
     origins = Counter(mover.origin.name for mover, _ in trial.forecast.left if mover.origin)
-    for mover, _ in sorted(trial.forecast.left, key=lambda left: -origins[left[0].origin.name if left[0].origin else ""]):
+    for mover, _ in sorted(
+        trial.forecast.left, key=lambda left: -origins[left[0].origin.name if left[0].origin else ""]
+    ):
         assert mover.origin is not None
         position, requests = positions[mover.origin.name], mover.kind.requests.items()
         room = rooms.setdefault(mover.origin.labels.get(ZONE), {})

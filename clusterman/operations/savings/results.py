@@ -1,4 +1,4 @@
-"""What `savings` finds. `Savings` is also its JSON, so fields may be added, and none renamed. Amounts are for an hour."""
+"""What `savings` finds. `Savings` is also its JSON, so no field may be renamed. Amounts are for an hour."""
 
 from collections.abc import Mapping
 from typing import Final, Literal

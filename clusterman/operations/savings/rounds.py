@@ -1,6 +1,5 @@
 """One pass of the planner's search over all the nodes of a pool, with each move made on paper."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Final
 

@@ -48,8 +48,12 @@ def group_label(node: Node, chosen: str | None = None) -> str | None:
 def check_label(nodes: Sequence[Node], label: str | None) -> None:
     if label is not None and not any(node.labels.get(label) for node in nodes):
         known = {key for node in nodes for key in node.labels}
-        near = difflib.get_close_matches(label, known, 1) or sorted(key for key in known if label.lower() in key.lower())
-        raise ConfigError(f"--group-label: no node has the label {label!r:.80}" + (f"; did you mean {near[0]}?" if near else ""))
+        near = difflib.get_close_matches(label, known, 1) or sorted(
+            key for key in known if label.lower() in key.lower()
+        )
+        raise ConfigError(
+            f"--group-label: no node has the label {label!r:.80}" + (f"; did you mean {near[0]}?" if near else "")
+        )
 
 
 def _by_group(nodes: Iterable[Node], policy: Policy, label: str | None) -> dict[str, list[Node]]:
