@@ -1,56 +1,77 @@
-"""Scores examples/pools/forecast.yaml: python -m benchmarks.forecasting REFEREE.py [DEMAND.csv ...]
+"""Scores examples/pools/forecast.yaml against the best fixed setpoint.
 
-The referee is an independent scorer, which gives the idle capacity of a run over that of the best fixed setpoint that
-leaves no more demand unmet. With no demand files, generated hard cases are scored.
+Run it as `python -m benchmarks.forecasting [DEMAND.csv ...]`.
+Each file has the columns `timestamp` (ISO 8601, in order) and `cpus`, and covers more than 7 days. With no files,
+generated hard cases are scored.
 """
 
-import json
+import argparse
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.hard_traces import generated
+from benchmarks.setpoint_baseline import CPUS_PER_NODE, MINUTES_TO_JOIN, best_setpoint, minute_series, play
 from clusterman.core.wording import moment
 
 POOL = Path(__file__).parents[1] / "examples/pools/forecast.yaml"
-MOST_DAYS = 35
 
 
-def run(*command):
-    env = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
-    return subprocess.run([sys.executable, "-B", *command], env=env, capture_output=True, text=True, check=True).stdout
+def score(path, timeline):
+    """Returns the forecast's result, and that of the best setpoint that leaves no more demand unmet."""
+    minutes, demand = minute_series(path, "cpus")
+    command = [sys.executable, "-m", "clusterman", "simulate", "--demand", path, "--pool-config", POOL]
+    command += ["--node", f"cpus={CPUS_PER_NODE},join_seconds={60 * MINUTES_TO_JOIN}"]
+    command += ["--end-time", moment(minutes.stop), "--timeline", timeline]
+    done = subprocess.run(
+        command, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"}, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise ValueError(done.stderr.strip())
+    forecast = play(demand, [int(target) for target in minute_series(timeline, "target", minutes)[1]])
+    return forecast, best_setpoint(demand, forecast.unmet)
 
 
-def score(referee, demand, scratch):
-    first = datetime.fromisoformat(demand.read_text().split("\n", 2)[1].partition(",")[0])
-    timeline, end = scratch / f"{demand.stem}.timeline.csv", moment(first.timestamp() + MOST_DAYS * 86400)
-    options = "--node", "cpus=8", "--join-delay-params", "300", "0", "--end-time", end, "--timeline", timeline
-    run("-m", "clusterman", "simulate", "--demand", demand, "--pool-config", POOL, *options)
-    return json.loads(run(referee, demand, timeline))
+def write_generated(folder):
+    for name, values in generated().items():
+        path = folder / f"{name}.csv"
+        path.write_text("timestamp,cpus\n" + "".join(f"{moment(60 * n)},{v:.1f}\n" for n, v in enumerate(values)))
+        yield path
 
 
-def main(referee, *files):
-    with tempfile.TemporaryDirectory() as directory, ThreadPoolExecutor(os.cpu_count()) as workers:
-        scratch, demands, ratios = Path(directory), [Path(file) for file in files], []
-        for name, values in () if files else generated().items():
-            demands.append(scratch / f"{name}.csv")
-            demands[-1].write_text(
-                "timestamp,cpus\n" + "".join(f"{moment(60 * n)},{v:.1f}\n" for n, v in enumerate(values))
-            )
-        print(f"{'':24}{'unmet':>8}{'idle ratio':>12}{'node life over the rival':>26}")
-        for demand, result in zip(
-            demands, workers.map(lambda path: score(referee, path, scratch), demands), strict=True
-        ):
-            life = result["run"]["node_life_minutes"] / result["rival"]["node_life_minutes"]
-            ratios.append(result["idle_ratio"])
-            print(f"{demand.stem:24}{result['run']['unmet']:8.3%}{ratios[-1]:12.2f}{life:26.2f}", flush=True)
-        print(f"{'geometric mean':24}{'':8}{statistics.geometric_mean(ratios):12.2f}")
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, metavar="DEMAND.csv")
+    parser.add_argument("--timelines", type=Path, metavar="FOLDER", help="keep the timeline of each simulation here")
+    parser.add_argument("--workers", type=int, help="by default, one for each core")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(options.workers) as workers:
+        paths, folder, ratios = (
+            options.files or list(write_generated(Path(scratch))),
+            options.timelines or Path(scratch),
+            [],
+        )
+        jobs = [workers.submit(score, path, folder / f"{n}-{path.stem}.timeline.csv") for n, path in enumerate(paths)]
+        print(f"{'':24}{'unmet':>8}{'idle ratio':>12}{'node life ratio':>17}")
+        for path, job in zip(paths, jobs, strict=True):
+            try:
+                forecast, baseline = job.result()
+            except (OSError, KeyError, ValueError) as error:
+                workers.shutdown(cancel_futures=True)
+                sys.exit(f"{path}: {'has no column ' * isinstance(error, KeyError)}{error}")
+            if baseline is None:
+                print(f"{path.stem:24}{forecast.unmet:8.3%}  no setpoint leaves so little unmet; not in the mean")
+                continue
+            ratios.append(forecast.idle / baseline.idle)
+            life = forecast.minutes_per_node / baseline.minutes_per_node
+            print(f"{path.stem:24}{forecast.unmet:8.3%}{ratios[-1]:12.3f}{life:17.2f}", flush=True)
+        if ratios:
+            print(f"{'geometric mean':32}{statistics.geometric_mean(ratios):12.3f}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)
+    main()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from statistics import fmean
 
+from clusterman.core.group_metrics import NODES, SHAPES
 from clusterman.core.metrics import MetricType, Point, pool_key, series_of
 from clusterman.core.record import PoolId, Record
 from clusterman.core.resources import RESOURCES, Resources
@@ -61,7 +62,8 @@ def keys_of_pool(store: Store, pool: PoolId, start: float, end: float, *, search
     """The pool's possible system and metadata keys. Without `search`, only those that a cycle records."""
     spellings = [pool_key, _legacy_key] if pool.scheduler == "mesos" else [pool_key]
     if not search:
-        return [(kind, spell(key.partition("|")[0], pool)) for kind, key in series_of(pool) for spell in spellings]
+        keys = [(kind, spell(key.partition("|")[0], pool)) for kind, key in series_of(pool) for spell in spellings]
+        return keys + [(MetricType.METADATA, pool_key(name, pool)) for name in (SHAPES, NODES)]
     endings = tuple(spell("", pool) for spell in spellings)
     kinds = MetricType.SYSTEM, MetricType.METADATA
     return [(kind, key) for kind in kinds for key in store.metric_keys(kind, "", start, end) if key.endswith(endings)]

@@ -13,10 +13,10 @@ from clusterman.core.snapshot import Pause, Reading, Snapshot
 from clusterman.cycle.coordinator import Seat
 from clusterman.cycle.journal import Journal
 from clusterman.cycle.memory_keeper import MemoryKeeper
+from clusterman.cycle.metrics_writer import MetricsWriter
 from clusterman.history import resources_per_weight
 from clusterman.planner.inputs import Inputs
 from clusterman.planner.pool.state import PoolState
-from clusterman.planner.reports.samples import samples_of
 from clusterman.pool_manager import PoolManager
 
 
@@ -48,6 +48,7 @@ class Observer:
         self._manager, self._journal, self._demand, self._ignores_pause = manager, journal, demand, ignores_pause
         self._own_spare_pods, self._seat = policy.spare_pods, seat
         self._previous: PoolState | None = None
+        self._metrics = MetricsWriter(journal.pool)
 
     def pool_state(self, keeper: MemoryKeeper) -> PoolState:
         alone = self.own_state(keeper)
@@ -90,7 +91,7 @@ class Observer:
 
     def store_metrics(self, state: PoolState) -> None:
         """Call it before asking the signals, which may require these metrics."""
-        self._journal.attempt(lambda store: store.add_samples(samples_of(state, self._journal.pool)))
+        self._journal.attempt(lambda store: self._metrics.write(state, store))
 
     def store_answers(self, now: float) -> None:
         if answers := self._demand.recordings(now):

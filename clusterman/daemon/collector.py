@@ -8,6 +8,7 @@ from typing import Final
 
 from clusterman.aws.spot_history import spot_price_history
 from clusterman.core.wording import count, figure, some
+from clusterman.cycle.metrics_writer import MetricsWriter
 from clusterman.errors import ClustermanError
 from clusterman.operations.collect import collect_pool, instance_types, price_samples
 from clusterman.wiring.adapters import Adapters
@@ -22,6 +23,7 @@ class Collector:
         """Without `prices_since`, no price is recorded."""
         self._pools, self._since = pools, prices_since
         self._more_types = {name.strip().lower() for name in more_types}
+        self._writers = [MetricsWriter(pool.settings.pool) for pool in pools]
         self._priced_at = -math.inf
         self._priced_until: dict[tuple[str, str], float] = {}  # by store and instance type
         for name in dict.fromkeys(pool.history_name for pool in pools):
@@ -30,10 +32,10 @@ class Collector:
     def collect(self) -> bool:
         """Returns whether everything was recorded."""
         ok, types = True, dict[str, tuple[Adapters, set[str]]]()
-        for pool in self._pools:
+        for pool, writer in zip(self._pools, self._writers, strict=True):
             settings = pool.settings
             try:
-                state = collect_pool(settings.pool, settings.policy, pool.manager(), pool.history)
+                state = collect_pool(writer, settings.policy, pool.manager(), pool.history)
             except ClustermanError as error:
                 logger.error("%s: %s", settings.pool.pool, error)
                 ok = False

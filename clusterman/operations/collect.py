@@ -6,19 +6,18 @@ from collections.abc import Iterable
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, Sample, spot_price_key
 from clusterman.core.policy import Policy
-from clusterman.core.record import PoolId
 from clusterman.core.snapshot import Snapshot
+from clusterman.cycle.metrics_writer import MetricsWriter
 from clusterman.planner.pool.state import PoolState
-from clusterman.planner.reports.samples import samples_of
 from clusterman.pool_manager import PoolManager
 from clusterman.ports import Store
 
 
-def collect_pool(pool: PoolId, policy: Policy, manager: PoolManager, store: Store) -> PoolState:
+def collect_pool(writer: MetricsWriter, policy: Policy, manager: PoolManager, store: Store) -> PoolState:
     """Records the metrics that a cycle would, and nothing else. Raises ObservationError or StorageError."""
     groups, cluster = manager.observe()
     state = PoolState(Snapshot(manager.clock.now(), groups, cluster), policy, Memory())
-    store.add_samples(samples_of(state, pool))
+    writer.write(state, store)
     return state
 
 

@@ -1,6 +1,5 @@
 """Turns values into the shapes of an SVG chart. templates/chart.html writes them, and style.css colours them."""
 
-import json
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Final, NamedTuple
@@ -9,8 +8,8 @@ from clusterman.core.wording import moment
 
 Point = tuple[float, float]
 
-_WIDTH, _LEFT, _RIGHT, _TOP = 1100, 64, 1088, 14
-_LABEL_HEIGHT: Final = 24
+_WIDTH: Final = 100_000  # of the plot, in its own units; it is stretched to the page's width
+_TOP: Final = 14
 _MAX_TICKS: Final = 6
 _DAY: Final = 86400
 _TIME_STEPS: Final = (
@@ -37,8 +36,21 @@ class Shape(NamedTuple):
     text: str = ""
 
 
+class Tip(NamedTuple):
+    """A tooltip. Without `y`, it applies from its `x` until the next one."""
+
+    x: float
+    text: str
+    y: float | None = None
+    detail: str = ""  # a second paragraph, which many tooltips may share
+    attracts: bool = False  # it is shown whenever the pointer is near, however narrow it is
+
+
 def number(value: float) -> str:
     """Returns a number as a chart shows it: with decimals only if it is below 10."""
+    for suffix, unit in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if abs(value) >= max(unit, 1e5):
+            return f"{value / unit:.4g}{suffix}"
     return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.3f}".rstrip("0").rstrip(".")
 
 
@@ -62,63 +74,83 @@ def _multiples(step: float, low: float, high: float) -> list[float]:
 
 
 class Chart:
-    """Later shapes are drawn over earlier ones. A `style` is a CSS class."""
+    """Later shapes are drawn over earlier ones. A `style` is a CSS class.
+
+    Only the plot is stretched to the page's width. Text and dots are placed by percentages, so they keep their size.
+    """
 
     def __init__(
-        self, title: str, x: Axis, y: Axis, *, legend: Sequence[tuple[str, str]] = (), height: int = 230
+        self,
+        title: str,
+        x: Axis,
+        y: Axis,
+        *,
+        legend: Sequence[tuple[str, str]] = (),
+        height: int = 230,
+        zooms: bool = False,
     ) -> None:
-        """`legend` holds a style and a label for each entry."""
-        self.title, self.legend = title, legend
-        self.view_box = f"0 0 {_WIDTH} {height + _LABEL_HEIGHT}"
-        self.shapes: list[Shape] = []
-        self._x_axis, self._y_axis, self._bottom = x, y, height
-        for value, label in y.ticks:
-            level = self._y(value)
-            self._add("line", "grid", x1=_LEFT, x2=_RIGHT, y1=level, y2=level)
-            self._add("text", "y-label", label, x=_LEFT - 6, y=level)
-        for value, label in x.ticks:
-            self._add("text", "x-label", label, x=min(self._x(value), _RIGHT - 14), y=height + 19)
+        """`legend` holds a style and a label for each entry. Charts that `zoom` have the same time axis."""
+        self.title, self.legend, self.height, self.width = title, legend, height, _WIDTH
+        self.span = (x.low, x.high) if zooms else None
+        self.plot: list[Shape] = []
+        self.shapes: list[Shape] = []  # drawn over the plot
+        self.tips: dict[str, object] = {}
+        self._x_axis, self._y_axis = x, y
+        self.y_labels = [(self._y(value), label) for value, label in y.ticks]
+        self.x_labels = [(self._percent(value), label) for value, label in x.ticks]
 
     def steps(self, style: str, points: Sequence[Point], *, filled: bool = False) -> None:
         """Draws a series in which each value lasts until the next, and the last until the end of the axis."""
         if not points:
             return
-        left, first = self._x(points[0][0]), self._y(points[0][1])
-        path = f"M{left},{first}" + "".join(f"H{self._x(x)}V{self._y(y)}" for x, y in points) + f"H{_RIGHT}"
-        self._add("path", style, d=f"{path}V{self._bottom}H{left}Z" if filled else path)
+        left, level = self._x(points[0][0]), self._y(points[0][1])
+        path = f"M{left},{level}"
+        for x, y in points:
+            if self._y(y) != level:
+                level = self._y(y)
+                path += f"H{self._x(x)}V{level}"
+        path += f"H{_WIDTH}V{self.height}H{left}Z" if filled else f"H{_WIDTH}"
+        self.plot.append(_shape("path", style, d=path))
 
     def line(self, style: str, points: Iterable[Point]) -> None:
-        self._add("polyline", style, points=" ".join(f"{self._x(x)},{self._y(y)}" for x, y in points))
+        self.plot.append(_shape("polyline", style, points=" ".join(f"{self._x(x)},{self._y(y)}" for x, y in points)))
 
-    def dot(self, style: str, point: Point, tooltip: str, label: str = "") -> None:
-        x, y = self._x(point[0]), self._y(point[1])
-        self._add("circle", style, cx=x, cy=y, r=6 if label else 4, data_tip=tooltip)
+    def box(self, style: str, corner: Point, opposite: Point, opacity: float = 1) -> None:
+        (left, top), (right, bottom) = ((self._x(x), self._y(y)) for x, y in (corner, opposite))
+        self.plot.append(_shape("path", style, d=f"M{left},{top}H{right}V{bottom}H{left}Z", fill_opacity=opacity))
+
+    def gaps(self, style: str, gaps: Sequence[tuple[float, float, float, float]]) -> None:
+        """Fills each (start, end, low, high), and marks it at the top edge, so that a small one is still visible."""
+        if gaps:
+            scaled = [(self._x(start), self._x(end), self._y(low), self._y(high)) for start, end, low, high in gaps]
+            self.plot.append(_shape("path", style, d="".join(f"M{a},{y}H{b}V{z}H{a}Z" for a, b, y, z in scaled)))
+            self.plot.append(_shape("path", f"{style} flag", d="".join(f"M{a},4H{b}" for a, b, _, _ in scaled)))
+
+    def dot(self, style: str, point: Point, label: str = "") -> None:
+        x, y = self._percent(point[0]), self._y(point[1])
+        self.shapes.append(_shape("circle", style, cx=x, cy=y, r=6 if label else 4))
         if label:
-            self._add("text", "dot-label", label, x=x + 9, y=y - 6)
+            side = {"dx": 9} if self._x_axis.share(point[0]) < 0.8 else {"dx": -9, "text_anchor": "end"}
+            self.shapes.append(_shape("text", "dot-label", label, x=x, y=y - 6, **side))
 
-    def hanging_bar(self, style: str, x: float, amount: float) -> None:
-        """Draws a bar down from the top edge. It has a minimum length, so that a small amount is still visible."""
-        self._add("rect", style, x=self._x(x), y=0, width=2.5, height=round(8 + self._bottom - self._y(amount), 1))
+    def tooltips(self, tips: Sequence[Tip]) -> None:
+        """The arrow keys follow their order. This needs tooltip.js, so it does nothing where no script is allowed."""
+        details = {detail: position for position, detail in enumerate(dict.fromkeys(tip.detail for tip in tips))}
+        rows = [
+            (self._x(tip.x), None if tip.y is None else self._y(tip.y), tip.text, details[tip.detail], +tip.attracts)
+            for tip in tips
+        ]
+        self.tips = {"width": _WIDTH, "rows": rows, "details": list(details)} if rows else {}
 
-    def mark(self, style: str, x: float) -> None:
-        """Draws a small mark under the horizontal axis."""
-        self._add("rect", style, x=self._x(x), y=self._bottom + 1, width=1.2, height=5)
+    def _x(self, value: float) -> int:
+        return round(self._x_axis.share(value) * _WIDTH)
 
-    def tooltips(self, texts: Sequence[str], details: dict[int, str] | None = None) -> None:
-        """Divides the width equally among the texts. A detail is shown from its position until the next detail.
-
-        Call this last. It needs tooltip.js, so it has no effect on a page that allows no script.
-        """
-        size = {"x": _LEFT, "y": 0, "width": _RIGHT - _LEFT, "height": self._bottom}
-        tips = json.dumps({"texts": texts, "details": details or {}}, separators=(",", ":"))
-        self._add("rect", "surface", "", **size, data_tips=tips)
-
-    def _add(self, tag: str, style: str, text: str = "", **attributes: object) -> None:
-        named = {name.replace("_", "-"): value for name, value in attributes.items()}
-        self.shapes.append(Shape(tag, {"class": style, **named}, text))
-
-    def _x(self, value: float) -> float:
-        return round(_LEFT + self._x_axis.share(value) * (_RIGHT - _LEFT), 1)
+    def _percent(self, value: float) -> str:
+        return f"{100 * self._x_axis.share(value):.2f}%"
 
     def _y(self, value: float) -> float:
-        return round(self._bottom - self._y_axis.share(value) * (self._bottom - _TOP), 1)
+        return round(self.height - self._y_axis.share(value) * (self.height - _TOP), 1)
+
+
+def _shape(tag: str, style: str, text: str = "", **attributes: object) -> Shape:
+    return Shape(tag, {"class": style, **{name.replace("_", "-"): value for name, value in attributes.items()}}, text)

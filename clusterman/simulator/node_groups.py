@@ -1,5 +1,6 @@
 """The node groups of a replay: how they are added to a world, and how their prices and failures change over time."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, structs
@@ -23,6 +24,7 @@ class NodeGroup(Struct, frozen=True, kw_only=True):
     pods: int = 110
     weight: int = 1
     priority: int = 0
+    min_size: int = 0
     max_size: int = 100_000
     hourly_billing: bool = False
     join_seconds: float = 300
@@ -30,6 +32,7 @@ class NodeGroup(Struct, frozen=True, kw_only=True):
     interruptions_per_day: float = 0  # for each instance
     launch_failure_share: float = 0  # the share of hours in which launches fail
     direct_group: str | None = None  # the types of one direct group have the same priority, max_size and join times
+    limits: Resources = Resources()  # of a direct group; 0 is no limit
 
     @property
     def allocatable(self) -> Amounts:
@@ -48,7 +51,8 @@ class SimulatedPool:
         for group in groups:
             if (group.direct_group or group.name) not in world.cloud.by_id:
                 self._add(group, instant)
-            self._start_instances(group, sizes.get(group.name, 0))
+            least = 0 if group.direct_group else math.ceil(group.min_size / group.weight)
+            self._start_instances(group, max(sizes.get(group.name, 0), least))
 
     def sizes(self) -> dict[str, int]:
         return {name: len(self._instances_of(group)) for name, group in self._groups.items()}
@@ -80,10 +84,10 @@ class SimulatedPool:
         if group.direct_group:
             members = (each for each in self._groups.values() if each.direct_group == group.direct_group)
             types = (SimulatedType(each.name, each.allocatable, each.prices.at(now)) for each in members)
-            world.add_direct_group(group.direct_group, types, 0, **settings)
+            world.add_direct_group(group.direct_group, types, 0, limits=group.limits.amounts(), **settings)
         else:
             shape = {"allocatable": group.allocatable, "catalogue": group.allocatable, "weight": group.weight}
-            world.add_group(group.name, 0, price=group.prices.at(now), **shape, **settings)
+            world.add_group(group.name, 0, price=group.prices.at(now), min_size=group.min_size, **shape, **settings)
 
     def _start_instances(self, group: NodeGroup, count: int) -> None:
         cloud, simulated, launched = self._world.cloud, self._simulated(group), self._world.now() - 86400

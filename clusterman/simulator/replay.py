@@ -1,14 +1,16 @@
 """Runs the production autoscaler on recorded demand."""
 
+import bisect
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
 from msgspec import Struct, structs
 
 from clusterman.autoscaler import Autoscaler
 from clusterman.core.metrics import Sample
+from clusterman.core.plan import Reason
 from clusterman.core.policy import ConsolidationPolicy, Policy
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import FAILURES, PoolId, Record
@@ -26,6 +28,20 @@ from clusterman.traces.demand import Job, Trace
 
 MAX_CYCLES: Final = 5_000_000
 _PROGRESS_CYCLES: Final = 500
+# What can keep a pool from growing as far as it needs to. The more specific ones come first.
+_OBSTACLES: Final = (
+    ReasonCode.MAX_CAPACITY,
+    ReasonCode.MAX_HOURLY_COST,
+    ReasonCode.STEP_LIMIT,
+    ReasonCode.GROUP_BACKOFF,
+    ReasonCode.STUCK_POOL,
+    ReasonCode.NO_GROUP_CAN_GROW,
+    ReasonCode.PRICE_UNKNOWN,
+    ReasonCode.POD_BLOCKED,
+    ReasonCode.SIGNAL_FAILED,
+    ReasonCode.MISSING_METRICS,
+)
+_OBSTACLE_RANKS: Final[dict[str, int]] = {code: rank for rank, code in enumerate(_OBSTACLES)}
 
 
 class Scenario(Struct, frozen=True, kw_only=True):
@@ -39,6 +55,8 @@ class Scenario(Struct, frozen=True, kw_only=True):
     pool: PoolId = PoolId("simulated", "default")
     samples: Sequence[Sample] = ()  # recorded metrics, of which a signal sees only the past ones
     seed: int = 0
+    # From each time on, the instances that each group really had; None where some were in other groups.
+    real_sizes: Sequence[tuple[float, Mapping[str, int] | None]] = ()
 
     @property
     def cycles(self) -> int:
@@ -50,12 +68,15 @@ class Step(Struct, frozen=True, gc=False):
     target: int
     wanted: float
     why: str  # empty unless the target changed
+    obstacle: Reason | None = None
 
     @classmethod
     def of(cls, record: Record) -> "Step":
         changed = record.applied_target != record.current_target
         why = "; ".join(reason.message for reason in record.reasons[:4]) if changed else ""
-        return cls(record.timestamp, record.applied_target or 0, record.wanted_target or 0, why)
+        found = [reason for reason in record.reasons if reason.code in _OBSTACLE_RANKS]
+        obstacle = min(found, key=lambda reason: _OBSTACLE_RANKS[reason.code]) if found else None
+        return cls(record.timestamp, record.applied_target or 0, record.wanted_target or 0, why, obstacle)
 
 
 class Run(Struct, frozen=True, kw_only=True):
@@ -76,7 +97,7 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
     trace = scenario.trace
     world = _world(scenario)
     jobs = PodReplay(world, trace.jobs) if trace.jobs is not None else None
-    pool = SimulatedPool(world, scenario.groups, _initial_sizes(scenario))
+    pool = SimulatedPool(world, scenario.groups, _real_sizes(scenario) or _initial_sizes(scenario))
     pool.start_changes()
     if jobs:
         jobs.start()
@@ -123,6 +144,11 @@ def _world(scenario: Scenario) -> World:
 
 def _autoscaler(world: World, scenario: Scenario, policy: Policy) -> Autoscaler:
     return world.autoscaler(policy, scenario.signal, scenario.default_signal or PendingPodsSignal())
+
+
+def _real_sizes(scenario: Scenario) -> Mapping[str, int] | None:
+    position = bisect.bisect_right(scenario.real_sizes, scenario.trace.times[0], key=lambda each: each[0])
+    return scenario.real_sizes[position - 1][1] if position else None
 
 
 def _initial_sizes(scenario: Scenario) -> dict[str, int]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Final
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from clusterman.core.resources import RESOURCES, Resources, round_up
 from clusterman.simulator.replay import NodeGroup, Run
@@ -28,6 +28,22 @@ class Interval(Struct, frozen=True, gc=False):
     ready_nodes: int
     paid_nodes: int
 
+    @property
+    def short(self) -> list[str]:
+        """The resources of which some demand is not served."""
+        if self.served == self.demand:
+            return []
+        return [name for name in RESOURCES if self.demand[name] - self.served[name] > _ROUNDING_ERROR]
+
+
+class GroupSummary(Struct, frozen=True):
+    name: str
+    cost: float
+    node_hours: float
+    gpu_hours: float
+    most_nodes: int
+    launches: int
+
 
 class Summary(Struct, frozen=True, kw_only=True):
     name: str
@@ -46,6 +62,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     replacements: int | None = None
     lower_bound_cost: float
     lower_bound_node_hours: float
+    groups: tuple[GroupSummary, ...] = ()
 
 
 def bill(life: Life, group: NodeGroup, start: float, end: float) -> float:
@@ -103,7 +120,7 @@ def summarise(run: Run, since: float | None = None) -> Summary:
             served += interval.served * seconds
             paid += interval.paid * seconds
             node_seconds += interval.paid_nodes * seconds
-            short_seconds += seconds * (max(structs.astuple(interval.demand - interval.served)) > _ROUNDING_ERROR)
+            short_seconds += seconds * bool(interval.short)
     used = [name for name in RESOURCES if demand[name] > _ROUNDING_ERROR]
     tightest = max((name for name in used if paid[name]), key=lambda name: served[name] / paid[name], default=None)
     groups, waits = {group.name: group for group in scenario.groups}, sorted(run.waits or ())
@@ -125,7 +142,28 @@ def summarise(run: Run, since: float | None = None) -> Summary:
         replacements=None if run.evictions is None else sum(time >= start for time, _ in run.replacements),
         lower_bound_cost=round(least_cost, 6),
         lower_bound_node_hours=round(least_hours, 6),
+        groups=tuple(_by_group(run, start, end)),
     )
+
+
+def _by_group(run: Run, start: float, end: float) -> Iterator[GroupSummary]:
+    """The instance types of a direct group are added together."""
+    groups = {group.name: group for group in run.scenario.groups}
+    lives: dict[str, list[tuple[Life, NodeGroup]]] = {group.direct_group or name: [] for name, group in groups.items()}
+    for life in run.lives:
+        if life.launched < end and life.ended >= start:
+            lives[groups[life.group].direct_group or life.group].append((life, groups[life.group]))
+    for name, each in lives.items():
+        spans = [(max(life.launched, start), min(life.ended, end), group.size.gpus) for life, group in each]
+        changes = sorted(change for first, last, _ in spans for change in ((first, 1), (last, -1)))
+        yield GroupSummary(
+            name=name,
+            cost=round(sum(bill(life, group, start, end) for life, group in each), 6),
+            node_hours=round(sum(last - first for first, last, _ in spans) / _HOUR, 6),
+            gpu_hours=round(sum((last - first) * gpus for first, last, gpus in spans) / _HOUR, 6),
+            most_nodes=max(itertools.accumulate((change for _, change in changes), initial=0)),
+            launches=sum(life.launched >= start for life, _ in each),
+        )
 
 
 def _lower_bound(run: Run, start: float) -> tuple[float, float]:

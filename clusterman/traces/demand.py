@@ -148,6 +148,12 @@ def recorded_demand(store: Store, pool: PoolId, start: float, end: float, origin
     return trace_of(series, origin)
 
 
+def recorded_allocation(store: Store, pool: PoolId, start: float, end: float) -> Trace:
+    """Returns what the running pods requested."""
+    series = {name: _numbers(store, MetricType.SYSTEM, f"{name}_allocated", pool, start, end) for name in RESOURCES}
+    return trace_of(series, "the pool's metrics")
+
+
 def recorded_node(store: Store, pool: PoolId, start: float, end: float) -> Resources | None:
     """Returns the resources per unit of weight, at the last time when the pool had nodes."""
     weights = _numbers(store, MetricType.METADATA, "non_orphan_fulfilled_capacity", pool, start, end)

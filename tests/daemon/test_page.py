@@ -43,17 +43,13 @@ def test_a_live_page_lists_each_live_decision_once_and_no_dry_run(page):
 
 @pytest.mark.parametrize(
     ("series", "expected"),
-    [
-        ("demand", [1.4, 1.4, 3.5, 3.5, 3.5, 3.5, 3.5]),
-        ("target", [2, 2, 5, 5, 5, 5, 5]),
-        ("capacity", [2, 2, 2, 2, 5, 5, 5]),
-    ],
+    [("demand", [1.4, 3.5]), ("target", [2, 5]), ("capacity", [2, 5])],
 )
 def test_the_chart_draws_each_series_at_the_level_that_its_axis_names(page, series, expected):
     html = page.render()
-    level_of = {label: float(y) for y, label in re.findall(r'class="y-label" x="\d+" y="([\d.]+)">(\d+)<', html)}
+    level_of = {label: float(y) for y, label in re.findall(r'class="y-label" x="-6" y="([\d.]+)">(\d+)<', html)}
     path = re.search(rf'<path class="{series}" d="([^"]*)', html)[1]
-    heights = [level_of["0"] - float(y) for y in re.findall(r"V([\d.]+)", path)[:7]]
+    heights = [level_of["0"] - float(y) for y in re.findall(r"[,V]([\d.]+)", path)[:2]]
     assert [round(height / (level_of["0"] - level_of["1"]), 1) for height in heights] == expected
 
 

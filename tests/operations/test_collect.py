@@ -1,6 +1,7 @@
 from clusterman import Policy, PoolManager
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, pool_key
+from clusterman.cycle.metrics_writer import MetricsWriter
 from clusterman.operations.collect import collect_pool, instance_types, price_samples
 from tests.support.builders import *
 
@@ -9,7 +10,9 @@ def test_it_records_what_a_cycle_would_and_changes_nothing():
     world = pool(3)
     run_on(world, nodes(world), 2)
     add_pending(world, 3, 2)
-    state = collect_pool(world.pool, Policy(), PoolManager(world.cloud, world.cluster, world), world.store)
+    state = collect_pool(
+        MetricsWriter(world.pool), Policy(), PoolManager(world.cloud, world.cluster, world), world.store
+    )
     keys = (pool_key(name, world.pool) for name in ("cpus_allocated", "cpus_pending"))
     assert [world.store.series(MetricType.SYSTEM, key, 0, 2e9) for key in keys] == [[(world.now(), 6)]] * 2
     assert list(world.faults.calls) == []

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
 import msgspec
-import yaml
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
@@ -16,7 +15,7 @@ from rich.text import Text
 
 from clusterman.core.wording import moment, printable
 from clusterman.operations.simulation.running import SimulationResult, TuningResult
-from clusterman.simulator.report import summary_rows
+from clusterman.simulator.findings import Finding, group_rows, summary_rows
 from clusterman.simulator.scoring import Summary
 from clusterman.simulator.tuning import Trial, Tuning, frontier
 
@@ -52,10 +51,12 @@ def print_simulation(result: SimulationResult, *, as_json: bool) -> None:
     start, end = moment(result.start), moment(result.end)
     if as_json:
         first = msgspec.structs.asdict(result.summaries[0])
-        _print_json({"start": start, "end": end, **first, "runs": result.summaries, "notes": result.notes})
+        runs = {"runs": result.summaries, "recorded": result.recorded}
+        _print_json({"start": start, "end": end, **first, **runs, "notes": result.notes})
     else:
         print(f"{start} to {end}\n")
-        _print_summaries(result.summaries)
+        _print_summaries(result.summaries, result.recorded)
+        _print_findings(result.findings)
 
 
 def print_tuning(result: TuningResult, *, as_json: bool) -> None:
@@ -68,6 +69,7 @@ def print_tuning(result: TuningResult, *, as_json: bool) -> None:
                 "saving": result.saving,
                 "today": result.later[0],
                 "tuned": result.later[1] if result.tuning.chosen else None,
+                "recorded": result.recorded,
                 "trials": result.tuning.trials,
                 "notes": result.notes,
             }
@@ -76,14 +78,26 @@ def print_tuning(result: TuningResult, *, as_json: bool) -> None:
         _print_tuning_text(result)
 
 
-def _print_summaries(summaries: Sequence[Summary]) -> None:
-    header, *rows = summary_rows(summaries)
+def _print_summaries(simulated: Sequence[Summary], recorded: Summary | None) -> None:
+    summaries = [recorded, *simulated] if recorded else simulated
+    _print_table(summary_rows(summaries))
+    if rows := group_rows(summaries):
+        print()
+        _print_table(rows)
+
+
+def _print_table(rows: Sequence[tuple[str, ...]]) -> None:
     table = Table(box=None, pad_edge=False)
-    for position, title in enumerate(header):
+    for position, title in enumerate(rows[0]):
         table.add_column(Text(printable(title)), justify="right" if position else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*row)
+    for row in rows[1:]:
+        table.add_row(*(Text(printable(cell)) for cell in row))
     Console(highlight=False).print(table)
+
+
+def _print_findings(findings: Sequence[Finding]) -> None:
+    if findings:
+        print("\n" + "\n".join(printable(finding.text) for finding in findings))
 
 
 def _print_json(result: dict[str, object]) -> None:
@@ -91,21 +105,15 @@ def _print_json(result: dict[str, object]) -> None:
 
 
 def _print_tuning_text(result: TuningResult) -> None:
-    tuning, later, goal, saving = result.tuning, result.later, result.goal, result.saving
+    tuning = result.tuning
     print(f"Cost against unmet demand, before {moment(tuning.split)}:\n")
-    print("\n".join(_frontier_lines(tuning)) + "\n")
-    if tuning.chosen is None:
-        least = min(trial.summary.unmet_share for trial in tuning.trials)
-        print(f"Nothing tried leaves at most {goal:.3%} unmet; the least was {least:.3%}.")
-        print("Raise --max-unmet, min_capacity or max_capacity, or make nodes join sooner.")
-        return
-    print("On the history after that, which the search did not see:\n")
-    _print_summaries(later)
-    if saving is not None:
-        print(f"\nThat is {abs(saving):.1%} {'less' if saving >= 0 else 'more'} than today's settings cost.")
-    if later[1].unmet_share > goal:
-        print(f"It misses the goal of {goal:.3%} there: the later history is harder. Lower --max-unmet to be safe.")
-    print("\n" + yaml.safe_dump(result.settings, sort_keys=False), end="")
+    print("\n".join(_frontier_lines(tuning)))
+    if tuning.chosen or result.recorded:
+        print("\nOn the history after that, which the search did not see:\n")
+        _print_summaries(result.later, result.recorded)
+    _print_findings(result.findings)
+    if tuning.chosen:
+        print("\n" + result.settings_yaml, end="")
 
 
 def _frontier_lines(tuning: Tuning) -> Iterator[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
+from msgspec import structs
 
 from clusterman.config import schema
 from clusterman.config.checking import Checker, Findings
@@ -19,15 +20,19 @@ from clusterman.simulator.replay import NodeGroup
 from clusterman.traces.prices import Prices, read_spot_prices
 
 
-def configured_groups(
-    request: SimulationRequest, settings: SimulationSettings, history: History
-) -> list[schema.SimulatedGroup]:
-    if request.nodes:
-        return [_parse_node(text, number) for number, text in enumerate(request.nodes, 1)]
-    if settings.groups:
-        return list(settings.groups)
+def configured_groups(request: SimulationRequest, settings: SimulationSettings) -> list[schema.SimulatedGroup]:
+    return [_parse_node(text, number) for number, text in enumerate(request.nodes, 1)] or list(settings.groups)
+
+
+def recorded_groups(request: SimulationRequest, history: History, notes: list[str]) -> tuple[NodeGroup, ...]:
+    """Returns the real pool's groups or, if its metrics do not describe them, one group of its average node."""
+    if history.real_pool and (groups := history.real_pool.groups(notes)):
+        mean, stdev = _join_delay(request, schema.SimulatedGroup())
+        return tuple(structs.replace(group, join_seconds=mean, join_stdev_seconds=stdev) for group in groups)
     if size := history.node_size:
-        return [schema.SimulatedGroup(cpus=size.cpus, mem=size.mem, disk=size.disk, gpus=round(size.gpus))]
+        notes.append("these metrics do not describe the pool's groups, so it is simulated with one average node")
+        average = schema.SimulatedGroup(cpus=size.cpus, mem=size.mem, disk=size.disk, gpus=round(size.gpus))
+        return (build_group(average, request, history, notes),)
     raise ConfigError("the size of a node is unknown; pass --node cpus=8,mem=65536, or set simulation.groups")
 
 
@@ -38,9 +43,7 @@ def build_group(
     if not (group.cpus or group.mem or group.disk or group.gpus):
         raise ConfigError(f"the nodes of {group.name} have no resources; give them cpus, mem, disk or gpus")
     prices = _prices(group, history, notes)
-    mean, stdev = request.join_delay or (group.join_seconds, group.join_stdev_seconds)
-    if not (0 <= mean < 1e9 and 0 <= stdev < 1e9):
-        raise ConfigError("--join-delay-params: takes a mean and a standard deviation in seconds, such as 300 30")
+    mean, stdev = _join_delay(request, group)
     return NodeGroup(
         name=group.name,
         size=Resources(group.cpus, group.mem, group.disk, group.gpus),
@@ -71,6 +74,13 @@ def check_direct_groups(groups: Sequence[NodeGroup]) -> None:
         for key in ("priority", "max_size", "join_seconds", "join_stdev_seconds"):
             if getattr(group, key) != getattr(first, key):
                 raise ConfigError(f"{first.name} and {group.name} are in direct_group {name}; give them the same {key}")
+
+
+def _join_delay(request: SimulationRequest, group: schema.SimulatedGroup) -> tuple[float, float]:
+    mean, stdev = request.join_delay or (group.join_seconds, group.join_stdev_seconds)
+    if not (0 <= mean < 1e9 and 0 <= stdev < 1e9):
+        raise ConfigError("--join-delay-params: takes a mean and a standard deviation in seconds, such as 300 30")
+    return mean, stdev
 
 
 def _prices(group: schema.SimulatedGroup, history: History, notes: list[str]) -> Prices:

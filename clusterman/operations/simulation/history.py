@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Final
 
@@ -15,6 +16,7 @@ from clusterman.core.metrics import MetricType, Sample
 from clusterman.core.record import PoolId
 from clusterman.core.resources import RESOURCES, Resources
 from clusterman.errors import ConfigError
+from clusterman.operations.simulation.real_pool import RealPool
 from clusterman.operations.simulation.request import SimulationRequest
 from clusterman.ports import Store
 from clusterman.simulator.store import MemoryStore
@@ -43,6 +45,11 @@ class History:
     node_size: Resources | None  # known only if the demand comes from the pool's recorded metrics
     service_file: Path | None
     pool_file: Path | None  # the real pool's
+    groups_span: tuple[float, float] | None = None  # in which to read the real pool's groups, if there is a real pool
+
+    @cached_property
+    def real_pool(self) -> RealPool | None:
+        return RealPool(self.store, self.pool, *self.groups_span) if self.groups_span else None
 
 
 def load_history(request: SimulationRequest, now: float) -> History:
@@ -91,6 +98,10 @@ def load_history(request: SimulationRequest, now: float) -> History:
         raise ConfigError(
             "there is no demand to simulate; pass --demand, --pods, --prometheus, or --cluster and --pool"
         )
+    if is_recorded:
+        groups_span = max(trace.times[0], start or 0), min(trace.times[-1], end or math.inf)
+    else:
+        groups_span = now - _DEFAULT_SECONDS, now
     return History(
         trace=structs.replace(trace, notes=(*notes, *trace.notes)),
         is_recorded=is_recorded,
@@ -101,6 +112,7 @@ def load_history(request: SimulationRequest, now: float) -> History:
         node_size=node_size,
         service_file=service_file,
         pool_file=pool_file,
+        groups_span=groups_span if is_recorded or request.cluster else None,
     )
 
 

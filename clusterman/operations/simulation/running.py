@@ -1,14 +1,18 @@
 """Runs a simulation or a tuning, and writes its files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+import yaml
+
 from clusterman.errors import ConfigError
 from clusterman.operations.simulation.request import SimulationRequest
 from clusterman.operations.simulation.scenarios import Scenarios, load_scenarios
+from clusterman.simulator.charts import frontier_chart
+from clusterman.simulator.findings import Finding, against_first, against_recording, tuning_findings
 from clusterman.simulator.replay import replay
 from clusterman.simulator.report import render_report
 from clusterman.simulator.scoring import Summary, summarise
@@ -34,6 +38,8 @@ class SimulationResult:
     summaries: list[Summary]
     notes: list[str]
     succeeded: bool  # False if a signal failed or lacked a metric
+    recorded: Summary | None = None  # what really ran
+    findings: Sequence[Finding] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,12 @@ class TuningResult:
     saving: float | None  # as a share of what today's settings cost
     notes: list[str]
     succeeded: bool
+    recorded: Summary | None = None  # what really ran in the later part
+    findings: Sequence[Finding] = ()
+
+    @property
+    def settings_yaml(self) -> str:
+        return yaml.safe_dump(self.settings, sort_keys=False) if self.settings else ""
 
 
 def run_simulation(
@@ -68,9 +80,15 @@ def run_simulation(
     notes = [*scenarios.notes, *problems]
     if timeline:
         write_file(timeline, timeline_csv(runs[0]))
+    start, recorded, findings, shown = times[0] + skipped, None, against_first(summaries), summaries
+    if scenarios.recording:
+        runs.insert(0, scenarios.recording.as_run(scenarios.all[0].trace))
+        recorded = summarise(runs[0], start)
+        findings, shown = against_recording(summaries, recorded), [recorded, *summaries]
     if request.report:
-        write_file(request.report, render_report("Simulation", runs, summaries, notes))
-    return SimulationResult(times[0] + skipped, times[-1], summaries, notes, succeeded=not problems)
+        page = render_report(f"Simulation{_of_pool(scenarios)}", runs, shown, notes, since=start, findings=findings)
+        write_file(request.report, page)
+    return SimulationResult(start, times[-1], summaries, notes, not problems, recorded, findings)
 
 
 def run_tuning(request: SimulationRequest, listener: Listener, max_unmet: float) -> TuningResult:
@@ -87,18 +105,36 @@ def run_tuning(request: SimulationRequest, listener: Listener, max_unmet: float)
     problems = [problem for run in tuning.later for problem in run.problems]
     for problem in problems:
         listener.note(problem)
-    if request.report:
-        title = "Tuning, tested on the later part of the history"
-        write_file(request.report, render_report(title, tuning.later, later, notes, tuning))
-    return TuningResult(
+    saving = 1 - later[1].cost / later[0].cost if chosen and later[0].cost else None
+    runs, shown, recorded, findings = tuning.later, later, None, tuning_findings(tuning, later, max_unmet, saving)
+    if scenarios.recording:
+        runs = [scenarios.recording.as_run(runs[0].scenario.trace), *runs]
+        recorded = summarise(runs[0])
+        findings, shown = findings + against_recording(later[-1:], recorded), [recorded, *later]
+    result = TuningResult(
         goal=max_unmet,
         tuning=tuning,
         later=later,
         settings=chosen.knobs.settings(join_seconds_of(scenarios.all[0])) if chosen else None,
-        saving=1 - later[1].cost / later[0].cost if chosen and later[0].cost else None,
+        saving=saving,
         notes=[*notes, *problems],
         succeeded=chosen is not None and not problems,
+        recorded=recorded,
+        findings=findings,
     )
+    if request.report:
+        title = f"Tuning{_of_pool(scenarios)}, tested on the later part of the history"
+        search = frontier_chart(tuning, max_unmet)
+        page = render_report(
+            title, runs, shown, result.notes, findings=findings, settings=result.settings_yaml, frontier=search
+        )
+        write_file(request.report, page)
+    return result
+
+
+def _of_pool(scenarios: Scenarios) -> str:
+    pool = scenarios.all[0].pool
+    return f" of {pool.cluster}/{pool.pool}" if scenarios.recording else ""
 
 
 def _prepare(request: SimulationRequest, listener: Listener, timeline: Path | None = None) -> Scenarios:

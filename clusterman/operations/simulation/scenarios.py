@@ -1,6 +1,7 @@
 """Builds one scenario for each pool file in a request."""
 
 import functools
+import itertools
 import math
 import time
 from collections.abc import Sequence
@@ -14,11 +15,13 @@ from clusterman.config.settings import SignalSettings, SimulationSettings
 from clusterman.core.metrics import MetricType, Sample, pool_key
 from clusterman.core.resources import RESOURCES, Resources
 from clusterman.errors import ConfigError
-from clusterman.operations.simulation.groups import build_group, check_direct_groups, configured_groups
+from clusterman.operations.simulation.groups import build_group, check_direct_groups, configured_groups, recorded_groups
 from clusterman.operations.simulation.history import History, load_history
 from clusterman.operations.simulation.request import SimulationRequest
 from clusterman.signals import SignalSet, SignalSource
 from clusterman.signals.recorded import ReplayedSignal, recording_name
+from clusterman.simulator.recorded import NAME as RECORDED_NAME
+from clusterman.simulator.recorded import Recording
 from clusterman.simulator.replay import NodeGroup, Scenario
 from clusterman.traces.demand import Trace
 from clusterman.traces.pods import without_oversized
@@ -31,30 +34,67 @@ class Scenarios:
     all: list[Scenario]
     notes: list[str]  # what was assumed or left out
     input_files: list[Path]
+    recording: Recording | None = None  # what really ran, if the demand is that of a real pool
 
 
 def load_scenarios(request: SimulationRequest) -> Scenarios:
     history = load_history(request, time.time())
     pool_files: Sequence[Path | None] = request.pool_configs or [history.pool_file]
     files = [request.demand, request.pods, history.service_file, *pool_files, *request.metrics_files]
-    scenarios, notes = [], list[str]()
+    scenarios, notes, own_groups = [], list[str](), True
     for pool_file in pool_files:
         settings = load_simulation(history.pool, pool_file, history.service_file, request.overrides)
         notes += settings.warnings
-        configured = configured_groups(request, settings, history)
+        configured = configured_groups(request, settings)
         files += [Path(group.spot_prices) for group in configured if group.spot_prices]
         groups = tuple(build_group(group, request, history, notes) for group in configured)
         if len({group.name for group in groups}) < len(groups):
             raise ConfigError(f"{pool_file}: simulation.groups: each group needs a unique name")
         check_direct_groups(groups)
+        own_groups &= not groups
+        groups = groups or recorded_groups(request, history, notes)
         if not history.is_recorded:
             notes += check_scale(history.trace, [group.size for group in groups], request.conventions.units)
         trace = _demand_for(groups, history.trace, notes).between(history.start, history.end)
         if trace.jobs is None and settings.policy.consolidation.enabled:
             notes.append("consolidation moves pods, and this demand has only totals; use --pods to simulate it")
-        scenarios.append(_scenario(settings, history, trace, groups, request.seed))
+        scenario = _scenario(settings, history, trace, groups, request.seed)
+        if history.is_recorded and history.real_pool and not configured:
+            scenario = structs.replace(scenario, real_sizes=history.real_pool.sizes(groups))
+        scenarios.append(scenario)
+    scenarios = _with_distinct_names(scenarios, pool_files)
+    recording = _recording(history, scenarios[0], own_groups, notes)
     notes = list(dict.fromkeys([*(note for each in scenarios for note in each.trace.notes), *notes]))
-    return Scenarios(scenarios, notes, [path for path in files if path])
+    return Scenarios(scenarios, notes, [path for path in files if path], recording)
+
+
+def _with_distinct_names(scenarios: list[Scenario], pool_files: Sequence[Path | None]) -> list[Scenario]:
+    """Files with one name are told apart by as much of their paths as that takes."""
+    paths, names = [path.absolute().parts if path else () for path in pool_files], [RECORDED_NAME]
+    for scenario, parts in zip(scenarios, paths, strict=True):
+        name = scenario.name
+        if rivals := [p for s, p in zip(scenarios, paths, strict=True) if s.name == name and p != parts]:
+            length = next(n for n in itertools.count(1) if all(parts[-n:] != rival[-n:] for rival in rivals))
+            name = "/".join(parts[-length:])
+        numbered = (f"{name} ({number})" for number in itertools.count(2))
+        names.append(next(each for each in itertools.chain([name], numbered) if each not in names))
+    return [structs.replace(scenario, name=name) for scenario, name in zip(scenarios, names[1:], strict=True)]
+
+
+def _recording(history: History, scenario: Scenario, own_groups: bool, notes: list[str]) -> Recording | None:
+    real = history.real_pool if history.is_recorded else None
+    if real is None:
+        return None
+    if real.has_groups:
+        recording = real.recording(scenario.trace, notes)
+    else:
+        recording = real.recording_by_weight(scenario.trace, scenario.groups[0]) if own_groups else None
+    if recording:
+        notes.append(
+            "the recorded demand is totals, which fill the nodes of any group perfectly; real pods leave gaps, "
+            "and some need a certain group, so expect a smaller saving than is simulated"
+        )
+    return recording
 
 
 def _demand_for(groups: Sequence[NodeGroup], trace: Trace, notes: list[str]) -> Trace:
