@@ -20,7 +20,7 @@ PLAYERS = ("unpriced", "plain", "groups", "catalogue")
 _ZONES = ("zone-a", "zone-b", "zone-c")
 _GROUP_TYPES = [f"{family}.{size}" for family in ("c6a", "m6a", "r6a") for size in ("2xlarge", "12xlarge")]
 _BOOT = {"join_seconds": 3, "join_stdev": 0.3, "terminate_seconds": 1}
-_CREATE_SECONDS = 0.02  # between two new pods
+_CREATE_SECONDS = 0.04  # between two new pods
 _STEP_SECONDS, _QUIET_SECONDS, _PHASE_LIMIT_SECONDS = 10, 75, 900
 
 

@@ -16,7 +16,7 @@ _MOST_REPAIRS: Final = 4
 _MOST_SAVINGS_TRIED: Final = 8
 _WORK_PER_TRIAL: Final = 60
 _PATIENCE: Final = 150  # changes in a row that gain nothing
-_CLEARLY_LESS: Final = 0.85  # several nodes lose more room between their pods than one does
+_CLEARLY_LESS: Final = 0.6  # several nodes lose more room between their pods than one does
 _LEAST_GAIN: Final = 1e-6
 
 
