@@ -17,6 +17,9 @@ _MOST_SAVINGS_TRIED: Final = 8
 _WORK_PER_TRIAL: Final = 60
 _PATIENCE: Final = 150  # changes in a row that gain nothing
 _CLEARLY_LESS: Final = 0.6  # several nodes lose more room between their pods than one does
+_PAIR_SAVES: Final = 0.93
+_LARGER_OF_PAIR: Final = 0.45
+_PAIR_FILL: Final = 0.97
 _LEAST_GAIN: Final = 1e-6
 
 
@@ -124,8 +127,11 @@ class Search:
             wanted = wanted[: len(wanted) * 2 // 3]
         if not wanted or added is None:
             return None
-        several = self._several(wanted, mask, kinds[added].price) or [added]
-        options = [(kinds[several[0]].price * len(several), move.changed(add=several))]
+        price = kinds[added].price
+        new = (
+            self._several(wanted, mask, price) or (self._problem.pending and self._pair(wanted, mask, price)) or [added]
+        )
+        options = [(sum(kinds[kind].price for kind in new), move.changed(add=new))]
         if not any(mover.kind.rules.keeps_replicas_apart for mover in wanted):
             for kind, bin in zip(move.add, trial.bins, strict=True):
                 held = trial.forecast.placed.get(bin, [])
@@ -206,6 +212,19 @@ class Search:
                 number = max(-(-amount // room) for amount, room in zip(size, kind.room, strict=True) if amount)
                 if number * kind.price < price:
                     best, price = [position] * number, number * kind.price
+        return best
+
+    def _pair(self, movers: Sequence[Mover], mask: int, price: float) -> list[int]:
+        """A large node and a small one, where the pods fall between two sizes and the larger costs `price`."""
+        kinds, size, best, least = self._problem.kinds, self._size(movers), list[int](), price * _PAIR_SAVES
+        for position, kind in enumerate(kinds):
+            if kind.price >= least:
+                break
+            if mask >> position & 1 and kind.price >= price * _LARGER_OF_PAIR:
+                held = _PAIR_FILL * min(room / amount for amount, room in zip(size, kind.room, strict=True) if amount)
+                rest = self._cheapest(tuple(int(amount * (1 - held)) for amount in size), mask)
+                if rest is not None and kind.price + kinds[rest].price < least:
+                    best, least = [position, rest], kind.price + kinds[rest].price
         return best
 
     def _mask(self, movers: Sequence[Mover], kind: int) -> int:

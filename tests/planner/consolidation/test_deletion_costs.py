@@ -1,4 +1,4 @@
-"""A workload that shrinks gives up its pods on the newest nodes first."""
+"""A workload that shrinks gives up its pods on the nodes that are easiest to empty."""
 
 import msgspec
 
@@ -46,6 +46,24 @@ def test_the_last_two_replicas_are_on_different_nodes():
     web.replicas = 2
     world.sleep(30)
     assert [len(node.load.tasks) for node in world.cluster.nodes.values()] == [1, 1]
+
+
+def test_pods_go_first_from_the_node_that_has_fewer_of_them():
+    world = estate("direct", [LARGE])
+    run(world, "tiny", 0.1, 20, owner="ReplicaSet/tiny")
+    web = run(world, "web", 2, 7, owner="ReplicaSet/web")
+    play(world, consolidating(), 4)
+    assert sorted(len(node.load.tasks) for node in world.cluster.nodes.values()) == [4, 23]
+    web.replicas = 4
+    world.sleep(30)
+    assert sorted(len(node.load.tasks) for node in world.cluster.nodes.values()) == [1, 23]
+
+
+def test_a_small_change_on_a_node_annotates_no_other_pod_again():
+    world, web = two_full_nodes()
+    web.replicas = 7
+    world.sleep(30)
+    assert not play(world, consolidating(), 1)[0].deletion_costs
 
 
 def test_each_pod_is_annotated_once():
