@@ -33,6 +33,7 @@ class NodeGroup(Struct, frozen=True, kw_only=True):
     launch_failure_share: float = 0  # the share of hours in which launches fail
     direct_group: str | None = None  # the types of one direct group have the same priority, max_size and join times
     limits: Resources = Resources()  # of a direct group; 0 is no limit
+    pool: str | None = None  # if the world has several
 
     @property
     def allocatable(self) -> Amounts:
@@ -80,6 +81,7 @@ class SimulatedPool:
             "join_seconds": 0 if instant else group.join_seconds,
             "join_stdev": 0 if instant else group.join_stdev_seconds,
             "terminate_seconds": 0,
+            "labels": {"clusterman.com/pool": group.pool} if group.pool else {},
         }
         if group.direct_group:
             members = (each for each in self._groups.values() if each.direct_group == group.direct_group)

@@ -27,11 +27,12 @@ from clusterman.simulator.world import Life, World
 from clusterman.traces.demand import Job, Trace
 
 MAX_CYCLES: Final = 5_000_000
-_PROGRESS_CYCLES: Final = 500
+PROGRESS_CYCLES: Final = 500
 # What can keep a pool from growing as far as it needs to. The more specific ones come first.
 _OBSTACLES: Final = (
     ReasonCode.MAX_CAPACITY,
     ReasonCode.MAX_HOURLY_COST,
+    ReasonCode.CLUSTER_LIMIT,
     ReasonCode.STEP_LIMIT,
     ReasonCode.GROUP_BACKOFF,
     ReasonCode.STUCK_POOL,
@@ -57,6 +58,7 @@ class Scenario(Struct, frozen=True, kw_only=True):
     seed: int = 0
     # From each time on, the instances that each group really had; None where some were in other groups.
     real_sizes: Sequence[tuple[float, Mapping[str, int] | None]] = ()
+    pools: "tuple[Scenario, ...]" = ()  # if it stands for several that decide together
 
     @property
     def cycles(self) -> int:
@@ -91,17 +93,51 @@ class Run(Struct, frozen=True, kw_only=True):
     problems: tuple[str, ...] = ()
 
 
-def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: None) -> Run:
+class Log:
+    """What a run keeps of its records, besides the steps."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._problems: dict[str, str] = {}
+        self._evictions: list[float] = []
+        self._replacements: list[tuple[float, Replacement]] = []
+
+    def add(self, record: Record) -> None:
+        self._evictions += [record.timestamp] * (self._world.cluster.evictions - len(self._evictions))
+        if record.replacement and record.replacement.stage is Stage.DONE:
+            self._replacements.append((record.timestamp, record.replacement))
+        for reason in record.reasons:
+            if reason.code in FAILURES or reason.code == ReasonCode.MISSING_METRICS:
+                self._problems.setdefault(reason.code, f"first at {record.time}: {reason.message}")
+
+    def run(self, scenario: Scenario, steps: list[Step], lives: list[Life], jobs: PodReplay | None) -> Run:
+        return Run(
+            scenario=scenario,
+            steps=steps,
+            lives=lives,
+            occupancy=jobs.occupancy if jobs else None,
+            waits=jobs.waits() if jobs else None,
+            evictions=self._evictions if jobs else None,
+            replacements=tuple(self._replacements),
+            problems=tuple(self._problems.values()),
+        )
+
+
+def check_length(scenario: Scenario) -> None:
     if scenario.cycles > MAX_CYCLES:
         raise ConfigError(f"that is {scenario.cycles:,} cycles, over the limit of {MAX_CYCLES:,}; move --start-time")
+
+
+def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: None) -> Run:
+    check_length(scenario)
     trace = scenario.trace
     world = _world(scenario)
     jobs = PodReplay(world, trace.jobs) if trace.jobs is not None else None
-    pool = SimulatedPool(world, scenario.groups, _real_sizes(scenario) or _initial_sizes(scenario))
+    pool = SimulatedPool(world, scenario.groups, starting_sizes(scenario))
     pool.start_changes()
     if jobs:
         jobs.start()
-    steps, problems, evictions, replacements = [], dict[str, str](), list[float](), []
+    steps, log = [], Log(world)
     with contextlib.closing(_autoscaler(world, scenario, scenario.policy)) as autoscaler:
         world.tick()
         for cycle in range(scenario.cycles):
@@ -110,40 +146,52 @@ def replay(scenario: Scenario, progress: Callable[[int], None] = lambda cycles: 
             due = trace.times[0] + (cycle + 1) * scenario.period_seconds
             record = world.cycle(autoscaler, max(due - world.now(), 0))
             steps.append(Step.of(record))
-            evictions += [record.timestamp] * (world.cluster.evictions - len(evictions))
-            if record.replacement and record.replacement.stage is Stage.DONE:
-                replacements.append((record.timestamp, record.replacement))
-            for reason in record.reasons:
-                if reason.code in FAILURES or reason.code == ReasonCode.MISSING_METRICS:
-                    problems.setdefault(reason.code, f"first at {record.time}: {reason.message}")
-            if cycle % _PROGRESS_CYCLES == 0:
+            log.add(record)
+            if cycle % PROGRESS_CYCLES == 0:
                 progress(cycle)
-    return Run(
-        scenario=scenario,
-        steps=steps,
-        lives=pool.lives(),
-        occupancy=jobs.occupancy if jobs else None,
-        waits=jobs.waits() if jobs else None,
-        evictions=evictions if jobs else None,
-        replacements=tuple(replacements),
-        problems=tuple(problems.values()),
-    )
+    return log.run(scenario, steps, pool.lives(), jobs)
 
 
 def _world(scenario: Scenario) -> World:
     world = World(scenario.trace.times[0], scenario.seed, scenario.pool, tick_seconds=math.inf)
+    world.store = store_for(scenario)
+    return world
+
+
+def store_for(scenario: Scenario) -> MemoryStore:
     sources = [
         source for given in (scenario.signal, scenario.default_signal) if given for source in as_set(given).sources
     ]
-    world.store = MemoryStore(
+    store = MemoryStore(
         1, keeps_metrics=any(source.required_metrics or source.signal.own_metrics() for source in sources)
     )
-    world.store.add_samples(scenario.samples)
-    return world
+    store.add_samples(scenario.samples)
+    return store
 
 
 def _autoscaler(world: World, scenario: Scenario, policy: Policy) -> Autoscaler:
     return world.autoscaler(policy, scenario.signal, scenario.default_signal or PendingPodsSignal())
+
+
+def starting_sizes(scenario: Scenario) -> Mapping[str, int]:
+    return _real_sizes(scenario) or _initial_sizes(scenario)
+
+
+def first_pods(trace: Trace) -> list[Job]:
+    return [Job(job.arrival, math.inf, job.requests) for job in trace.jobs or () if job.arrival <= trace.times[0]]
+
+
+def without_delays(policy: Policy) -> Policy:
+    return structs.replace(
+        policy,
+        scale_down_delay_seconds=0,
+        min_node_age_seconds=0,
+        consolidation=ConsolidationPolicy(),
+        target_capacity_margin=0,
+        max_weight_to_add=None,
+        max_weight_to_remove=10**9,
+        max_tasks_to_kill=10**9,
+    )
 
 
 def _real_sizes(scenario: Scenario) -> Mapping[str, int] | None:
@@ -158,19 +206,9 @@ def _initial_sizes(scenario: Scenario) -> dict[str, int]:
         world.cluster.bulk = trace.values[0]
     else:
         # Totals could be met by nodes that are too small for any of the pods.
-        first = [Job(job.arrival, math.inf, job.requests) for job in trace.jobs if job.arrival <= trace.times[0]]
-        PodReplay(world, first).start()
+        PodReplay(world, first_pods(trace)).start()
     pool = SimulatedPool(world, scenario.groups, {}, instant=True)
-    no_limits = {"target_capacity_margin": 0, "max_weight_to_add": None, "max_weight_to_remove": 10**9}
-    no_limits |= {"max_tasks_to_kill": 10**9}
-    policy = structs.replace(
-        scenario.policy,
-        scale_down_delay_seconds=0,
-        min_node_age_seconds=0,
-        consolidation=ConsolidationPolicy(),
-        **no_limits,
-    )
-    with contextlib.closing(_autoscaler(world, scenario, policy)) as autoscaler:
+    with contextlib.closing(_autoscaler(world, scenario, without_delays(scenario.policy))) as autoscaler:
         # In the first cycle all demand is pending, so it launches too much. The second corrects that.
         for _ in range(2):
             autoscaler.run(finish_removals=True)

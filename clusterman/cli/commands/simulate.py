@@ -41,7 +41,8 @@ class Inputs:
     cluster: Annotated[str | None, _demand("--cluster", help="Use this pool's config, and its recorded metrics.")] = (
         None
     )
-    pool: options.Pool = "default"
+    pools: options.Pools = ("default",)  # type: ignore[assignment]
+    all_pools: options.AllPools = False
     scheduler: options.Scheduler = None
     directory: options.PoolDirectory = None
     service_file: options.ServiceFile = None
@@ -97,7 +98,8 @@ class Inputs:
             end_time=self.end_time,
             conventions=Conventions(self.date_order, self.decimal, options.pairs("--column", self.columns), units),
             cluster=self.cluster if has_source else os.environ.get("CMAN_CLUSTER"),
-            pool=self.pool,
+            pool=self.pools[0],
+            together=() if self.all_pools else self.pools if len(self.pools) > 1 else None,
             scheduler=self.scheduler,
             directory=self.directory,
             service_file=self.service_file,

@@ -24,6 +24,7 @@ class SimulationRequest:
     # A real pool, whose config and recorded metrics are used.
     cluster: str | None = None
     pool: str = "default"
+    together: Sequence[str] | None = None  # pools that run as in one process. Empty for all of them
     scheduler: str | None = None
     directory: Path | None = None
     service_file: Path | None = None

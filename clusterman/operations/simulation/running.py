@@ -11,9 +11,11 @@ import yaml
 from clusterman.errors import ConfigError
 from clusterman.operations.simulation.request import SimulationRequest
 from clusterman.operations.simulation.scenarios import Scenarios, load_scenarios
+from clusterman.operations.simulation.together import load_together
 from clusterman.simulator.charts import frontier_chart
 from clusterman.simulator.findings import Finding, against_first, against_recording, tuning_findings
 from clusterman.simulator.replay import replay
+from clusterman.simulator.replay_together import replay_together
 from clusterman.simulator.report import render_report
 from clusterman.simulator.scoring import Summary, summarise
 from clusterman.simulator.timeline import timeline_csv
@@ -72,7 +74,7 @@ def run_simulation(
     runs = []
     for scenario in scenarios.all:
         with listener.progress(scenario.name, scenario.cycles) as advance:
-            runs.append(replay(scenario, advance))
+            runs.append((replay_together if scenario.pools else replay)(scenario, advance))
     summaries = [summarise(run, times[0] + skipped) for run in runs]
     problems = [problem for run in runs for problem in run.problems]
     for problem in problems:
@@ -92,6 +94,8 @@ def run_simulation(
 
 
 def run_tuning(request: SimulationRequest, listener: Listener, max_unmet: float) -> TuningResult:
+    if request.together is not None:
+        raise ConfigError("tune finds the settings of one pool; pass one --pool")
     scenarios = _prepare(request, listener)
     if len(scenarios.all) > 1:
         raise ConfigError("tune starts from one pool's settings; pass one --pool-config")
@@ -138,7 +142,7 @@ def _of_pool(scenarios: Scenarios) -> str:
 
 
 def _prepare(request: SimulationRequest, listener: Listener, timeline: Path | None = None) -> Scenarios:
-    scenarios = load_scenarios(request)
+    scenarios = load_scenarios(request) if request.together is None else load_together(request)
     for path in filter(None, (timeline, request.report)):
         if not path.parent.is_dir() or path.is_dir():
             raise ConfigError(f"{path}: cannot be written; name a file in a folder that exists")

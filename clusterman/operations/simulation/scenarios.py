@@ -37,7 +37,8 @@ class Scenarios:
     recording: Recording | None = None  # what really ran, if the demand is that of a real pool
 
 
-def load_scenarios(request: SimulationRequest) -> Scenarios:
+def load_scenarios(request: SimulationRequest, *, keep_oversized: bool = False) -> Scenarios:
+    """With `keep_oversized`, pods that fit on none of the nodes stay in the demand, for other pools."""
     history = load_history(request, time.time())
     pool_files: Sequence[Path | None] = request.pool_configs or [history.pool_file]
     files = [request.demand, request.pods, history.service_file, *pool_files, *request.metrics_files]
@@ -55,7 +56,8 @@ def load_scenarios(request: SimulationRequest) -> Scenarios:
         groups = groups or recorded_groups(request, history, notes)
         if not history.is_recorded:
             notes += check_scale(history.trace, [group.size for group in groups], request.conventions.units)
-        trace = _demand_for(groups, history.trace, notes).between(history.start, history.end)
+        trace = history.trace if keep_oversized and request.pods else _demand_for(groups, history.trace, notes)
+        trace = trace.between(history.start, history.end)
         if trace.jobs is None and settings.policy.consolidation.enabled:
             notes.append("consolidation moves pods, and this demand has only totals; use --pods to simulate it")
         scenario = _scenario(settings, history, trace, groups, request.seed)
