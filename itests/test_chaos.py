@@ -10,6 +10,7 @@ from clusterman.actions.drain import CancelDrain, Drain
 from clusterman.actions.resize import RemoveScaleInProtection
 from clusterman.actions.termination import Termination
 from clusterman.actions.termination_log import TerminationLog
+from clusterman.core.disruption import DisruptionPolicy
 from clusterman.core.launches import Launches
 from clusterman.core.memory import Memory
 from clusterman.core.plan import Result
@@ -21,10 +22,12 @@ from clusterman.errors import ObservationError, StorageError, UnconfirmedError
 from clusterman.planner.consolidation import command
 from clusterman.planner.ledger.budgets import Budgets
 from clusterman.planner.ledger.surplus import Surplus
+from clusterman.planner.pool import health
 from clusterman.pool_manager import PoolManager
+from clusterman.simulator.cloud import SimulatedGroup
 from clusterman.simulator.cluster import SimulatedCluster
 from itests import chaos
-from itests.chaos import disturbances
+from itests.chaos import disturbances, upkeep
 
 
 @pytest.fixture(autouse=True)
@@ -40,9 +43,14 @@ def test_a_run_has_no_violation(seed):
     assert chaos.run(seed).violations == []
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_run_with_prices_has_no_violation(seed):
     assert chaos.run(seed, with_prices=True).violations == []
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_run_with_failing_nodes_and_drift_has_no_violation(seed):
+    assert chaos.run(seed, with_prices=seed % 3 == 0, with_upkeep=True).violations == []
 
 
 def test_a_seed_always_gives_the_same_run():
@@ -186,10 +194,11 @@ def test_asking_again_for_an_offering_that_fell_short_is_caught(monkeypatch):
 
 
 def test_a_replacement_that_drains_before_its_new_nodes_are_ready_is_caught(monkeypatch):
-    def drain_at_once(ledger, replacement, context):
-        return structs.replace(replacement, stage=Stage.DRAINING, draining_since=ledger.pool.now)
+    def launch(ledger, replacement, real=command.launch):
+        started = real(ledger, replacement)
+        return started and structs.replace(started, stage=Stage.DRAINING, draining_since=ledger.pool.now)
 
-    monkeypatch.setattr(command, "wait_or_drain", drain_at_once)
+    monkeypatch.setattr(command, "launch", launch)
     assert is_caught("before there was room", with_prices=True)
 
 
@@ -201,3 +210,59 @@ def test_a_replacement_that_never_ends_is_caught(monkeypatch):
 def test_an_empty_instance_that_is_never_removed_is_caught(monkeypatch):
     monkeypatch.setattr(Surplus, "includes", lambda self, member: False)
     assert is_caught("is empty and not needed", with_prices=True)
+
+
+def test_giving_up_a_node_as_soon_as_it_is_down_is_caught(monkeypatch):
+    monkeypatch.setattr(health.Health, "given_up", lambda self, member: member.node and member.node.outage)
+    often(monkeypatch, upkeep.fail_a_node, 10)
+    assert is_caught("up after only", with_upkeep=True)
+
+
+def test_giving_up_a_node_whose_pods_are_not_deleted_is_caught(monkeypatch):
+    monkeypatch.setattr("clusterman.core.pods.Pod.is_overdue", lambda self, now: True)
+    often(monkeypatch, upkeep.fail_a_node, 5)
+    assert is_caught("although its pods may be running", with_upkeep=True)
+
+
+def test_repair_during_a_zone_outage_is_caught(monkeypatch):
+    monkeypatch.setattr(health, "_why_many", lambda *_: None)
+    often(monkeypatch, upkeep.lose_a_zone, 10)
+    assert is_caught("during the outage of", with_upkeep=True)
+
+
+def test_a_dead_node_that_is_kept_for_ever_is_caught(monkeypatch):
+    monkeypatch.setattr(health.Health, "given_up", lambda self, member: None)
+    monkeypatch.setattr(health.Patient, "due", False)
+    assert is_caught("has failed, and was never replaced", with_upkeep=True)
+
+
+def test_drift_that_is_never_rolled_is_caught(monkeypatch):
+    monkeypatch.setattr("clusterman.planner.scale_down.recycling.causes._drifts", lambda pool, members: ())
+    often(monkeypatch, upkeep.change_the_image, 10)
+    assert is_caught("has drifted, and was never replaced", with_upkeep=True)
+
+
+def test_a_drain_outside_its_windows_is_caught(monkeypatch):
+    monkeypatch.setattr(DisruptionPolicy, "closed_until", lambda self, cause, now: None)
+    assert is_caught("outside its windows", with_upkeep=True)
+
+
+def test_more_drains_than_the_budget_allows_are_caught(monkeypatch):
+    monkeypatch.setattr("clusterman.planner.scale_down.recycling.marking.most_marks", lambda pool: 100)
+    often(monkeypatch, upkeep.change_the_image, 10)
+    assert is_caught("although disruption.max_nodes", with_upkeep=True)
+
+
+def test_shrinking_a_group_during_its_upgrade_is_caught(monkeypatch):
+    def describe(self, real=SimulatedGroup._describe):
+        return structs.replace(real(self), upgrading=None, cannot_shrink=None)
+
+    monkeypatch.setattr(SimulatedGroup, "_describe", describe)
+    often(monkeypatch, upkeep.upgrade, 10)
+    assert is_caught("during its upgrade", with_upkeep=True)
+
+
+def test_removing_what_capacity_rebalancing_has_launched_is_caught(monkeypatch):
+    monkeypatch.setattr("clusterman.planner.pool.group_state.newcomers_in", lambda *_: [])
+    often(monkeypatch, upkeep.rebalance_capacity, 10)
+    assert is_caught("which Capacity Rebalancing had just launched", with_upkeep=True)

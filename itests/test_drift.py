@@ -92,11 +92,8 @@ def test_the_roll_halts_if_the_group_still_launches_the_old_image():
     assert "has drifted in the same way" in message(record, "recycling_halted")
 
 
-def test_a_group_that_the_cloud_is_upgrading_is_not_rolled(monkeypatch):
-    world = drifted()
-    upgrading = [structs.replace(group, upgrading="EKS is updating it") for group in world.cloud.groups()]
-    monkeypatch.setattr(world.cloud, "groups", lambda: tuple(upgrading))
-    record = plan(world, drift=ON)
+def test_a_group_that_the_cloud_is_upgrading_is_not_rolled():
+    record = plan(drifted(upgrading=True), drift=ON)
     assert (record.groups[0].desired, record.removals) == (4, ())
     assert record.disruption.nodes[0].message.endswith("; EKS is updating it")
 

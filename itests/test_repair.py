@@ -69,6 +69,13 @@ def test_it_goes_even_if_no_new_node_can_launch():
     assert FIRST not in nodes(world)
 
 
+def test_it_goes_even_if_the_cloud_has_sent_a_notice_for_it():
+    world = with_a_dead_node()
+    world.cluster.condemn(FIRST, world.now())
+    play(world, started(world), 75)
+    assert FIRST not in nodes(world)
+
+
 def test_ending_dead_nodes_can_be_turned_off():
     world = with_a_dead_node()
     play(world, started(world, repair=RepairPolicy(dead_after_seconds=math.inf)), 90)

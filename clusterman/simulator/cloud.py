@@ -69,6 +69,8 @@ class SimulatedGroup:
     rebalance_seconds: float = 0  # from AZRebalance's launch to its termination of an old instance
     failing_read: Read | None = None
     image: str = ""  # of new instances; `SimulatedCloud.set_image` changes it
+    upgrading: bool = False
+    extra: int = 0  # weight that Capacity Rebalancing runs above the desired capacity
 
     def __setattr__(self, name: str, value: object) -> None:
         vars(self).update({"_description": None, name: value})
@@ -91,6 +93,7 @@ class SimulatedGroup:
         return self._description
 
     def _describe(self) -> Group:
+        upgrading = "EKS is updating it" if self.upgrading else None
         listed = {name: n for name, n in self.allocatable.items() if name in (CPU, MEMORY) or is_extended(name)}
         upgrading = "it is being upgraded" if self.upgrading else None
         return Group(
@@ -262,7 +265,7 @@ class SimulatedCloud:
         if group.fulfilled < group.desired and group.launch_error and retries:
             group.last_failure = LaunchFailure(self._now(), group.launch_error)
         # While AZRebalance waits for its new instance, the group may be one instance above its desired capacity.
-        allowed = group.desired + (group.weight if group.id in self._rebalance_at else 0)
+        allowed = group.desired + group.extra + (group.weight if group.id in self._rebalance_at else 0)
         while group.fulfilled > allowed and (instance := self._choose_to_terminate(group, allowed)):
             self._end(group, instance, "scale-in")
 

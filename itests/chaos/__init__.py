@@ -1,12 +1,13 @@
 """Seeded runs of a random pool under random faults. `python -m itests.chaos 1000` runs that many.
 
-With `--priced`, the pools have prices, direct groups and consolidation.
+With `--priced`, the pools have prices, direct groups and consolidation. With `--upkeep`, nodes and zones fail, images
+change and AWS upgrades groups, and the pools have repair, drift and windows.
 
 To cover a new feature, give the pool its settings in scenario.py, add what can go wrong to disturbances.py, and add
 what must hold to CHECKS. Then put a fault into the product in test_chaos.py, to show that the check can fail.
 """
 
-from itests.chaos import disturbances, launches, liveness, priced, safety, scenario, terminations
+from itests.chaos import disturbances, launches, liveness, priced, safety, scenario, terminations, upkeep, upkeep_checks
 from itests.chaos.runs import Run
 
 CHECKS = (
@@ -27,26 +28,35 @@ PRICED_CHECKS = (
     launches.NewNodesComeFirst,
     launches.NothingLeaks,
 )
+UPKEEP_CHECKS = (
+    upkeep_checks.NoNodeGivenUpEarly,
+    upkeep_checks.WithinBudgetAndWindows,
+    upkeep_checks.AwsIsLeftAlone,
+    upkeep_checks.NodesAreReplaced,
+)
 STORM_MINUTES = 45
 LASTING_MINUTES = 45
 CALM_MINUTES = 360
 _CALM_PERIOD_MINUTES = 3  # fewer cycles make a run cheaper
 
 
-def run(seed, trace=None, *, with_prices=False):
+def run(seed, trace=None, *, with_prices=False, with_upkeep=False):
     """Returns the finished run, with its `violations` and `counts`. `trace` receives a line for each event."""
-    if with_prices:
-        this = Run(seed, priced.build, (*PRICED_CHECKS, *CHECKS), trace)
-    else:
-        this = Run(seed, scenario.build, CHECKS, trace)
+
+    def build(world, rng):
+        policy = (priced if with_prices else scenario).build(world, rng)
+        return upkeep.with_settings(policy, rng) if with_upkeep else policy
+
+    checks = UPKEEP_CHECKS * with_upkeep + PRICED_CHECKS * with_prices + CHECKS
+    this = Run(seed, build, checks, trace, ("prices",) * with_prices + ("upkeep",) * with_upkeep)
     disturbances.start_random_faults(this)
     for _ in range(STORM_MINUTES):
-        disturbances.disturb(this, with_prices)
+        disturbances.disturb(this)
         this.period()
 
     this.period_seconds = _CALM_PERIOD_MINUTES * 60
     # Some loops show only when one fault stays and nothing else changes.
-    if disturbances.leave_one_fault(this, with_prices):
+    if disturbances.leave_one_fault(this):
         for _ in range(LASTING_MINUTES // _CALM_PERIOD_MINUTES):
             this.period()
 

@@ -13,18 +13,17 @@ from clusterman.simulator.faults import STORE, Fault
 
 CLOCK_STEP = "clock steps"
 DISTURBANCES = {}
-WITH_PRICES = set()  # the disturbances that only those runs have
+_ONLY_WITH = {}  # the feature that a run must have for a disturbance
 _LASTING = []
 _YEAR = 365 * 86400
 
 
-def disturbance(per_hour, *, may_last=False, with_prices=False):
+def disturbance(per_hour, *, may_last=False, only_with=None):
     """A disturbance may return a function that repairs it. That is called some minutes later."""
 
     def register(function):
         DISTURBANCES[function] = per_hour
-        if with_prices:
-            WITH_PRICES.add(function)
+        _ONLY_WITH[function] = only_with
         if may_last:
             _LASTING.append(function)
         return function
@@ -41,19 +40,19 @@ def start_random_faults(run):
     faults.slow_rates = {4: 0.01, 40: 0.005}
 
 
-def disturb(run, with_prices):
+def disturb(run):
     """Schedules the disturbances of one period, at random moments in it."""
     for function, per_hour in DISTURBANCES.items():
-        if (with_prices or function not in WITH_PRICES) and run.rng.random() < per_hour * run.period_seconds / 3600:
+        if _applies(run, function) and run.rng.random() < per_hour * run.period_seconds / 3600:
             _later(run, run.rng.uniform(0, run.period_seconds), lambda function=function: _begin(run, function))
 
 
-def leave_one_fault(run, with_prices):
+def leave_one_fault(run):
     """In some runs, ends every fault but one and lets demand fall. Returns whether it did."""
     if run.rng.random() >= 0.3:
         return False
     end_all(run)
-    lasting = [function for function in _LASTING if with_prices or function not in WITH_PRICES]
+    lasting = [function for function in _LASTING if _applies(run, function)]
     run.repairs.append(run.rng.choice(lasting)(run) or (lambda: None))
     for workload in run.world.cluster.workloads.values():
         _scale(run, workload, min(workload.replicas, run.rng.choice([2, 4])))
@@ -65,6 +64,10 @@ def end_all(run):
     while run.repairs:
         run.repairs.pop()()
     run.world.faults.clear()
+
+
+def _applies(run, function):
+    return _ONLY_WITH[function] in (None, *run.features)
 
 
 def _later(run, seconds, event):
@@ -159,7 +162,7 @@ def break_the_image(run):
     return _set_for_a_while(run, "broken images", "never_join", True)
 
 
-@disturbance(6, may_last=True, with_prices=True)
+@disturbance(6, may_last=True, only_with="prices")
 def fall_short(run):
     """Some offerings run out, or a quota is reached, or a subnet is full."""
     group, rng = _group(run), run.rng
@@ -177,7 +180,7 @@ def fall_short(run):
     return _set_for_a_while(run, "shortfalls", setting, value, group)
 
 
-@disturbance(3, with_prices=True)
+@disturbance(3, only_with="prices")
 def change_a_spot_price(run):
     group = _group(run)
     if isinstance(group, DirectGroup) and Market.SPOT in group.markets:
@@ -186,13 +189,13 @@ def change_a_spot_price(run):
             run.world.cloud.set_spot_price(group, kind.name, zone, round(kind.price * run.rng.uniform(0.2, 1), 4))
 
 
-@disturbance(8, with_prices=True)
+@disturbance(8, only_with="prices")
 def spoil_the_next_launch(run):
     """Launches are few among the calls, so the random faults seldom hit one."""
     run.world.faults.inject("launch", run.rng.choice(list(Fault)))
 
 
-@disturbance(1, may_last=True, with_prices=True)
+@disturbance(1, may_last=True, only_with="prices")
 def deny_labels(run):
     return _deny(run, "denied writes", "label")
 

@@ -79,7 +79,8 @@ class _Runner(InlineRunner):
 
 
 class Run:
-    def __init__(self, seed, build, checks, trace=None):
+    def __init__(self, seed, build, checks, trace=None, features=()):
+        self.features = features
         self.rng, self.world, self._trace = random.Random(seed), World(seed=seed, tick_seconds=30), trace
         self.policy = build(self.world, self.rng)
         self.queue = FaultyQueue(self.world)

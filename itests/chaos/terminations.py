@@ -56,6 +56,7 @@ class NoBusyInstanceTerminated(Check):
         self._accounts = {name: _Account(group) for name, group in self.world.cloud.by_id.items()}
         self._bound_at, self._tainted_at = {}, {}
         self._last_read = {}  # by instance: when we last read its node, and the pods that we saw
+        self._read_as_down = set()
 
     def on_bind(self, pod):
         self._bound_at[pod.uid] = self.world.monotonic()
@@ -78,6 +79,7 @@ class NoBusyInstanceTerminated(Check):
                 account.changed_since_read = _size(group) != _size(self.world.cloud.by_id[group.id].describe())
         elif call.name == "node" and call.result:
             self._last_read[call.result.instance_id] = call.began, {pod.uid for pod in call.result.pods}
+            (self._read_as_down.discard if call.result.ready else self._read_as_down.add)(call.result.instance_id)
         elif call.name == "has_node" and not call.result:
             self._last_read[call.arguments[0].id] = call.began, set()
 
@@ -113,14 +115,18 @@ class NoBusyInstanceTerminated(Check):
     def _judge(self, instance, node):
         read_at, seen = self._last_read.get(instance.id, (-math.inf, set()))
         recent = self.run.call.began - read_at <= RACE_SECONDS
+        # NoNodeGivenUpEarly judges when we may stop waiting for the deleted pods of a node that is down.
+        was_down = not node.ready or (recent and instance.id in self._read_as_down)
         known = [
             pod
             for pod in node.load.tasks
+            if not (was_down and pod.terminating)
             if not recent or pod.uid in seen or self._bound_at.get(pod.uid, -math.inf) < read_at
         ]
         draining = self.policy.draining
         if not known:
-            self.run.counts["pods lost in a race with the terminate call"] += len(node.load.tasks)
+            what = "deleted pods on failed nodes ended" if was_down else "pods lost in a race with the terminate call"
+            self.run.counts[what] += len(node.load.tasks)
         elif not draining.force_terminate or node.name not in self._tainted_at:
             self.run.fail(f"we terminated {node.name} while it ran {known[0].key}")
         elif (waited := self.world.monotonic() - self._tainted_at[node.name]) < draining.timeout_seconds - 1:

@@ -97,7 +97,7 @@ def _worst_problem(
     member: Member, node: Node, snapshot: Snapshot, policy: RepairPolicy, memory: Memory
 ) -> tuple[Unhealthy, float] | None:
     """The problem, and after how many seconds repair acts on it."""
-    if member.state in (State.STARTING, State.STALLED) or member.interrupted:
+    if member.state in (State.STARTING, State.STALLED):
         return None
     problems = list(_problems(node, policy))
     if not problems or memory.just_ended(member.instance.id, snapshot.now):
