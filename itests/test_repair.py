@@ -278,3 +278,12 @@ def test_a_group_in_a_failing_zone_is_the_last_resort():
     records = play(world, zone_outage(world), 20)
     assert (in_zone_x(world), world.cluster.pending) == (2, {})
     assert "zone_avoided" in codes(records[-1])
+
+
+def test_nodes_that_are_still_starting_do_not_hide_a_zone_outage():
+    world = pool(4, zones=("x", "y"), join_seconds=1, ready_seconds=600)
+    deploy(world, "web", 1, 8)
+    autoscaler = started(world, min_capacity=8, repair=structs.replace(ON, max_unhealthy=NodeLimit(percent=100)))
+    fail(world, "node-001")
+    fail(world, "node-003")
+    assert world.cycle(autoscaler).disruption.failing_zones == ("x",)

@@ -136,7 +136,8 @@ class NothingLeaks(Check):
             self.run.fail("a launch is still open")
         if memory.consolidation.replacement:
             self.run.fail("a replacement is still open")
-        usable = [node for node in cluster.nodes.values() if not node.taints]
+        stale = {i.id for group in self.world.cloud.by_id.values() for i in group.alive if i.stale}
+        usable = [node for node in cluster.nodes.values() if not (node.taints or node.instance_id in stale)]
         total = sum(node.allocatable[CPU] - node.load.daemons.get(CPU, 0) for node in usable)
         need = sum(node.load.requested[CPU] for node in cluster.nodes.values()) / self.policy.setpoint
         direct = {instance.id for group in direct_groups(self.world) for instance in group.alive}

@@ -136,14 +136,16 @@ def _why_many(
 
 
 def _failing_zones(down: Sequence[Member], groups: Sequence[GroupState], cluster: Sequence[Node]) -> tuple[str, ...]:
-    """Other pools' nodes are evidence too, but only if they are unreachable, since a new node is also not ready."""
+    """New nodes and other pools' nodes count only if unreachable, because any node starts as not ready."""
     ours = {member.name: member.instance.zone for group in groups for member in group.members if member.node}
-    failed, total = Counter(member.instance.zone for member in down), Counter(ours.values())
+    known = {member.name for member in down}
+    failed, total = Counter[str](), Counter[str]()
     for node in cluster if down else ():
-        if node.name not in ours and (zone := node.labels.get(ZONE_LABELS[0], "")) in failed:
-            total[zone] += 1
-            failed[zone] += node.outage == UNREACHABLE
-    return tuple(sorted(zone for zone, number in failed.items() if zone and _most(number, total[zone])))
+        zone = ours.get(node.name) or node.labels.get(ZONE_LABELS[0], "")
+        is_down = node.name in known or node.outage == UNREACHABLE
+        failed[zone] += is_down
+        total[zone] += is_down or node.ready
+    return tuple(sorted(zone for zone in {ours[name] for name in known} if zone and _most(failed[zone], total[zone])))
 
 
 def _most(failed: int, total: int) -> bool:
