@@ -57,8 +57,10 @@ def test_a_seed_always_gives_the_same_run():
     assert chaos.run(1).counts == chaos.run(1).counts
 
 
-def is_caught(words, **kind):
-    return any(words in violation for seed in range(150) for violation in chaos.run(seed, **kind).violations)
+def is_caught(words, first=0, **kind):
+    """`first` is a seed that has found the fault before, which saves time."""
+    seeds = range(first, first + 150)
+    return any(words in violation for seed in seeds for violation in chaos.run(seed, **kind).violations)
 
 
 def often(monkeypatch, disturbance, per_hour=30):
@@ -184,7 +186,7 @@ def test_a_token_that_is_used_for_another_request_is_caught(monkeypatch):
 
 def test_forgetting_the_instances_that_are_not_listed_yet_is_caught(monkeypatch):
     monkeypatch.setattr("clusterman.planner.pool.state.with_upcoming", lambda group, launches, now: group)
-    assert is_caught("a decision counted", with_prices=True)
+    assert is_caught("a decision counted", 3, with_prices=True)
 
 
 def test_asking_again_for_an_offering_that_fell_short_is_caught(monkeypatch):
@@ -199,7 +201,7 @@ def test_a_replacement_that_drains_before_its_new_nodes_are_ready_is_caught(monk
         return started and structs.replace(started, stage=Stage.DRAINING, draining_since=ledger.pool.now)
 
     monkeypatch.setattr(command, "launch", launch)
-    assert is_caught("before there was room", with_prices=True)
+    assert is_caught("before there was room", 14, with_prices=True)
 
 
 def test_a_replacement_that_never_ends_is_caught(monkeypatch):
@@ -209,11 +211,15 @@ def test_a_replacement_that_never_ends_is_caught(monkeypatch):
 
 def test_an_empty_instance_that_is_never_removed_is_caught(monkeypatch):
     monkeypatch.setattr(Surplus, "includes", lambda self, member: False)
-    assert is_caught("is empty and not needed", with_prices=True)
+    assert is_caught("is empty and not needed", 3, with_prices=True)
 
 
 def test_giving_up_a_node_as_soon_as_it_is_down_is_caught(monkeypatch):
-    monkeypatch.setattr(health.Health, "given_up", lambda self, member: member.node and member.node.outage)
+    monkeypatch.setattr(
+        health.Health,
+        "given_up",
+        lambda self, member: (member.node and member.node.conditions and member.node.outage) or None,
+    )
     often(monkeypatch, upkeep.fail_a_node, 10)
     assert is_caught("up after only", with_upkeep=True)
 
@@ -221,13 +227,13 @@ def test_giving_up_a_node_as_soon_as_it_is_down_is_caught(monkeypatch):
 def test_giving_up_a_node_whose_pods_are_not_deleted_is_caught(monkeypatch):
     monkeypatch.setattr("clusterman.core.pods.Pod.is_overdue", lambda self, now: True)
     often(monkeypatch, upkeep.fail_a_node, 5)
-    assert is_caught("although its pods may be running", with_upkeep=True)
+    assert is_caught("although its pods may be running", 21, with_upkeep=True)
 
 
 def test_repair_during_a_zone_outage_is_caught(monkeypatch):
     monkeypatch.setattr(health, "_why_many", lambda *_: None)
     often(monkeypatch, upkeep.lose_a_zone, 10)
-    assert is_caught("during the outage of", with_upkeep=True)
+    assert is_caught("during the outage of", 8, with_upkeep=True)
 
 
 def test_a_dead_node_that_is_kept_for_ever_is_caught(monkeypatch):
@@ -239,7 +245,7 @@ def test_a_dead_node_that_is_kept_for_ever_is_caught(monkeypatch):
 def test_drift_that_is_never_rolled_is_caught(monkeypatch):
     monkeypatch.setattr("clusterman.planner.scale_down.recycling.causes._drifts", lambda pool, members: ())
     often(monkeypatch, upkeep.change_the_image, 10)
-    assert is_caught("has drifted, and was never replaced", with_upkeep=True)
+    assert is_caught("has drifted, and was never replaced", 19, with_upkeep=True)
 
 
 def test_a_drain_outside_its_windows_is_caught(monkeypatch):
@@ -250,7 +256,7 @@ def test_a_drain_outside_its_windows_is_caught(monkeypatch):
 def test_more_drains_than_the_budget_allows_are_caught(monkeypatch):
     monkeypatch.setattr("clusterman.planner.scale_down.recycling.marking.most_marks", lambda pool: 100)
     often(monkeypatch, upkeep.change_the_image, 10)
-    assert is_caught("although disruption.max_nodes", with_upkeep=True)
+    assert is_caught("although disruption.max_nodes", 7, with_upkeep=True)
 
 
 def test_shrinking_a_group_during_its_upgrade_is_caught(monkeypatch):

@@ -1,7 +1,6 @@
 """Rolling a pool to a new image, the budget that all replacements share, and the windows in which they may begin."""
 
 import pytest
-from msgspec import structs
 
 from clusterman.core.disruption import Disruption, DisruptionPolicy, NodeLimit, Window
 from clusterman.core.migrations import Condition, Migration
@@ -95,7 +94,7 @@ def test_the_roll_halts_if_the_group_still_launches_the_old_image():
 def test_a_group_that_the_cloud_is_upgrading_is_not_rolled():
     record = plan(drifted(upgrading=True), drift=ON)
     assert (record.groups[0].desired, record.removals) == (4, ())
-    assert record.disruption.nodes[0].message.endswith("; EKS is updating it")
+    assert record.disruption.nodes[0].message.endswith("; it is being upgraded")
 
 
 @pytest.mark.parametrize(("trait", "operator", "target"), [("ami", "eq", NEW), ("kubelet", "ge", "1.33")])

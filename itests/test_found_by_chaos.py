@@ -3,7 +3,8 @@
 from clusterman.core.pods import Needs, PodTerm
 from clusterman.core.selectors import selector_of
 from tests.support import priced
-from tests.support.builders import ZONE, codes, deploy, desired, generous, plan, pool
+from tests.support.builders import ZONE, codes, deploy, desired, generous, once, plan, pool, run_on
+from tests.support.node_faults import fail
 
 
 def test_a_pod_does_not_wait_for_a_node_that_another_pod_needs_from_a_failing_group():
@@ -80,3 +81,26 @@ def test_consolidation_leaves_the_replacement_of_a_stale_node_that_cannot_be_dra
     world.cloud.change(priced.instances(world)[0].id, stale=True)
     priced.play(world, priced.consolidating(), 20)
     assert world.cloud.launches == 1
+
+
+def test_a_new_node_that_becomes_unreachable_is_not_waited_for():
+    world = pool(0, join_seconds=1, ready_seconds=600)
+    deploy(world, "web", 1, 1)
+    autoscaler = world.autoscaler(generous())
+    world.cycle(autoscaler)
+    world.cycle(autoscaler)
+    fail(world, "node-001")
+    world.cycle(autoscaler)
+    assert desired(world) == [2]
+
+
+def test_a_pod_that_arrives_while_the_last_answer_about_its_node_is_slow_keeps_the_node():
+    world = pool(1)
+
+    def slow_last_read():
+        world.faults.slow("node", 40)
+        world.after(30, lambda: run_on(world, ["node-001"]))
+
+    world.faults.before("group", slow_last_read)
+    once(world)
+    assert (desired(world), world.harm) == ([1], [])

@@ -49,9 +49,12 @@ class Termination:
             choice = self._check_group(may_protect)
             if isinstance(choice, Attempt):
                 return choice
-            began = context.elapsed()
-            check_node(choice[0])
-            if (checked := context.elapsed()) - began > FRESH_SECONDS:
+            # A slow answer about the node may be out of date itself, so it is asked for once more.
+            for _ in range(2):
+                began = context.elapsed()
+                check_node(choice[0])
+                if (checked := context.elapsed()) - began <= FRESH_SECONDS:
+                    break
                 # The API server was slow, so now the group and the guards are out of date.
                 choice = self._check_group(may_protect)
                 if isinstance(choice, Attempt):

@@ -69,7 +69,6 @@ class SimulatedGroup:
     rebalance_seconds: float = 0  # from AZRebalance's launch to its termination of an old instance
     failing_read: Read | None = None
     image: str = ""  # of new instances; `SimulatedCloud.set_image` changes it
-    upgrading: bool = False
     extra: int = 0  # weight that Capacity Rebalancing runs above the desired capacity
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -93,7 +92,6 @@ class SimulatedGroup:
         return self._description
 
     def _describe(self) -> Group:
-        upgrading = "EKS is updating it" if self.upgrading else None
         listed = {name: n for name, n in self.allocatable.items() if name in (CPU, MEMORY) or is_extended(name)}
         upgrading = "it is being upgraded" if self.upgrading else None
         return Group(

@@ -17,7 +17,7 @@ def terminations_owed(group):
         return 0
     counts = Counter(dict.fromkeys(group.zones, 0))
     counts.update(instance.zone for instance in group.alive)
-    wanted, owed = math.ceil((group.desired + group.extra) / group.weight), 0
+    wanted, owed = math.ceil(max(group.desired, min(group.fulfilled, group.desired + group.extra)) / group.weight), 0
     while counts.total() < wanted:
         counts[min(counts, key=counts.get)] += 1
     while counts.total() > wanted or (group.rebalances and max(counts.values()) - min(counts.values()) > 1):

@@ -5,8 +5,10 @@ from collections import Counter
 
 from clusterman.core.disruption import Disruption
 from clusterman.core.health import UNREACHABLE
+from clusterman.core.plan import Lowering
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.selectors import ZONE_LABELS
+from clusterman.planner.pool.newcomers import LATE_LAUNCH_SECONDS
 from itests.chaos.disturbances import CLOCK_STEP
 from itests.chaos.runs import Check
 from itests.chaos.upkeep import CLOSED_MINUTES, REBALANCE
@@ -82,11 +84,14 @@ class WithinBudgetAndWindows(Check):
 
 
 class AwsIsLeftAlone(Check):
-    """We do not shrink a group during its upgrade, or terminate what Capacity Rebalancing has just launched."""
+    """We do not shrink a group during its upgrade, or terminate what Capacity Rebalancing has just launched.
+
+    If we have just resized the group, the launch may be our own.
+    """
 
     def __init__(self, run):
         super().__init__(run)
-        self._upgrading_since, self._newcomers = {}, {}
+        self._upgrading_since, self._newcomers, self._resized_at = {}, {}, {}
 
     def after_outside_change(self, what):
         for name, group in self.world.cloud.by_id.items():
@@ -102,14 +107,23 @@ class AwsIsLeftAlone(Check):
     def before_call(self, call):
         if call.name in ("terminate", "set_desired"):
             name, argument = call.arguments
+            self._resized_at[name] = call.began if call.name == "set_desired" else self._resized_at.get(name, -math.inf)
             shrinks = call.name == "terminate" or argument < self.world.cloud.by_id[name].desired
             if shrinks and call.began - self._upgrading_since.get(name, math.inf) > _SLOW_SECONDS:
                 self.run.fail(f"we shrank {name} during its upgrade")
 
     def after_cycle(self, record):
         for removal in record.removals:
-            if removal.reason.code == ReasonCode.SURPLUS and self._newcomers.get(removal.group) == removal.instance_id:
+            if removal.reason.code != ReasonCode.SURPLUS or self._newcomers.get(removal.group) != removal.instance_id:
+                continue
+            if removal.lowering is Lowering.EXCESS and self._is_plain(removal):
                 self.run.fail(f"we removed {removal.instance_id}, which Capacity Rebalancing had just launched")
+
+    def _is_plain(self, removal):
+        group, life = self.world.cloud.by_id[removal.group], self.world.lives[removal.instance_id]
+        newest = not any(instance.launched > life.launched for instance in group.alive)
+        launched = self.world.monotonic() - (self.world.true_time() - life.launched)
+        return newest and launched - self._resized_at.get(group.id, -math.inf) > LATE_LAUNCH_SECONDS + _SLOW_SECONDS
 
 
 class NodesAreReplaced(Check):
@@ -134,7 +148,9 @@ class NodesAreReplaced(Check):
             self._waiting = f"{node.name} has failed"
         if self.policy.drift.enabled and ReasonCode.RECYCLING_HALTED not in codes:
             excused = {due.instance_id for due in self._record.disruption.nodes if "; it stays: " in due.message}
-            drifted = [i.id for group in self.world.cloud.by_id.values() for i in group.alive if i.drift and not i.stale]
+            drifted = [
+                i.id for group in self.world.cloud.by_id.values() for i in group.alive if i.drift and not i.stale
+            ]
             if drifted and not excused.intersection(drifted) and not self._record.kept:
                 self._waiting = f"{drifted[0]} has drifted"
         return self._waiting is None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from clusterman.core.health import UNREACHABLE
 from clusterman.core.memory import Memory
 from clusterman.core.policy import Policy
 from clusterman.planner.fit.bin_list import BinList
@@ -66,7 +67,7 @@ class Room:
             if instance.market and instance.market in group_state.cloud.market_labels:
                 bin.labels = {**bin.labels, **group_state.cloud.market_labels[instance.market]}
             self._packing_state.topology.add_site(bin)
-        elif state is State.STARTING:
+        elif state is State.STARTING and node.outage != UNREACHABLE:
             bin = Bin.of_node(node, group_state.id)
             usual = {taint for template in group_state.seen_templates for taint in template.taints}
             lasting = (taint for taint in node.taints if is_lasting(taint, self._policy))
