@@ -19,7 +19,7 @@ class Targets:
         # What each target would be if only drains had moved it.
         self._unresized = dict(self._targets)
         self._total = pool.target
-        # In direct groups: how far the nodes added and removed differ from their group's mean size.
+        # In direct and retyped groups: how far the nodes added and removed differ from their group's usual size.
         # In any group: less the room on nodes that take no pods.
         self._correction = Resources() - pool.all_unusable
         self._launched: dict[Offer, int] = {}
@@ -91,7 +91,8 @@ class Targets:
     def add_node(self, offer: Offer) -> None:
         self.add(offer.group, offer.template.weight)
         self._launched[offer] = self._launched.get(offer, 0) + 1
-        self._correct(offer.group, net_size(offer.size, offer.template.overhead, self._pool.policy), 1)
+        if self._pool.groups[offer.group].cloud.direct:
+            self._correct(offer.group, net_size(offer.size, offer.template.overhead, self._pool.policy), 1)
 
     def lower(self, group: str, weight: int) -> None:
         self.add(group, -weight)
@@ -99,16 +100,20 @@ class Targets:
     def begin_drain(self, member: Member) -> None:
         """The target falls now. The desired capacity falls when the instance is terminated."""
         self._move_to_draining(member.group, member.instance.weight)
-        self._correct(member.group, self._pool.size_of(member), -1)
+        self._correct_for(member, -member.instance.weight)
         self._correction += self._pool.unusable.get(member.instance.id, Resources())
 
     def cancel_drain(self, member: Member) -> None:
-        self._correct(member.group, self._pool.size_of(member), self.regained_by(member))
+        self._correct_for(member, self.regained_by(member))
         self._move_to_draining(member.group, -self.regained_by(member))
 
-    def _correct(self, group: str, size: Resources, nodes: int) -> None:
-        if self._pool.groups[group].cloud.direct:
-            self._correction += (size - self._pool.sizes[group]) * nodes
+    def _correct_for(self, member: Member, weight: int) -> None:
+        group = self._pool.groups[member.group]
+        if group.cloud.direct or group.retyped:
+            self._correct(group.id, self._pool.size_of(member) * (1 / member.instance.weight), weight)
+
+    def _correct(self, group: str, size: Resources, weight: int) -> None:
+        self._correction += (size - self._pool.sizes[group]) * weight
 
     def _move_to_draining(self, group: str, weight: int) -> None:
         self.lower(group, weight)

@@ -148,8 +148,21 @@ class GroupState:
         cause = self.backed_off.cause if self.backed_off else next(iter(self.unavailable.values()), None)
         return cause or "it launched fewer instances than were asked for"
 
+    @cached_property
+    def retyped(self) -> bool:
+        """Whether it runs a type that it no longer launches. Its size for each weight is then that of its next node."""
+        if self.cloud.direct or not any(kind.resources for kind in self.cloud.types):
+            return False
+        return any(member.instance.type and member.instance.type not in self._types for member in self.serving)
+
+    @cached_property
+    def beyond_next_size(self) -> Resources:
+        """For a retyped group: how far the instances in its target differ from as many new ones."""
+        staying = [member for member in self.members if not member.stale and member.state is not State.DRAINING]
+        return Resources.total(map(self.size_of, staying)) - self.expected_size() * weight_of(staying)
+
     def size_of(self, member: Member) -> Resources:
-        """For a direct group, whose instances differ in size though each weighs 1."""
+        """For a direct or a retyped group, whose instances differ in size though they weigh the same."""
         if member.node and member.node.allocatable and member.state is not State.STARTING:
             return node_size(member.node, self._policy)
         template = self.template_of(member.instance.type)
@@ -176,7 +189,7 @@ class GroupState:
 
     def node_sizes(self, per_weight: Resources) -> list[Resources]:
         """The different amounts that removing one member could take away."""
-        if self.cloud.direct:
+        if self.cloud.direct or self.retyped:
             return [*self._serving_sizes, *map(self.size_of, self.not_serving)]
         return [*self._serving_sizes, *{per_weight * member.instance.weight for member in self.not_serving}]
 
@@ -186,6 +199,8 @@ class GroupState:
             # The mean of exactly the instances in the target, so that the target times the mean is their total.
             staying = [m for m in self.members if not m.stale and m.state is not State.DRAINING]
             return Resources.total(map(self.size_of, staying)) * (1 / len(staying)) if staying else None
+        if self.retyped:
+            return self.expected_size()
         if self.serving and not self.stale:
             return self.serving_size * (1 / self.serving_weight)
         joined = [m for m in self.members if m.node and m.node.allocatable and m.state is not State.STARTING]

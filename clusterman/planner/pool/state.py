@@ -182,7 +182,7 @@ class PoolState:
     def size_of(self, member: Member) -> Resources:
         """The resources that the pool loses with it."""
         group = self.groups[member.group]
-        if group.cloud.direct:
+        if group.cloud.direct or group.retyped:
             return group.size_of(member)
         if member.node and member.state is State.SERVING:
             return node_size(member.node, self.policy)
@@ -321,7 +321,11 @@ class PoolState:
         return sizes
 
     def resources_at(self, targets: Mapping[str, int]) -> Resources:
-        return Resources.total(size * targets[group] for group, size in self.sizes.items())
+        return Resources.total(size * targets[group] for group, size in self.sizes.items()) + self._of_old_types
+
+    @cached_property
+    def _of_old_types(self) -> Resources:
+        return Resources.total(group.beyond_next_size for group in self.groups.values() if group.retyped)
 
     @cached_property
     def typical_size(self) -> Resources:

@@ -19,7 +19,8 @@ _CLOSING_TAINTS: Final = frozenset(
 def unusable_room(groups: Iterable[GroupState], policy: Policy) -> dict[str, Resources]:
     """By instance id. Such a node supplies only what its own pods need at the setpoint, since they count as demand."""
     found = {}
-    for group in groups:
+    # The cloud replaces the nodes that it has cordoned for an upgrade. Growth would make EKS skip its last phase.
+    for group in (group for group in groups if not group.cloud.upgrading):
         beyond_target = group.excess - sum(m.instance.weight for m in group.not_serving if m.state is State.DRAINING)
         for member in filter(_takes_no_pods, group.members):
             if member.instance.weight <= beyond_target:

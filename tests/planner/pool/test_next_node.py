@@ -8,6 +8,7 @@ from clusterman.core.pods import Needs
 from clusterman.core.selectors import ZONE_ID_LABEL, NodeTerm, Taint, selector_of
 from tests.support.builders import (
     ZONE,
+    Asks,
     add_pending,
     deploy,
     desired,
@@ -71,6 +72,15 @@ def test_a_smaller_type_in_the_template_is_not_bought_for_a_pod_that_only_the_ol
     group.instance_type, group.allocatable = "m5.large", size(2, 8000)
     add_pending(world, 3)
     assert targets(plan(world)) == [3]
+
+
+@pytest.mark.parametrize(("cpus", "launches"), [(16, 2), (2, 16)])
+def test_growth_for_the_setpoint_counts_in_the_new_type_and_old_nodes_at_their_own_size(cpus, launches):
+    world = pool(3)
+    group = world.cloud.by_id["a"]
+    group.instance_type, group.allocatable = "new", size(cpus)
+    records = minutes(world, 6, Asks(cpus=44), setpoint=1)
+    assert [targets(record) for record in records] == [[3 + launches]] * 6
 
 
 def test_a_listed_type_that_is_not_running_is_tried_but_not_for_ever():

@@ -58,6 +58,14 @@ def test_nodes_that_are_surplus_anyway_still_go():
     assert len(removed(plan(world, Asks(cpus=11)))) == 2
 
 
+def test_nodes_that_an_upgrade_has_cordoned_are_not_replaced_by_us():
+    world = pool(6, upgrading=True)
+    for node in nodes(world):
+        world.cluster.change(node, taints=(Taint(CORDON_TAINT),))
+    minutes(world, 2, Asks(cpus=16.8))
+    assert desired(world) == [6]
+
+
 def test_a_long_upgrade_neither_shrinks_nor_grows_any_group():
     world, group = six_busy_nodes(6)
     old, autoscaler = nodes(world, "a"), world.autoscaler(generous())
