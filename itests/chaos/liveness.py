@@ -263,6 +263,8 @@ class PoolConverges(Check):
         for node in world.cluster.nodes.values():
             if node.draining_since is not None:
                 return f"{node.name} is still tainted"
+            if node.stages and not node.interrupted:
+                return f"{node.name} is still out of its load balancers"
             if node.interrupted and not node.load.tasks:
                 return f"{node.name} is interrupted and empty"
         for pod in {pod.owner: pod for pod in world.cluster.pending.values()}.values():

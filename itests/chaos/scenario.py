@@ -10,12 +10,15 @@ from clusterman.core.selectors import selector_of
 from clusterman.simulator.cluster import Budget, make_pod
 from clusterman.simulator.faulty_store import FaultyStore
 from tests.support.builders import HOST, ZONE, size
+from tests.support.departing import with_drain_steps
 
 _INSTANCE_TYPES = {4: "m5.xlarge", 8: "m5.2xlarge", 16: "m5.4xlarge"}
 
 
 def build(world, rng, add_group=None):
     """Fills the world, and returns the pool's policy."""
+    if world.random.random() < 0.3:
+        _add_drain_steps(world)
     # Metrics are slow to compute, and only a pool with no nodes reads them.
     world.store = FaultyStore(world.faults, keeps_metrics=rng.random() < 0.2)
     world.cluster.daemons += [make_pod("kube-proxy", 0.1), make_pod("node-exporter", 0.05, needs=_port(9100))]
@@ -28,6 +31,13 @@ def build(world, rng, add_group=None):
         everything = Condition("uptime", "lt", "60")
         world.cluster.migrations = (Migration(name="all", condition=everything, created=world.now()),)
     return _policy(rng)
+
+
+def _add_drain_steps(world):
+    """Load balancers, a DaemonSet that does not tolerate the drain taint, and some volumes that never detach."""
+    with_drain_steps(world, may_exist=world.random.random() < 0.7)
+    world.cluster.daemons.append(make_pod("logs", 0, owner="DaemonSet/logs"))
+    world.cluster.attached.update(f"node-{number:03d}" for number in range(0, 200, 3))
 
 
 def _add_group(world, rng, name):
