@@ -5,7 +5,7 @@ import pytest
 from clusterman.config.loading import load_simulation
 from clusterman.core.pods import Needs, Role
 from clusterman.operations.first_config.flags import translate
-from clusterman.operations.first_config.pool_file import Inherited, pool_file
+from clusterman.operations.first_config.pool_file import Aim, Inherited, pool_file
 from clusterman.signals import PendingPodsSignal
 from clusterman.simulator.cluster import make_pod
 from clusterman.simulator.world import World
@@ -34,7 +34,7 @@ def start(world, tmp_path):
 
     def start():
         inherited, path = Inherited(translate({}).settings), tmp_path / "default.kubernetes"
-        path.write_text(pool_file(world.cloud.groups(), world.cluster.cluster(), inherited, 1).text)
+        path.write_text(pool_file(world.cloud.groups(), world.cluster.cluster(), inherited, 1, Aim()).text)
         settings = load_simulation(world.pool, path, None, [])
         autoscaler = world.autoscaler(settings.policy, build_signals(settings.default_signal, PendingPodsSignal))
         return lambda minutes: [world.cycle(autoscaler) and desired(world) for _ in range(minutes)]

@@ -16,6 +16,11 @@ class File(StrEnum):
     POOL = "pool"
 
 
+class Step(StrEnum):
+    PACK = "pack"
+    TYPES = "types"
+
+
 def init(
     directory: Annotated[Path, typer.Argument(help="Where to write the files.")] = Path("clusterman-config"),
     cluster: Annotated[str | None, typer.Option(help="A name for it. By default, from the groups' tags.")] = None,
@@ -32,6 +37,14 @@ def init(
         str | None,
         typer.Option("--cluster-autoscaler", metavar="NAMESPACE/NAME", help="Its Deployment, if there are several."),
     ] = None,
+    savings: Annotated[
+        Step | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Take a step of `clusterman savings`: pack today's groups, or also launch other instance types.",
+        ),
+    ] = None,
+    setpoint: Annotated[float | None, typer.Option(show_default="today's usage, or 1 with --savings")] = None,
     force: Annotated[bool, typer.Option("--force", help="Overwrite files that exist.")] = False,
 ) -> None:
     """Write a working config from the nodes, groups and Cluster Autoscaler that it finds. It only reads them.
@@ -42,7 +55,15 @@ def init(
     from clusterman.operations.first_config.writing import Site, Wishes, write_first_config
 
     site = Site(cluster, kubeconfig, context, region, endpoint_url)
-    config = write_first_config(directory, site, Wishes(force=force, all_groups=all_groups, autoscaler=autoscaler))
+    wishes = Wishes(
+        force=force,
+        all_groups=all_groups,
+        autoscaler=autoscaler,
+        setpoint=setpoint,
+        consolidates=savings is not None,
+        other_types=savings is Step.TYPES,
+    )
+    config = write_first_config(directory, site, wishes)
     print_first_config(config, directory)
 
 

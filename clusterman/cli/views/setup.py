@@ -52,6 +52,9 @@ def print_first_config(config: "FirstConfig", directory: Path) -> None:
     say(f"  export {SERVICE_FILE_VARIABLE}={shlex.quote(str((directory / 'clusterman.yaml').absolute()))}")
     say(f"  clusterman doctor --cluster {config.cluster} {which}")
     say(f"  clusterman autoscale --cluster {config.cluster} {which} --dry-run")
+    if not config.consolidates:
+        say("")
+        say("These files keep the cluster as it is. To lower its cost later, run init again with --force --savings pack.")
 
 
 def print_findings(title: str, findings: Iterable[Finding]) -> None:

@@ -29,6 +29,8 @@ class Found(Struct, frozen=True):
     tags: Mapping[str, str]
     instances: int
     nodes: Sequence[Node]
+    subnets: Sequence[str]
+    has_template: bool
 
     @property
     def clusters(self) -> set[str]:
@@ -60,7 +62,9 @@ def adopt(
     for each in sorted(descriptions, key=lambda each: each["AutoScalingGroupName"]):
         ids = [instance["InstanceId"] for instance in each.get("Instances", ())]
         joined = [by_instance[each] for each in ids if each in by_instance]
-        found.append(Found(each["AutoScalingGroupName"], tags_of(each), len(ids), joined))
+        subnets = re.findall(r"subnet-\w+", each.get("VPCZoneIdentifier", ""))
+        has_template = not each.get("LaunchConfigurationName")
+        found.append(Found(each["AutoScalingGroupName"], tags_of(each), len(ids), joined, subnets, has_template))
     clusters = {name for group in found if group.nodes for name in group.clusters}
     flags = autoscaler if autoscaler and names_groups(autoscaler) else None
 
@@ -102,7 +106,7 @@ def form_pools(taken: Sequence[Found], groups: Mapping[str, Group], policy: Poli
         labels = [node.labels for node in each.nodes] or [group.labels]
         names = [found[policy.node_label_key] for found in labels if policy.node_label_key in found]
         carried = [node.taints for node in each.nodes] or [group.taints]
-        taints = frozenset.intersection(*(_barring(of_one, policy) for of_one in carried))
+        taints = frozenset.intersection(*(lasting_taints(of_one, policy) for of_one in carried))
         if names or not taints:
             pool = max(sorted(set(names)), key=names.count, default=inference.DEFAULT_POOL)
             labelled.setdefault(file_name(pool), []).append(each)
@@ -110,7 +114,7 @@ def form_pools(taken: Sequence[Found], groups: Mapping[str, Group], policy: Poli
             tainted.setdefault(taints, []).append(each)
     pools = dict(labelled)
     for members in tainted.values():
-        name = wanted = file_name(_shared_name([each.short_name for each in members]))
+        name = wanted = file_name(shared_name([each.short_name for each in members]))
         for number in range(2, len(taken) + 2):
             if name not in pools:
                 break
@@ -123,11 +127,11 @@ def file_name(text: str) -> str:
     return text if NAME.fullmatch(text) else re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:100] or "unnamed"
 
 
-def _barring(taints: Sequence[Taint], policy: Policy) -> frozenset[Taint]:
+def lasting_taints(taints: Sequence[Taint], policy: Policy) -> frozenset[Taint]:
     return frozenset(taint for taint in taints if is_lasting(taint, policy) and taint.effect != "PreferNoSchedule")
 
 
-def _shared_name(names: Sequence[str]) -> str:
+def shared_name(names: Sequence[str]) -> str:
     """The words that they all begin with: `gpu` for gpu-a and gpu-b."""
     places = zip(*(name.split("-") for name in names), strict=False)
     return "-".join(words[0] for words in itertools.takewhile(lambda words: len(set(words)) == 1, places)) or names[0]

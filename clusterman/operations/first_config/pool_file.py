@@ -41,13 +41,23 @@ class PoolFile(Struct, frozen=True):
     text: str
 
 
-def pool_file(groups: Sequence[Group], cluster: Cluster, inherited: Inherited, pools: int) -> PoolFile:
+class Aim(Struct, frozen=True):
+    """What the user asks for beyond today's state."""
+
+    setpoint: float | None = None
+    consolidates: bool = False
+    direct_entries: Sequence[Mapping[str, Any]] = ()
+
+
+def pool_file(groups: Sequence[Group], cluster: Cluster, inherited: Inherited, pools: int, aim: Aim) -> PoolFile:
     state = PoolState(Snapshot(0, tuple(groups), cluster), _NET_OF_DAEMONS, Memory())
     nodes = [member.node for member in state.members() if member.node]
     supply = Resources.total(node_size(node, _NET_OF_DAEMONS) for node in nodes if node.load.tasks)
     usage = max((state.allocated[name] / supply[name] for name in RESOURCES if supply[name] > 0), default=None)
     carried = dict(inherited.settings)
     setpoint = _setpoint(usage, carried.pop(LEAST_SETPOINT, Setting(_LEAST_SETPOINT, "the least that init sets")))
+    if aim.setpoint or aim.consolidates:
+        setpoint = Setting(aim.setpoint or 1, "the usage that nodes are packed to")
     least, most = _limits(groups, inherited.limits)
     if total := carried.pop(MOST_NODES, None):
         # What is left of the cluster's limit is shared equally, so that all the pools together stay within it.
@@ -67,11 +77,13 @@ def pool_file(groups: Sequence[Group], cluster: Cluster, inherited: Inherited, p
         "autoscale_signal.parameters": Setting({"pending_pods_multiplier": 1}),
         "exclude_daemonset_pods": Setting(True, "so that a pool with only DaemonSet pods goes to zero"),
     } | carried
+    if aim.consolidates:
+        settings["consolidation.enabled"] = Setting(True, "replace nodes by cheaper ones")
     boot = settings.get("autoscaling.boot_timeout_seconds")
     if boot and boot.value > Policy().orphan_instance_uptime_threshold_seconds:
         settings["autoscaling.orphan_instance_uptime_threshold_seconds"] = boot
     entries = [{"asg": {"name": group.id} | _priority(inherited.priorities.get(group.id))} for group in groups]
-    text = yaml.safe_dump({"resource_groups": entries}, sort_keys=False) + _commented(settings)
+    text = yaml.safe_dump({"resource_groups": [*entries, *aim.direct_entries]}, sort_keys=False) + _commented(settings)
     return PoolFile([group.id for group in groups], len(nodes), usage, setpoint.value, text)
 
 

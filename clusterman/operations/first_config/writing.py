@@ -30,8 +30,9 @@ from clusterman.kubernetes.cluster_autoscaler import ClusterAutoscaler
 from clusterman.kubernetes.credentials import Credentials, current_context
 from clusterman.kubernetes.scheduler import KubernetesScheduler
 from clusterman.operations.first_config.adoption import NAME, Adoption, adopt, file_name, form_pools
+from clusterman.operations.first_config.direct_entries import direct_entries
 from clusterman.operations.first_config.flags import Setting, Translation, translate
-from clusterman.operations.first_config.pool_file import Inherited, PoolFile, pool_file
+from clusterman.operations.first_config.pool_file import Aim, Inherited, PoolFile, pool_file
 from clusterman.operations.first_config.predecessor import find_predecessor, names_groups, priorities_of, static_limits
 
 _REGION = re.compile(r"[a-z]{2}(-[a-z]+)+-\d+")
@@ -49,6 +50,9 @@ class Wishes(Struct, frozen=True, kw_only=True):
     force: bool = False
     all_groups: bool = False
     autoscaler: str | None = None  # NAMESPACE/NAME
+    setpoint: float | None = None
+    consolidates: bool = False
+    other_types: bool = False
 
 
 class FirstConfig(Struct, frozen=True, kw_only=True):
@@ -60,11 +64,14 @@ class FirstConfig(Struct, frozen=True, kw_only=True):
     autoscaler: str | None  # its Deployment
     flags: Translation | None  # None if nothing shows that the cluster uses Cluster Autoscaler
     warnings: list[str]
+    consolidates: bool
 
 
 def write_first_config(directory: Path, site: Site, wishes: Wishes) -> FirstConfig:
     if site.cluster is not None and not NAME.fullmatch(site.cluster):
         raise ConfigError("--cluster: it names a folder, so use letters, digits, dots and dashes, as in prod")
+    if wishes.setpoint is not None and not 0.01 <= wishes.setpoint <= 1:
+        raise ConfigError(f"--setpoint: {wishes.setpoint:g} is not allowed; write a fraction from 0.01 to 1, such as 0.85")
     api = Api(Credentials(site.kubeconfig, site.context))
     cluster = _read_cluster(api, site)
     region = site.region or _region_of(cluster.nodes)
@@ -91,10 +98,11 @@ def write_first_config(directory: Path, site: Site, wishes: Wishes) -> FirstConf
     )
     policy = Policy(startup_taints=tuple(inherited.settings.get("startup_taints", Setting(())).value))
     members = form_pools(adoption.taken, groups, policy)
-    pools = {
-        pool: pool_file([groups[each.name] for each in found], cluster, inherited, len(members))
-        for pool, found in members.items()
-    }
+    pools = {}
+    for pool, found in members.items():
+        entries = list(direct_entries(found, groups, inherited.priorities, policy)) if wishes.other_types else []
+        aim = Aim(wishes.setpoint, wishes.consolidates, entries)
+        pools[pool] = pool_file([groups[each.name] for each in found], cluster, inherited, len(members), aim)
 
     files = {directory / f"{kind}.schema.json": json.dumps(json_schema(kind), indent=2) for kind in FILES}
     service = yaml.safe_dump(_service(name, region, site), sort_keys=False)
@@ -112,6 +120,7 @@ def write_first_config(directory: Path, site: Site, wishes: Wishes) -> FirstConf
         unmanaged_nodes=len(cluster.nodes) - sum(pool.nodes for pool in pools.values()),
         autoscaler=autoscaler.key if autoscaler else None,
         flags=flags,
+        consolidates=wishes.consolidates,
         warnings=[*warnings, *_gaps(adoption, groups, autoscaler)],
     )
 

@@ -9,10 +9,12 @@ from clusterman.errors import ConfigError, ObservationError
 from clusterman.operations.first_config.writing import Site, Wishes, write_first_config
 from tests.support.api_server import StandIn, listing
 from tests.support.lab import kube
+from tests.support.lab.aws import REGION
 
 OWNED = {"kubernetes.io/cluster/prod": "owned"}
 ENABLED = {"k8s.io/cluster-autoscaler/enabled": "true", "k8s.io/cluster-autoscaler/prod": "owned"}
 DISCOVERY = f"--node-group-auto-discovery=asg:tag={','.join(ENABLED)}"
+SPOT = "eks.amazonaws.com/capacityType"
 GPU_TAINT = {"k8s.io/cluster-autoscaler/node-template/taint/nvidia.com/gpu": "true:NoSchedule"}
 
 
@@ -23,8 +25,8 @@ class Account:
         for kind, items in self.objects.items():
             server.routes[kind] = lambda request, items=items: listing(*items)
 
-    def group(self, name, nodes=0, tags=ENABLED, cpu=None, **shape):
-        for instance in self.moto.add_group(name, nodes, tags=OWNED | tags, MaxSize=20):
+    def group(self, name, nodes=0, tags=ENABLED, cpu=None, placement=None, **shape):
+        for instance in self.moto.add_group(name, nodes, tags=OWNED | tags, MaxSize=20, **placement or {}):
             self.objects["nodes"].append(kube.node(instance, instance, **shape))
             self.objects["pods"].append(kube.pod(f"agent-{instance}", "200m", node=instance, controller="DaemonSet"))
             self.objects["pods"] += [kube.pod(f"web-{instance}", cpu, node=instance)] if cpu else []
@@ -135,3 +137,18 @@ def test_an_ambiguous_or_empty_choice_is_an_error_and_writes_nothing(account):
     with pytest.raises(ObservationError, match="--all-groups"):
         account.init(autoscaler="kube-system/one")
     assert not account.directory.exists()
+
+
+def test_savings_add_a_direct_group_for_each_kind_of_node_with_the_subnets_of_all_its_zones(account):
+    subnets = {each["AvailabilityZone"][-1]: each["SubnetId"] for each in account.moto.ec2.describe_subnets()["Subnets"]}
+    for name, nodes, labels in (("web-a", 1, {}), ("web-b", 2, {}), ("ci-a", 1, {"team": "ci", SPOT: "SPOT"})):
+        zone = {"VPCZoneIdentifier": subnets[name[-1]], "AvailabilityZones": [REGION + name[-1]]}
+        account.group(name, nodes, placement=zone, labels={"eks.amazonaws.com/nodegroup": name, **labels})
+    account.init(consolidates=True, other_types=True)
+    settings = account.settings()
+    web, ci = (each.direct for each in settings.aws.groups if each.direct)
+    assert (web.name, web.like_group, web.subnets) == ("web", "web-b", (subnets["b"], subnets["a"]))
+    assert web.limits == {"cpu": 2 * 20 * 4000}
+    assert (ci.markets, ci.tags) == (("spot",), {"k8s.io/cluster-autoscaler/node-template/label/team": "ci"})
+    assert settings.policy.consolidation.enabled
+    assert settings.policy.setpoint == 1

@@ -66,7 +66,8 @@ class Kubelets(threading.Thread):
         for each in direct_instances(self._ec2, group_id.removeprefix("ec2:")):
             kind = each["InstanceType"]
             labels = {**self.shapes[group_id]["labels"], "node.kubernetes.io/instance-type": kind}
-            instances.append({**each, **each["Placement"], "shape": {"labels": labels, **self.sizes[kind]}})
+            shape = {**self.shapes[group_id], "labels": labels, **self.sizes[kind]}
+            instances.append({**each, **each["Placement"], "shape": shape})
         return {"AutoScalingGroupName": group_id, "Instances": instances}
 
     def _sync_nodes(self, groups, pods):
