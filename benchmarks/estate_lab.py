@@ -3,14 +3,14 @@
 import base64
 from concurrent.futures import ThreadPoolExecutor
 
+from clusterman.aws.price_estimates import estimate_price
+from clusterman.aws.type_shapes import type_from_name
 from tests.support import eks_dump
+from tests.support.eks_dump import HOSTNAME
 from tests.support.lab import kube
 from tests.support.lab.aws import REGION
 from tests.support.lab.kubelets import node_name
 from tests.support.lab.processes import TOOLS
-
-from clusterman.aws.price_estimates import estimate_price
-from clusterman.aws.type_shapes import type_from_name
 
 HINT = "k8s.io/cluster-autoscaler/node-template/"
 DISCOVERY = {"k8s.io/cluster-autoscaler/enabled": "true", f"k8s.io/cluster-autoscaler/{eks_dump.CLUSTER}": "owned"}
@@ -33,6 +33,8 @@ class EstateLab:
 
     def __init__(self, lab, estate):
         self.lab, self.estate, self.shapes = lab, estate, {}
+        self._objects = estate.dump()["items"]
+        self._nodes = {each["metadata"]["name"]: each for each in self._objects if each["kind"] == "Node"}
         lab.kubelets.stop()  # a sync lists every pod, so the caller sets the pace
         lab.kubelets.sizes = _Sizes(lab.aws.ec2)
         lab.aws.door.spoil["DescribeSpotPriceHistory"] = _spot_prices
@@ -49,7 +51,7 @@ class EstateLab:
         aws, names = self.lab.aws, {}
         subnets = {each["AvailabilityZone"]: each["SubnetId"] for each in aws.ec2.describe_subnets()["Subnets"]}
         for group in eks_dump.GROUPS:
-            model = eks_dump.Host("", "", group, "")
+            model = next(self._nodes[host.name] for host in self.estate.hosts if host.group is group)
             for zone in eks_dump.ZONES:
                 name, lab_zone = f"{group.name}-{zone[-1]}", in_lab(zone)
                 hosts = [host for host in self.estate.hosts if host.group is group and host.zone == zone]
@@ -94,7 +96,7 @@ class EstateLab:
             api.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}}, ignore=(409,))
         storage = {"provisioner": "ebs.csi.aws.com", "volumeBindingMode": "WaitForFirstConsumer"}
         api.create("/apis/storage.k8s.io/v1/storageclasses", {"metadata": {"name": "gp3"}, **storage})
-        objects = (each for each in self.estate.dump()["items"] if each["kind"] in _PATHS and not _is_daemon(each))
+        objects = (each for each in self._objects if each["kind"] in _PATHS and not _is_daemon(each))
         with ThreadPoolExecutor(4) as creators:
             list(creators.map(lambda each: self._create(each, names), objects))
             list(creators.map(lambda each: api.create(*_controller(each)), workloads))
@@ -136,9 +138,8 @@ class _Sizes(dict):
         return self.setdefault(name, size)
 
 
-def _shape(host):
-    node = eks_dump.node_manifest(host)
-    labels = {key: value for key, value in node["metadata"]["labels"].items() if value and "region" not in key}
+def _shape(node):
+    labels = {k: v for k, v in node["metadata"]["labels"].items() if not k.startswith("topology.") and k != HOSTNAME}
     return {"labels": labels, "taints": node["spec"].get("taints", []), **node["status"]["allocatable"]}
 
 

@@ -54,7 +54,7 @@ def print_first_config(config: "FirstConfig", directory: Path) -> None:
     say(f"  clusterman autoscale --cluster {config.cluster} {which} --dry-run")
     if not config.consolidates:
         say("")
-        say("These files keep the cluster as it is. To lower its cost later, run init again with --force --savings pack.")
+        say("These files keep the cluster as it is. To lower its cost, run init with --force --savings pack.")
 
 
 def print_findings(title: str, findings: Iterable[Finding]) -> None:

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final
 
 from clusterman.aws.descriptions import NODE_TEMPLATE
+from clusterman.aws.direct.launch_setup import MARKET_LABELS
 from clusterman.core.groups import Group
 from clusterman.core.nodes import Node
 from clusterman.core.offerings import Market
 from clusterman.core.policy import Policy
 from clusterman.core.resources import CPU
 from clusterman.operations.first_config.adoption import Found, lasting_taints, shared_name
-from clusterman.operations.plan_prices import is_spot
 from clusterman.planner.pool.inference import GROUP_LABELS
 
 # Kubernetes, AWS and the tools that make groups set these. The others are the user's own.
-_SYSTEM_LABEL: Final = re.compile(r"([\w.-]+\.)?(kubernetes\.io|k8s\.io|amazonaws\.com|aws\.com|k8s\.aws|eksctl\.io)/.*")
+_SYSTEM_LABEL: Final = re.compile(r"(.+\.)?((kubernetes|k8s|eksctl)\.io|(amazon)?aws\.com|k8s\.aws|karpenter\.sh)/.*")
 _MOST_HINTS: Final = 39
 _LONGEST_TAG_KEY: Final = 128
 
@@ -54,7 +54,9 @@ def direct_entries(
 def _market(found: Found, group: Group) -> Market:
     """Spot only where every node is spot today."""
     spot = {instance.id for instance in group.alive if instance.market is Market.SPOT}
-    all_spot = all(node.instance_id in spot or is_spot(node.labels) for node in found.nodes)
+    all_spot = all(
+        node.instance_id in spot or MARKET_LABELS[Market.SPOT].items() & node.labels.items() for node in found.nodes
+    )
     return Market.SPOT if all_spot else Market.ON_DEMAND
 
 
@@ -74,7 +76,7 @@ def _hints(nodes: Sequence[Node], policy: Policy) -> dict[str, str]:
     taints = frozenset.intersection(*(lasting_taints(node.taints, policy) for node in nodes))
     hints = [(f"{NODE_TEMPLATE}taint/{taint.key}", f"{taint.value}:{taint.effect}") for taint in sorted(taints)]
     own = ((key, value) for key, value in sorted(labels) if not (_SYSTEM_LABEL.fullmatch(key) or key in GROUP_LABELS))
-    hints += [(f"{NODE_TEMPLATE}label/{key}", value) for key, value in own if not key.startswith("karpenter.sh/")]
+    hints += [(f"{NODE_TEMPLATE}label/{key}", value) for key, value in own]
     return dict([hint for hint in hints if len(hint[0]) <= _LONGEST_TAG_KEY][:_MOST_HINTS])
 
 

@@ -88,10 +88,11 @@ _OF_ITS_PROCESS: Final = re.compile(
 )
 _INSTEAD: Final = {
     "expander": "the cheapest group that holds the pods grows",
-    "cores-total": "scaling_limits.max_hourly_cost is the nearest",
-    "memory-total": "scaling_limits.max_hourly_cost is the nearest",
+    "cores-total": "cluster_limits.max_cpus is the nearest",
+    "memory-total": "cluster_limits.max_hourly_cost is the nearest",
     "max-graceful-termination-sec": "each pod gets its whole grace period",
-    "max-drain-parallelism": "scaling_limits.max_tasks_to_kill limits the pods that are evicted at once",
+    "max-drain-parallelism": "cluster_limits.max_disruptions is the nearest",
+    "scale-down-unready-time": "repair.after_seconds is the nearest",
     "new-pod-scale-up-delay": "a pending pod gets a node at once",
     "scale-down-gpu-utilization-threshold": "the setpoint applies to GPUs too",
     "blocking-system-pod-distruption-timeout": "such a pod keeps its node at any age",

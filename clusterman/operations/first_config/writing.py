@@ -71,7 +71,9 @@ def write_first_config(directory: Path, site: Site, wishes: Wishes) -> FirstConf
     if site.cluster is not None and not NAME.fullmatch(site.cluster):
         raise ConfigError("--cluster: it names a folder, so use letters, digits, dots and dashes, as in prod")
     if wishes.setpoint is not None and not 0.01 <= wishes.setpoint <= 1:
-        raise ConfigError(f"--setpoint: {wishes.setpoint:g} is not allowed; write a fraction from 0.01 to 1, such as 0.85")
+        raise ConfigError(
+            f"--setpoint: {wishes.setpoint:g} is not allowed; write a fraction from 0.01 to 1, such as 0.85"
+        )
     api = Api(Credentials(site.kubeconfig, site.context))
     cluster = _read_cluster(api, site)
     region = site.region or _region_of(cluster.nodes)

@@ -140,7 +140,9 @@ def test_an_ambiguous_or_empty_choice_is_an_error_and_writes_nothing(account):
 
 
 def test_savings_add_a_direct_group_for_each_kind_of_node_with_the_subnets_of_all_its_zones(account):
-    subnets = {each["AvailabilityZone"][-1]: each["SubnetId"] for each in account.moto.ec2.describe_subnets()["Subnets"]}
+    subnets = {
+        each["AvailabilityZone"][-1]: each["SubnetId"] for each in account.moto.ec2.describe_subnets()["Subnets"]
+    }
     for name, nodes, labels in (("web-a", 1, {}), ("web-b", 2, {}), ("ci-a", 1, {"team": "ci", SPOT: "SPOT"})):
         zone = {"VPCZoneIdentifier": subnets[name[-1]], "AvailabilityZones": [REGION + name[-1]]}
         account.group(name, nodes, placement=zone, labels={"eks.amazonaws.com/nodegroup": name, **labels})
