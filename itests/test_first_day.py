@@ -3,7 +3,9 @@
 import pytest
 
 from clusterman.config.loading import load_simulation
+from clusterman.core.nodes import CORDON_TAINT
 from clusterman.core.pods import Needs, Role
+from clusterman.core.selectors import Taint
 from clusterman.operations.first_config.flags import translate
 from clusterman.operations.first_config.pool_file import Aim, Inherited, pool_file
 from clusterman.signals import PendingPodsSignal
@@ -92,3 +94,17 @@ def test_busy_nodes_are_drained_only_down_to_todays_usage(world, start):
     run = start()
     scale(world, web, 15)
     assert run(40)[-1] == [6]  # 15.5 cpus / 3.8 a node / 0.77
+
+
+def test_a_cordoned_node_is_not_replaced_while_the_pods_fit(world, start):
+    world.add_group("workers", 4, allocatable=size())
+    run_on(world, nodes(world)[1:], 2.5)
+    run = start()
+    world.cluster.change(nodes(world)[0], taints=(Taint(CORDON_TAINT),))
+    assert run(15) == [[4]] * 15
+
+
+def test_filler_with_a_local_volume_does_not_keep_its_node(world, start):
+    world.add_group("workers", 1, allocatable=size())
+    run_on(world, nodes(world), 1, priority=-20, local_volume="scratch")
+    assert start()(5)[-1] == [0]

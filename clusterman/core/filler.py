@@ -42,5 +42,6 @@ def with_evictable_filler(node: Node, cutoff: int | None) -> Node:
 
 
 def _unprotected(filler: Pod) -> Pod:
+    """As in Cluster Autoscaler, the skip_nodes_with keys do not apply to it."""
     bare = filler.protection == NO_CONTROLLER and is_expendable(filler)
-    return structs.replace(filler, protection=None) if bare else filler
+    return structs.replace(filler, protection=None if bare else filler.protection, safe_to_evict=True)

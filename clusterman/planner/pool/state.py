@@ -247,15 +247,15 @@ class PoolState:
 
     @cached_property
     def resources_in_use(self) -> Resources:
-        """At the target, without the idle nodes. One that is new, or that a pending pod waits for, is not idle."""
+        """At the target, without unusable room and idle nodes. A node that is new, or is waited for, is not idle."""
         idle = (
             member
             for group in self.groups.values()
             for member in group.serving
-            if member.node and not member.node.load.tasks and not member.stale
+            if member.node and not (member.node.load.tasks or member.stale or member.instance.id in self.unusable)
             if member.instance.id not in self.demand.reserved and self.age(member) >= self.policy.min_node_age_seconds
         )
-        return self.resources_at_target - Resources.total(map(self.size_of, idle))
+        return self.resources_at_target - self.all_unusable - Resources.total(map(self.size_of, idle))
 
     @cached_property
     def _bound(self) -> Resources:
