@@ -11,6 +11,7 @@ from clusterman.core.selectors import Requirement
 from clusterman.core.snapshot import Snapshot
 from clusterman.kubernetes import wire
 from clusterman.kubernetes.objects import to_pod
+from clusterman.operations.savings.source import inherited_protections
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.reports.why import explain_pod
 from clusterman.planner.scale_down.safety import unremovable
@@ -89,3 +90,11 @@ def test_only_the_unprotected_node_is_removed(consolidates):
         world.cluster.bind(pod, node)
     minutes(world, 10, draining=ALL, consolidation=ConsolidationPolicy(enabled=consolidates, after_seconds=60))
     assert nodes(world) == names[:2]
+
+
+@pytest.mark.parametrize(("name", "warned"), [("cluster-autoscaler-0", True), ("web", False)])
+def test_savings_warns_cluster_autoscalers_users_of_them(name, warned):
+    cluster = state_with(read(name, volumes=[SCRATCH]), ALL).snapshot.cluster
+    assert [each.endswith(f"keep 1 node by draining.{STORAGE}") for each in inherited_protections(cluster)] == [
+        True
+    ] * warned

@@ -18,7 +18,7 @@ from clusterman.operations.savings.options import further_options
 from clusterman.operations.savings.parts import Part, any_type, parts_of, selected_labels, todays_groups
 from clusterman.operations.savings.prices import Prices
 from clusterman.operations.savings.results import HOURS_A_MONTH, Findings, PoolSaving, Savings, Step, Unpriced
-from clusterman.operations.savings.source import Source
+from clusterman.operations.savings.source import Source, inherited_protections
 from clusterman.planner.pool import inference
 from clusterman.planner.pool.inference import type_of
 
@@ -91,7 +91,7 @@ def estimate_savings(
         blockers=tuple(find_obstacles(states)),
         unpriced=unpriced,
         assumptions=(*_assumptions(source.cluster, first, len(nodes) - len(workers), prices), *source.assumptions),
-        warnings=source.warnings,
+        warnings=(*source.warnings, *inherited_protections(source.cluster)),
     )
     return Findings(savings, before, after)
 

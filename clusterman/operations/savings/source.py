@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from clusterman.core.nodes import Cluster
+from clusterman.core.policy import DrainPolicy
+from clusterman.core.protection import protection_by_pods
 from clusterman.core.wording import count, some
 from clusterman.errors import ConfigError
 from clusterman.kubernetes.api import Api
@@ -14,6 +16,7 @@ from clusterman.kubernetes.documents import EXPORT, json_documents
 from clusterman.kubernetes.objects import SAFE_TO_EVICT
 from clusterman.kubernetes.saved import SavedCluster
 from clusterman.kubernetes.scheduler import KubernetesScheduler
+from clusterman.planner.pool.disruption_budgets import BudgetIndex
 from clusterman.traces.files import read_bytes
 
 
@@ -48,6 +51,18 @@ def live_cluster(kubeconfig: Path | None, context: str | None, now: float) -> So
         cause = str(error).rpartition("; ")[0] or error
         raise ConfigError(f"{cause}; check --kubeconfig and --context, or save `{EXPORT}` and pass --from") from None
     return Source(cluster, now, tuple(f"the saving may be too high: {doubt}" for doubt in cluster.doubts))
+
+
+def inherited_protections(cluster: Cluster) -> Iterator[str]:
+    """`init` turns these on for Cluster Autoscaler's users. A dump does not show which of them its flags turn off."""
+    if not any("cluster-autoscaler" in pod.name for node in cluster.nodes for pod in node.load.tasks):
+        return
+    covering, free = BudgetIndex(cluster.budgets).covering, [n for n in cluster.nodes if not n.load.protection]
+    keys = (key for key in DrainPolicy.__struct_fields__ if key.startswith("skip_nodes_with_"))
+    policies = {key: structs.replace(DrainPolicy(), **{key: True}) for key in keys}
+    kept = {key: sum(bool(protection_by_pods(n, policy, covering)) for n in free) for key, policy in policies.items()}
+    if listed := [f"{count(nodes, 'node')} by draining.{key}" for key, nodes in kept.items() if nodes]:
+        yield f"the saving assumes that Cluster Autoscaler's protections are off. They would keep {', '.join(listed)}"
 
 
 def _gaps(cluster: Cluster, on_missing_nodes: int) -> Iterator[str]:
