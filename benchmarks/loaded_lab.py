@@ -9,11 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import manifests
 from benchmarks.measuring import cost_of, row
-from tests.support.lab import Lab, kube
+from tests.support.lab import Lab, aws, kube
 from tests.support.lab.kubelets import node_name
 from tests.support.lab.lab import CLUSTERMAN
 
 NODES, CYCLES, TRIALS = 1000, 15, 9
+GROWTH = ("SetDesiredCapacity", "CreateFleet")
 CHURN = 30  # pods replaced between two cycles; with one-minute cycles, that is every pod in 17 hours
 
 
@@ -92,26 +93,51 @@ def steady(lab):
 def reaction(lab):
     """From just before the pod is created, so the scheduler's time to refuse it counts against us."""
     lab.configure(scaling_limits={"max_capacity": 2 * NODES})
-    daemon, delays = lab.daemon(), []
+    daemon = lab.daemon()
     daemon.wait_for(daemon.records, "the first cycle", 300)
+    met = time_to_launch(lab, daemon, "from a new pod to the AWS call", "late", "30")
+    daemon.terminate()
+    return met
+
+
+def consolidating(lab):
+    """An `ec2` group with every type joins the four groups. Replacements are launched, but their nodes never join."""
+    for n in range(TRIALS):
+        lab.kube.delete(f"{kube.PODS}/late-{n}")
+    direct = {**lab.aws.add_launch_template(), "markets": ["spot", "on-demand"]}
+    lab.configure(
+        resource_groups=[{"asg": {"tag": aws.TAG}}, {"ec2": direct}],
+        scaling_limits={"max_capacity": 2 * NODES, "max_tasks_to_kill": 1000},
+        autoscale_signal={"period_minutes": 5 / 60},
+        consolidation={"enabled": True, "after_seconds": 0},
+        on_demand_prices={lab.aws.group("g0")["Instances"][0]["InstanceType"]: 1.536},
+    )
+    daemon = lab.daemon()
+    daemon.wait_for(lambda: any(record.get("replacement") for record in daemon.records()), "a replacement", 300)
+    met = time_to_launch(lab, daemon, "with every type: from a new pod to AWS", "large", "1", memory="700Gi")
+    megabytes = daemon.gauge("process_resident_memory_bytes") / 1e6
+    daemon.terminate()
+    return row("with every type: memory after a search", f"{megabytes:.0f} MB", "300 MB", megabytes < 300) and met
+
+
+def time_to_launch(lab, daemon, title, name, cpus, **more):
+    delays = []
     for n in range(TRIALS):
         time.sleep(3)
         lab.aws.door.calls.clear()
         began = time.monotonic()
-        lab.kube.create(kube.PODS, kube.pod(f"late-{n}", "30"))
-        calls = daemon.wait_for(lambda: [c for c in lab.aws.door.calls if c[0] == "SetDesiredCapacity"], "growth")
+        lab.kube.create(kube.PODS, kube.pod(f"{name}-{n}", cpus, **more))
+        calls = daemon.wait_for(lambda: [c for c in lab.aws.door.calls if c[0] in GROWTH], "growth")
         delays.append(calls[0][2] - began)
     median = statistics.median(delays)
-    return row(
-        "from a new pod to the AWS call", f"median {median:.2f} s, most {max(delays):.2f} s", "median 1 s", median <= 1
-    )
+    return row(title, f"median {median:.2f} s, most {max(delays):.2f} s", "median 1 s", median <= 1)
 
 
 def main():
     with tempfile.TemporaryDirectory() as directory, Lab(directory) as lab:
         print(f"loading {NODES:,} nodes and {NODES * manifests.PODS_PER_NODE:,} pods...", flush=True)
         load(lab)
-        return all([cold(lab), steady(lab), reaction(lab)])
+        return all([cold(lab), steady(lab), reaction(lab), consolidating(lab)])
 
 
 if __name__ == "__main__":
