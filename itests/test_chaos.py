@@ -101,7 +101,7 @@ def test_a_drain_timeout_on_the_wall_clock_is_caught(monkeypatch):
 
 def test_evicting_a_protected_pod_is_caught(monkeypatch):
     for module in ("actions.drain", "planner.scale_down.safety"):
-        monkeypatch.setattr(f"clusterman.{module}.protection_of", lambda node, mode: None)
+        monkeypatch.setattr(f"clusterman.{module}.protection_of", lambda *_: None)
     assert is_caught("we removed the protected pod")
 
 

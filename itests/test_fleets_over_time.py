@@ -239,6 +239,18 @@ def test_a_replacement_need_not_wait_for_a_change(ec2):
     assert (first in fleet.group.alive, second in fleet.group.alive) == (True, False)
 
 
+def disturb(world, rng):
+    group, chance = rng.choice(list(world.cloud.by_id.values())), rng.random()
+    if chance < 0.25:
+        world.cluster.workloads["web"].replicas = rng.choice([0, 2, 6, 14])
+    elif chance < 0.35 and group.alive:
+        world.cloud.interrupt(rng.choice(group.alive).id)
+    elif chance < 0.45:
+        group.launch_error = rng.choice([None, "InsufficientInstanceCapacity"])
+    elif chance < 0.5:
+        group.never_join = not group.never_join
+
+
 def fault_run(seed):
     """Returns the violations of a random pool of fleets under random faults and restarts."""
     rng, world = random.Random(seed), World(seed=seed)
@@ -250,7 +262,7 @@ def fault_run(seed):
     world.faults.rates = {Fault.REFUSED: 0.01, Fault.LOST_REPLY: 0.01, Fault.LOST_REQUEST: 0.01, Fault.CRASH: 0.002}
     autoscaler = ec2.autoscaler(policy)
     for _ in range(25):
-        chaos.disturb(world, rng)
+        disturb(world, rng)
         try:
             world.cycle(autoscaler)
         except Crash:

@@ -66,7 +66,7 @@ class GroupState:
         self.target = 0 if group.stale else max(group.desired - self.stale - self.leaving, 0)
 
         self.surge = surge_of(group, memory, now, policy)
-        self.newcomers = newcomers_in(group, members, self.surge, memory, now, policy)
+        self.newcomers = newcomers_in(group, members, self.surge, memory, now)
 
         # The weight that went stale, and so left the target, since the last decision.
         self.displaced = self.stale if memory.target is None else min(max(memory.target - self.target, 0), self.stale)

@@ -67,6 +67,7 @@ class Member(Struct, frozen=True, gc=False):
     absence: Absence | None = None
     drained_by_other: bool = False  # another process has an active lease on its drain
     labels_to_set: Labels | None = None
+    young: bool = False  # within its boot deadline
 
     @property
     def stale(self) -> bool:
@@ -164,7 +165,7 @@ def members_of(
             cause = ReplaceCause.MARKED_STALE
         lease = lease_of(node) if node and state is State.DRAINING else None
         leased = lease is not None and lease.is_active(now + lease.renewed - adjust(lease.renewed))
-        members.append(Member(instance, group.id, node, state, cause, absence, leased, to_set))
+        members.append(Member(instance, group.id, node, state, cause, absence, leased, to_set, young))
     return members
 
 

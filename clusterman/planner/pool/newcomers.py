@@ -25,7 +25,7 @@ def surge_of(group: Group, memory: GroupMemory, now: float, policy: Policy) -> S
 
 
 def newcomers_in(
-    group: Group, members: Sequence[Member], surge: Surge | None, memory: GroupMemory, now: float, policy: Policy
+    group: Group, members: Sequence[Member], surge: Surge | None, memory: GroupMemory, now: float
 ) -> list[Member]:
     """The newest members: those of the surge, and those that the cloud has launched above the desired capacity."""
     excess = group.fulfilled - group.desired
@@ -38,13 +38,13 @@ def newcomers_in(
     staying = [member for member in members if member.state is not State.DRAINING]
     raised = max(surge.weight + min(excess, 0), 0) if surge else 0
     extra = max(sum(member.instance.weight for member in staying) - group.desired, 0)
-    earliest = max(now - policy.boot_deadline, memory.shielded_at and memory.shielded_at + LATE_LAUNCH_SECONDS)
+    ours_until = memory.shielded_at and memory.shielded_at + LATE_LAUNCH_SECONDS
     found = []
     for member in sorted(staying, key=launched, reverse=True):
         weight = member.instance.weight
-        if weight <= extra and launched(member) > earliest:
+        if weight <= extra and member.young and launched(member) > ours_until:
             extra -= weight
-        elif weight <= raised:
+        elif weight <= raised and (member.young or group.upgrading):
             raised -= weight
         else:
             break
