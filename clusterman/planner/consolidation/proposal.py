@@ -24,7 +24,7 @@ from clusterman.planner.pool.offers import decision_price
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.safety import pods_to_evict
 
-_WORK: Final = 700_000
+_WORK: Final = 400_000
 _TOP_UP_WORK: Final = 30_000
 _MOST_PODS: Final = 900
 _MOST_EXPENSIVE: Final = 5
