@@ -1,5 +1,6 @@
 """Faults that the random runs found, each reduced to a small case."""
 
+from clusterman.core.drain_lease import DrainLease
 from clusterman.core.pods import Needs, PodTerm
 from clusterman.core.selectors import selector_of
 from tests.support import priced
@@ -104,3 +105,14 @@ def test_a_pod_that_arrives_while_the_last_answer_about_its_node_is_slow_keeps_t
     world.faults.before("group", slow_last_read)
     once(world)
     assert (desired(world), world.harm) == ([1], [])
+
+
+def test_the_node_that_another_process_drains_is_the_one_above_the_desired_capacity():
+    world = pool(2)
+    deploy(world, "web", 1.4, 4)
+    group, autoscaler = world.cloud.by_id["a"], world.autoscaler(generous())
+    world.cycle(autoscaler)
+    group.extra = 1
+    world.cloud.launch(group)
+    world.cluster.lease_drain("node-001", DrainLease(1, int(world.now())), world.now())
+    assert autoscaler.run().removals == ()

@@ -40,7 +40,7 @@ CALM_MINUTES = 360
 _CALM_PERIOD_MINUTES = 3  # fewer cycles make a run cheaper
 
 
-def run(seed, trace=None, *, with_prices=False, with_upkeep=False):
+def run(seed, trace=None, *, with_prices=False, with_upkeep=False, storm_minutes=STORM_MINUTES):
     """Returns the finished run, with its `violations` and `counts`. `trace` receives a line for each event."""
 
     def build(world, rng):
@@ -50,7 +50,7 @@ def run(seed, trace=None, *, with_prices=False, with_upkeep=False):
     checks = UPKEEP_CHECKS * with_upkeep + PRICED_CHECKS * with_prices + CHECKS
     this = Run(seed, build, checks, trace, ("prices",) * with_prices + ("upkeep",) * with_upkeep)
     disturbances.start_random_faults(this)
-    for _ in range(STORM_MINUTES):
+    for _ in range(storm_minutes):
         disturbances.disturb(this)
         this.period()
 

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections import Counter
 
-from itests.chaos import run
+from itests.chaos import STORM_MINUTES, run
 
 
 def main():
@@ -17,6 +17,7 @@ def main():
     parser.add_argument("--priced", action="store_true", help="with prices, direct groups and consolidation")
     parser.add_argument("--upkeep", action="store_true", help="with failed nodes and zones, drift and upgrades")
     parser.add_argument("--mixed", action="store_true", help="the seed decides which of those a run has")
+    parser.add_argument("--minutes", type=int, default=STORM_MINUTES, help="the simulated time with faults")
     options = parser.parse_args()
     logging.disable()
     # Collections at the default rate take a noticeable share of the time.
@@ -26,7 +27,7 @@ def main():
     for seed in range(options.first, options.first + options.runs):
         prices, upkeep = (seed % 3 == 0, seed % 2 == 0) if options.mixed else (options.priced, options.upkeep)
         try:
-            result = run(seed, print if options.trace else None, with_prices=prices, with_upkeep=upkeep)
+            result = run(seed, print if options.trace else None, with_prices=prices, with_upkeep=upkeep, storm_minutes=options.minutes)
         except Exception:
             print(f"seed {seed}: {traceback.format_exc()}", flush=True)
             failed += 1

@@ -86,7 +86,7 @@ class WithinBudgetAndWindows(Check):
 class AwsIsLeftAlone(Check):
     """We do not shrink a group during its upgrade, or terminate what Capacity Rebalancing has just launched.
 
-    If we have just resized the group, the launch may be our own.
+    If we have just resized the group, the launch may be our own. On a wrong clock, its age is unknown.
     """
 
     def __init__(self, run):
@@ -123,7 +123,7 @@ class AwsIsLeftAlone(Check):
         group, life = self.world.cloud.by_id[removal.group], self.world.lives[removal.instance_id]
         newest = not any(instance.launched > life.launched for instance in group.alive)
         launched = self.world.monotonic() - (self.world.true_time() - life.launched)
-        return newest and launched - self._resized_at.get(group.id, -math.inf) > LATE_LAUNCH_SECONDS + _SLOW_SECONDS
+        return newest and self.world.now() == self.world.true_time() and launched - self._resized_at.get(group.id, -math.inf) > LATE_LAUNCH_SECONDS + _SLOW_SECONDS
 
 
 class NodesAreReplaced(Check):

@@ -48,6 +48,8 @@ def continue_drains(ledger: Ledger, turns: Mapping[str, Mapping[str, int]] | Non
         if blocker and blocker.code is ReasonCode.DRAINED_BY_OTHER:
             # Its pods need room, which this plan must not remove.
             ledger.placements.reschedule(node, pods_to_move(pool.policy, member))
+            if ledger.surplus.is_excess(member):
+                ledger.surplus.use_excess(member)
             ledger.keep(member, blocker)
         elif blocker and blocker.code is ReasonCode.ENDING:
             ledger.keep(member, blocker)
