@@ -104,7 +104,7 @@ def test_an_operator_takes_control_from_a_daemon_and_reads_its_page(lab, tmp_pat
         page.goto(f"http://{daemon.address}/")
         page.screenshot(path=tmp_path / "page.png", full_page=True)
         assert page.locator("td").first.inner_text() == group
-        assert f"until 2099-01-01T00:00:00Z: {hostile}" in page.locator(".note").inner_text()
+        assert f"until 2099-01-01T00:00:00Z: {hostile}" in page.locator(".note").first.inner_text()
         assert page.locator("img, script, link, form, a").count() == 0
         assert all(
             page.locator(f"path.{name}").bounding_box()["width"] > 800 for name in ("demand", "target", "capacity")

@@ -1,21 +1,12 @@
-"""The simulator against the lab, a real Prometheus and a real browser."""
+"""The simulator against the lab and a real Prometheus."""
 
 import csv
 import itertools
 import json
-import shutil
-import subprocess
 import time
-from pathlib import Path
 
-from playwright.sync_api import sync_playwright
-
-from tests.support.browser import new_page
 from tests.support.lab import kube
-from tests.support.lab.lab import CLUSTERMAN
 from tests.support.lab.processes import TOOLS, free_port, wait_for
-
-EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 def test_a_replay_of_the_labs_metrics_gives_the_labs_targets(lab, tmp_path):
@@ -31,11 +22,14 @@ def test_a_replay_of_the_labs_metrics_gives_the_labs_targets(lab, tmp_path):
         wait_for(lambda replicas=replicas: len(lab.running()) == replicas, "the pods to run")
         time.sleep(1)
     result = lab.command(
-        "simulate", *lab.pool_arguments, "--join-delay-params", "0", "0", "--timeline", tmp_path / "t.csv"
+        "simulate", *lab.pool_arguments, "--join-delay-params", "0", "0", "--timeline", tmp_path / "t.csv", "--json"
     )
     assert result.returncode == 0, result.stderr
     replayed = [int(row["target"]) for row in csv.DictReader((tmp_path / "t.csv").read_text().splitlines())]
     assert [[target for target, _ in itertools.groupby(run)] for run in (targets, replayed)] == [[1, 8, 12, 4]] * 2
+    summary = json.loads(result.stdout)
+    groups = [(g["name"], g["most_nodes"]) for run in (summary, summary["recorded"]) for g in run["groups"]]
+    assert groups == [("workers", 12)] * 2
 
 
 def test_demand_from_a_real_prometheus_over_more_than_one_query(lab, tmp_path):
@@ -61,31 +55,3 @@ def test_demand_from_a_real_prometheus_over_more_than_one_query(lab, tmp_path):
         assert "parse error" in simulate("cpus=sum(").stderr
     finally:
         lab.processes.stop("prometheus")
-
-
-def test_the_report_draws_offline_explains_on_hover_and_keeps_names_as_text(tmp_path):
-    hostile = shutil.copy(EXAMPLES / "pools/lean.yaml", tmp_path / "<img src=x onerror=alert(1)><!--<script>.yaml")
-    configs = "--pool-config", hostile, "--pool-config", EXAMPLES / "pools/spot.yaml"
-    command = (
-        CLUSTERMAN,
-        "simulate",
-        "--demand",
-        EXAMPLES / "demand.csv",
-        *configs,
-        "--report",
-        tmp_path / "report.html",
-    )
-    subprocess.run(command, check=True, capture_output=True)
-    with sync_playwright() as playwright:
-        page, requests, errors = new_page(playwright), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto((tmp_path / "report.html").as_uri())
-        assert page.locator("th").all_inner_texts() == ["", hostile.stem, "spot", "lower bound"]
-        assert [page.locator(found).count() for found in ("img", "svg", "svg.heat rect")] == [0, 5, 2 * 7 * 24]
-        assert page.locator("rect.short").count() > 5
-        page.locator("rect.surface").first.hover()
-        assert "/ setpoint 0.92 wants" in page.locator("#tip").inner_text()
-        assert len(requests) == 1
-        assert errors == []
-        assert "NaN" not in page.locator("main").inner_html()

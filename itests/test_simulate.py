@@ -1,14 +1,18 @@
 """Runs `simulate`, `tune` and `generate-data` on files."""
 
 import csv
-import importlib.util
 import json
+import random
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
+
+from benchmarks import setpoint_baseline as baseline
+from benchmarks.hard_traces import noisy_cluster
+from clusterman.core.wording import moment
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
@@ -119,21 +123,19 @@ def test_tune_refuses_five_minutes_of_history():
     assert "covers 5 min, which is too short to say" in " ".join(result.stderr.split())
 
 
-@needs_shared
-def test_an_independent_model_agrees(tmp_path):
-    spec = importlib.util.spec_from_file_location("referee", SHARED / "referee.py")
-    referee = sys.modules["referee"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(referee)
-    demand, timeline = SHARED / "data/demand/surf_hpc_2022.csv", tmp_path / "t.csv"
-    unlimited = ("--set", "scaling_limits.max_weight_to_remove=100000")
-    ours = simulate(
-        "--demand", demand, "--node", "cpus=8", *ONE_FOR_ONE, *unlimited, "--warm-up", "7d", "--timeline", timeline
-    )
-    cpus, targets = referee.by_minute(demand, timeline)
-    for theirs in (referee.score(cpus, targets), referee.score(cpus, referee.reactive(cpus, 0.7, 0.1))):
-        assert (ours["bought_per_demand"], ours["unmet_share"]) == pytest.approx(
-            (theirs.bought, theirs.unmet), rel=0.01
-        )
+def test_an_independent_model_agrees(tmp_path, monkeypatch):
+    monkeypatch.setattr(baseline, "DAYS_NOT_SCORED", 0)
+    demand, timeline = tmp_path / "d.csv", tmp_path / "t.csv"
+    values = noisy_cluster(random.Random(1))[:1441]
+    demand.write_text("timestamp,cpus\n" + "".join(f"{moment(60 * n)},{v / 4:.1f}\n" for n, v in enumerate(values)))
+    settings = ("--set", "scaling_limits.max_weight_to_remove=100000", "--set", "autoscaling.setpoint=0.9")
+    ours = simulate("--demand", demand, "--node", "cpus=8", *ONE_FOR_ONE, *settings, "--timeline", timeline)
+    minutes, cpus = baseline.minute_series(demand, "cpus")
+    targets = [int(target) for target in baseline.minute_series(timeline, "target", minutes)[1]]
+    expected = ours["bought_per_demand"] - 1 + ours["unmet_share"], ours["unmet_share"]
+    assert ours["unmet_share"] > 0
+    for theirs in (targets, baseline.setpoint_targets(cpus, 0.9, 0.1)):
+        assert baseline.play(cpus, theirs)[:2] == pytest.approx(expected, rel=0.01)
 
 
 @needs_shared

@@ -13,11 +13,12 @@ from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod
 from clusterman.core.record import Record
 from clusterman.cycle.coordinator import Seat
+from clusterman.daemon.alerts import BAD_CONFIG
 from clusterman.daemon.connections import Connections
 from clusterman.daemon.gauges import Gauges
 from clusterman.daemon.loop import Loop
 from clusterman.daemon.mode import Mode
-from clusterman.daemon.page import Page
+from clusterman.daemon.page import Live, Page
 from clusterman.daemon.periodic import PeriodicCycle
 from clusterman.daemon.reporting import Reporter
 from clusterman.errors import ConfigError, ObservationError
@@ -48,7 +49,7 @@ class Runtime:
         self.settings, self._load, self._mode, self._loop = settings, load, mode, loop
         self.connections, self.elector = connections, connections.elector
         self._cloud, self._scheduler, self._store = connections.cloud, connections.scheduler, connections.store
-        self.page = Page(settings.pool, self._store, dry_run=mode.dry_run)
+        self.page = Page(settings.pool, self._store, dry_run=mode.dry_run, live=self._live)
         self.gauges = Gauges(settings.pool, lambda: self.leading, dry_run=mode.dry_run)
         self._reporter = Reporter(
             self.gauges, connections.events, connections.migrations, mode, print_record, loop.elapsed
@@ -210,6 +211,7 @@ class Runtime:
             self.report(record, periodic.began)
 
     def report(self, record: Record, began: float) -> None:
+        self.page.add(record)
         self._unready = "the last cycle could not observe the pool" if record.current_target is None else None
         if not record.growth_only:
             self.crash = None
@@ -217,6 +219,15 @@ class Runtime:
             self.latest = record
         if self.leading or self._mode.once:
             self._reporter.report(record, self._loop.elapsed() - began)
+
+    def _live(self) -> Live:
+        """Called from the server's threads."""
+        alerts = dict(self.gauges.firing)
+        if error := alerts.get(BAD_CONFIG):
+            alerts[BAD_CONFIG] = f"the config was not reloaded, so the last good one is in use: {error}"
+        troubles = self.unhealthy(), self.crash, self.elector.problem if self.elector else None
+        notes = [] if self.leading else ["This replica is a standby. It shows what the leader has stored."]
+        return Live([*filter(None, troubles), *alerts.values()], notes)
 
     @contextlib.contextmanager
     def _surviving_bugs(self) -> Iterator[None]:

@@ -63,7 +63,7 @@ def render_report(
         cost=cost_chart(runs, start, end),
         charts=list(_capacity_charts(drawn, main, 210)),
         other_charts=list(_capacity_charts(drawn, others, 140)),
-        heat_maps=[each.heat_map(summary.resource or main[0]) for each, summary in zip(drawn, summaries, strict=True)],
+        heat_maps=[each.heat_map(summaries[-1].resource or main[0]) for each in drawn],
     )
     return page.encode(errors="replace")
 
@@ -71,7 +71,7 @@ def render_report(
 def _headline(summaries: Sequence[Summary]) -> list[tuple[str, str, str]]:
     if len(summaries) > 1:
         return [
-            (f"Cost of {each.name}", f"{each.cost:,.2f}", f"{each.idle_share:.1%} idle, {each.unmet_share:.3%} unmet")
+            (f"{each.name}: cost", f"{each.cost:,.2f}", f"{each.idle_share:.1%} idle, {each.unmet_share:.3%} unmet")
             for each in summaries
         ]
     (only,) = summaries

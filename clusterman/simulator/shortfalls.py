@@ -15,6 +15,7 @@ _FAILED_LAUNCHES: Final = "Launches failed"
 _HEADINGS: Final[dict[str, str]] = {
     ReasonCode.MAX_CAPACITY: "The pool was at its largest allowed size",
     ReasonCode.MAX_HOURLY_COST: "The pool was at its cost limit",
+    ReasonCode.CLUSTER_LIMIT: "The cluster was at one of its limits",
     ReasonCode.STEP_LIMIT: "max_weight_to_add slowed the growth",
     ReasonCode.GROUP_BACKOFF: _FAILED_LAUNCHES,
     ReasonCode.STUCK_POOL: _FAILED_LAUNCHES,

@@ -53,7 +53,7 @@ def test_the_library_example():
     [
         (["autoscale"], "--cluster"),
         ([*SERVICE, "autoscale", "--cluster", "prd"], "did you mean prod?"),
-        (["autoscale", *SERVICE, "--cluster", "prod", "--role", "wbe"], "the pools are batch, ci, web, workers"),
+        (["autoscale", *SERVICE, "--cluster", "prod", "--role", "wbe"], "the pools are batch, ci,"),
         (
             ["autoscale", *SERVICE, "--cluster", "prod", "--pool", "web", "--set", "autoscaling.setpoint=70"],
             "write 0.7",

@@ -6,6 +6,7 @@ from clusterman.core.replacements import Stage
 from clusterman.daemon.gauges import Gauges
 from clusterman.daemon.page import Page
 from clusterman.kubernetes.events import Events
+from tests.support.pages import rows
 from tests.support.priced import (
     PODS_ONLY,
     SMALL,
@@ -103,12 +104,12 @@ def test_the_page_shows_the_cost_and_the_replacement(monkeypatch):
     world = leftover()
     play_until(world, world.autoscaler(consolidating(), PODS_ONLY), Stage.LAUNCHING)
     html = page_of(world, monkeypatch)
-    assert "The pool costs 0.400 an hour." in html
+    assert "<dt>Hourly cost</dt><dd>0.400</dd>" in html
     assert "<p>replacing 1 large with 1 small, to save 0.300 an hour for 6 evictions; launching</p>" in html
-    assert "<td>old: node-001</td><td>large</td><td>0.400</td>" in html
+    assert rows(html, "replacement")[0] == ["old: node-001", "large", "0.400"]
 
 
 def test_the_page_says_why_an_expensive_node_stays(monkeypatch):
     world = leftover()
     too_small_a_saving(world)
-    assert "<td>replacing it would save at most 0.325 an hour" in page_of(world, monkeypatch)
+    assert "replacing it would save at most 0.325 an hour" in rows(page_of(world, monkeypatch), "expensive")[0][2]
