@@ -2,22 +2,20 @@
 
 python -m benchmarks.many_pools [PERIOD_SECONDS [PERIODS]]
 
-The API server is a stand-in. AWS is moto, whose description of each group is kept, because moto takes seconds for it.
+The API server is a stand-in. So is AWS for groups and instances, and moto answers its other calls.
 """
 
-import functools
 import itertools
 import os
 import queue
-import re
 import statistics
 import sys
 import tempfile
 import time
+from ipaddress import IPv4Address
 from pathlib import Path
 from types import SimpleNamespace
 
-import urllib3
 import yaml
 
 from benchmarks import manifests
@@ -29,17 +27,72 @@ from tests.support.lab.lab import Daemon
 from tests.support.lab.processes import Processes
 
 NODES, GROUPS, TRIALS = 1000, 20, 7
+TYPE, ZONE = "m5.8xlarge", f"{aws.REGION}a"
 CHURN = 30  # pods replaced in each period
 AWS_SECONDS = 0.1  # for a description of groups
 UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 
 
+class Groups:
+    """Answers the calls about instances, for which moto takes seconds. Their groups never launch."""
+
+    def __init__(self, cloud):
+        self.names, self.desired, size = [f"g{n:02}" for n in range(GROUPS)], {}, NODES // GROUPS
+        self.instances = {name: [f"i-{g * size + n:017x}" for n in range(size)] for g, name in enumerate(self.names)}
+        data = {"ImageId": "ami-1e749f67", "InstanceType": TYPE}
+        created = cloud.ec2.create_launch_template(LaunchTemplateName="nodes", LaunchTemplateData=data)
+        template = created["LaunchTemplate"]["LaunchTemplateId"]
+        self._template = _xml(LaunchTemplate=_xml(LaunchTemplateId=template, LaunchTemplateName="nodes", Version=1))
+        cloud.door.spoil |= {
+            "DescribeAutoScalingGroups": self._describe_groups,
+            "DescribeInstances": self._describe_instances,
+            "DescribeTags": lambda call: (200, _xml(DescribeTagsResponse=_xml(tagSet=""))),
+            "DescribeScalingActivities": lambda call: aws.reply(call["Action"], _xml(Activities="")),
+            "DescribeInstanceRefreshes": lambda call: aws.reply(call["Action"], _xml(InstanceRefreshes="")),
+            "SetDesiredCapacity": self._resize,
+        }
+
+    def _describe_groups(self, call):
+        time.sleep(AWS_SECONDS)
+        names = [name for key, name in call.items() if key.startswith("AutoScalingGroupNames")]
+        return aws.reply(call["Action"], _xml(AutoScalingGroups="".join(map(self._group, names))))
+
+    def _group(self, name):
+        facts = {"LifecycleState": "InService", "HealthStatus": "Healthy", "ProtectedFromScaleIn": "false"}
+        rest = _xml(InstanceType=TYPE, AvailabilityZone=ZONE, **facts) + self._template
+        group = _xml(
+            AutoScalingGroupName=name,
+            MinSize=0,
+            MaxSize=NODES,
+            DesiredCapacity=self.desired.get(name, NODES // GROUPS),
+            AvailabilityZones=_xml(member=ZONE),
+            Instances="".join(_xml(member=_xml(InstanceId=each) + rest) for each in self.instances[name]),
+        )
+        return _xml(member=group + self._template)
+
+    def _describe_instances(self, call):
+        rest = _xml(launchTime="2025-01-01T00:00:00Z", imageId="ami-1e749f67", placement=_xml(availabilityZone=ZONE))
+        items = (
+            _xml(item=_xml(instanceId=each, privateIpAddress=IPv4Address(10 << 24 | int(each[2:], 16))) + rest)
+            for each in call.values()
+            if each.startswith("i-")
+        )
+        return 200, _xml(DescribeInstancesResponse=_xml(reservationSet=_xml(item=_xml(instancesSet="".join(items)))))
+
+    def _resize(self, call):
+        self.desired[call["AutoScalingGroupName"]] = call["DesiredCapacity"]
+        return aws.reply(call["Action"], "")
+
+
+def _xml(**elements):
+    return "".join(f"<{name}>{text}</{name}>" for name, text in elements.items())
+
+
 class Site:
     def __init__(self, directory, server, cloud):
         self.directory, self.server, self.cloud = directory, server, cloud
-        self.names, self._versions = [f"g{n:02}" for n in range(GROUPS)], itertools.count(2)
-        size, kind = NODES // GROUPS, "m5.8xlarge"
-        instances = [i for name in self.names for i in cloud.add_group(name, size, instance_type=kind, tags={})]
+        self._groups, self._versions = Groups(cloud), itertools.count(2)
+        instances = itertools.chain(*self._groups.instances.values())
         shape = {key: manifests.SHAPE[key] for key in ("cpu", "memory")}
         nodes = [kube.node(f"n{n}", instance, **shape) for n, instance in enumerate(instances)]
         serve(server, NODES, None)
@@ -50,13 +103,6 @@ class Site:
             "poddisruptionbudgets": lambda request: self._watch(request, queue.SimpleQueue()) or listing(),
             "noderesourcetopologies": lambda request: (404, {}),
         }
-        self._member = functools.cache(self._read_member)
-        cloud.door.spoil |= {
-            "DescribeAutoScalingGroups": self._describe,
-            "DescribeInstanceRefreshes": lambda call: aws.reply(call["Action"], "<InstanceRefreshes/>"),
-            "SetDesiredCapacity": self._resize,
-        }
-        self._desired = {}
 
     def _watch(self, request, events):
         def until_the_timeout():
@@ -69,31 +115,6 @@ class Site:
 
         return (200, until_the_timeout()) if "watch" in request.query else None
 
-    def _read_member(self, name):
-        fields = {
-            "Action": "DescribeAutoScalingGroups",
-            "Version": "2011-01-01",
-            "AutoScalingGroupNames.member.1": name,
-        }
-        headers = {"Authorization": f"AWS4-HMAC-SHA256 Credential=testing/0/{aws.REGION}/autoscaling/aws4_request"}
-        reply = urllib3.PoolManager().request(
-            "POST", self.cloud.url, fields=fields, headers=headers, encode_multipart=False
-        )
-        return re.search("<AutoScalingGroups>(.*)</AutoScalingGroups>", reply.data.decode(), re.S)[1]
-
-    def _describe(self, call):
-        time.sleep(AWS_SECONDS)
-        names = [name for key, name in call.items() if key.startswith("AutoScalingGroupNames")]
-        members = (
-            re.sub(r"(?<=<DesiredCapacity>)\d+", self._desired.get(name, r"\g<0>"), self._member(name))
-            for name in names
-        )
-        return aws.reply(call["Action"], f"<AutoScalingGroups>{''.join(members)}</AutoScalingGroups>")
-
-    def _resize(self, call):
-        self._desired[call["AutoScalingGroupName"]] = call["DesiredCapacity"]
-        return aws.reply(call["Action"], "")
-
     def start(self, pools, period):
         home = Path(tempfile.mkdtemp(dir=self.directory))
         (home / "bench").mkdir()
@@ -105,9 +126,9 @@ class Site:
         }
         (home / "clusterman.yaml").write_text(yaml.safe_dump(service))
         for n in range(pools):
-            pool = {"resource_groups": [{"asg": {"names": self.names[n::pools]}}]}
+            pool = {"resource_groups": [{"asg": {"names": self._groups.names[n::pools]}}]}
             (home / f"bench/pool-{n}.kubernetes").write_text(yaml.safe_dump(pool))
-        self._desired, self._events = {}, queue.SimpleQueue()
+        self._groups.desired, self._events = {}, queue.SimpleQueue()
         env = {"PATH": os.defpath, **aws.ENVIRONMENT, "XDG_STATE_HOME": str(home), "HOME": str(home)}
         env |= {key: os.environ[key] for key in ("PYTHONPATH",) if key in os.environ}
         arguments = ["autoscale", "--env-config-path", home / "clusterman.yaml", "--cluster", "bench"]
@@ -120,7 +141,7 @@ class Site:
             self._send("ADDED", generated_pod(number, NODES, 1))
 
     def add_pending_pod(self, name):
-        pod = kube.pod(name, "30")
+        pod = kube.pod(name, "30", node="", labels={})
         pod["metadata"] |= {
             "namespace": "default",
             "uid": name,

@@ -47,7 +47,7 @@ def examine_all(pools: PoolSet) -> dict[PoolId, list[Finding]]:
 
 
 def _examine(pool: Adapters, others: OtherPools, among: PoolSet | None) -> Iterator[Finding]:
-    failed = set()
+    failed, together = set(), among.chosen if among else ()
 
     def run(
         check: str, results: Callable[[], Results], *needs: str, hint: str = "see docs/running.md"
@@ -104,9 +104,9 @@ def _examine(pool: Adapters, others: OtherPools, among: PoolSet | None) -> Itera
     if any(selector.kind == "asg" for selector in pool.settings.aws.groups):
         yield from run("scale-in protection", lambda: _protection(auto_scaling_groups()), "groups")
         yield from run("AZRebalance", lambda: _rebalancing(auto_scaling_groups()), "groups")
-    yield from run("claims", lambda: _claims(groups(), pool.settings, others), "groups")
+    yield from run("claims", lambda: _claims(groups(), pool.settings, others, together), "groups")
     if not pool.settings.mesos:
-        yield from run("shared pods", lambda: _shared_pods(seen[0], others, among.chosen if among else ()), "signals")
+        yield from run("shared pods", lambda: _shared_pods(seen[0], others, together), "signals")
         yield from run("other autoscalers", lambda: _other_autoscalers(seen[0]), "signals")
 
 
@@ -297,7 +297,7 @@ def _rebalancing(groups: tuple[Group, ...]) -> Results:
         yield Level.OK, "no group has it active across zones"
 
 
-def _claims(groups: tuple[Group, ...], settings: Settings, others: OtherPools) -> Results:
+def _claims(groups: tuple[Group, ...], settings: Settings, others: OtherPools, together: Collection[PoolId]) -> Results:
     installation = others.installation
     # The instances of a direct group are tagged with their pool, so two pools may use the same name.
     ours, checked, clash = {group.id for group in groups if not group.direct}, 0, False
@@ -307,7 +307,8 @@ def _claims(groups: tuple[Group, ...], settings: Settings, others: OtherPools) -
         try:
             claimed = others.groups(other) if others.settings(other).aws.region == settings.aws.region else ()
         except ClustermanError as error:
-            yield Level.WARN, f"the groups of {other} are unknown: {str(error).splitlines()[0]}", "run doctor on it"
+            if other not in together:  # otherwise its own findings say so
+                yield Level.WARN, f"the groups of {other} are unknown: {str(error).splitlines()[0]}", "run doctor on it"
             continue
         checked += 1
         if shared := sorted(ours & {group.id for group in claimed}):

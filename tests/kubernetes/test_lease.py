@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import pytest
@@ -104,3 +105,22 @@ def test_a_new_leader_takes_the_old_leaders_pools_at_once_but_not_another_daemon
     web, ci = start_replica("us")
     wait_for(lambda: web.leading and ci.holder, "the takeover", every=0.01)
     assert (ci.leading, ci.holder) == (False, "per-pool daemon")
+
+
+def test_the_replica_that_wins_the_parent_takes_its_children_at_once_but_not_another_daemons(server):
+    def held_by(identity, seconds):
+        return Lease({"holderIdentity": identity, "leaseDurationSeconds": seconds})
+
+    server.routes |= {"all": held_by("dead", 0.5), "web": held_by("dead", 600), "ci": held_by("own daemon", 600)}
+    api = Api(Credentials(server.kubeconfig, None))
+    parent = LeaseElector(api, "ns", "all", "us", 1.5)
+    web, ci = (LeaseElector(api, "ns", name, "us", 1.5, parent=parent) for name in ("web", "ci"))
+    with contextlib.ExitStack() as stack:
+        for elector in (parent, web, ci):
+            elector.start(lambda: None)
+            stack.callback(elector.close)
+        wait_for(lambda: web.leading and ci.holder, "the takeover", every=0.01)
+        assert not ci.leading
+        server.routes["all"].broken = True
+        wait_for(lambda: not parent.leading, "it to step down", every=0.01)
+        assert not web.leading

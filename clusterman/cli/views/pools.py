@@ -59,7 +59,7 @@ def print_json_with_pool(value: object, pool: PoolId | None) -> None:
 
 
 def print_findings_by_pool(by_pool: Mapping[PoolId, Sequence[Finding]], *, as_json: bool) -> None:
-    """In text, what every pool has found is printed once, and each pool's passed checks share a line."""
+    """In text, what every pool has found is printed once, and a pool's passed or skipped checks share a line."""
     if as_json:
         for pool, findings in by_pool.items():
             for finding in findings:
@@ -71,10 +71,12 @@ def print_findings_by_pool(by_pool: Mapping[PoolId, Sequence[Finding]], *, as_js
         print_findings(f"{next(iter(by_pool)).cluster}: every pool that loads", common)
     for pool, findings in by_pool.items():
         own = [finding for finding in findings if finding not in common]
-        problems = [finding for finding in own if finding.level is not Level.OK]
-        passed = [check for check in dict.fromkeys(f.check for f in own) if all(check != p.check for p in problems)]
-        summary = [Finding("passed", Level.OK, ", ".join(passed))] if passed else []
-        print_findings(f"{pool.cluster}/{label_of(pool)}", [*summary, *problems])
+        problems = [finding for finding in own if finding.level in (Level.WARN, Level.FAIL)]
+        troubled = {finding.check for finding in findings if finding.level in (Level.WARN, Level.FAIL)}
+        for level, verb in ((Level.SKIP, "not checked"), (Level.OK, "passed")):
+            if checks := dict.fromkeys(f.check for f in own if f.level is level and f.check not in troubled):
+                problems.append(Finding(verb, level, ", ".join(checks)))
+        print_findings(f"{pool.cluster}/{label_of(pool)}", problems)
 
 
 def print_cluster_status(
