@@ -1,5 +1,6 @@
 """Detects that config files have changed, and waits until they have stopped changing."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,6 +13,15 @@ QUIET_SECONDS: Final = 2.0
 _READ_EVERY_SECONDS: Final = 0.5
 
 
+def stamp_of(path: Path) -> tuple[int, int, int] | None:
+    """Much cheaper than reading the file. It misses a second write within one tick of the file system's clock."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
 class FileWatch:
     """Compares content too, because a ConfigMap volume or a rollback can keep the modification time."""
 
@@ -22,6 +32,11 @@ class FileWatch:
         self._has_changed()
         self._read_at = self._quiet_since = elapsed()
         self._due = False
+
+    @property
+    def due(self) -> bool:
+        """Whether a load waits for the files to be quiet."""
+        return self._due
 
     def ask_for_load(self) -> None:
         """Makes `ready_to_load` true once the files are quiet, even if they have not changed."""

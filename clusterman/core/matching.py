@@ -14,9 +14,13 @@ class NodeFinder:
     """Finds an instance's node by provider id; by address only among nodes that have no provider id."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
-        self._by_id: dict[str, Node] = {}
+        nodes = tuple(nodes)
+        self._by_id = {node.instance_id: node for node in nodes if node.instance_id is not None}
         self._by_address: dict[str, Node] = {}
         self.contested: set[str] = set()  # nodes that share an instance with another node
+        if len(self._by_id) == len(nodes):  # the usual case, which every pool of a cluster pays for in every cycle
+            return
+        self._by_id = {}
         for node in nodes:
             if node.instance_id is not None:
                 self._claim(self._by_id, node.instance_id, node)

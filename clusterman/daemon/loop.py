@@ -15,6 +15,7 @@ from clusterman.daemon.systemd import Systemd
 logger = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS: Final = 1.0
+_LONGEST_SLEEP_SECONDS: Final = 30.0
 
 
 class Work(Protocol):
@@ -74,9 +75,11 @@ class Routine:
 class Loop:
     """Every method but `run` and `step` may be called from any thread or from a signal handler."""
 
-    def __init__(self, elapsed: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, elapsed: Callable[[], float] = time.monotonic, *, shared_start: float | None = None) -> None:
+        """The loops of several pools have a `shared_start`. They must be woken when a config or a leader changes."""
         self.elapsed = elapsed
-        self._schedule = Schedule(0)
+        self._longest_pause = _LONGEST_PAUSE_SECONDS if shared_start is None else _LONGEST_SLEEP_SECONDS
+        self._schedule = Schedule(0, shared_start)
         # Unlike an Event, this takes no lock that an interrupted main thread could be holding.
         self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._stepped_at = self.elapsed()
@@ -148,5 +151,5 @@ class Loop:
                 work.stand_by()
             if growth_only:
                 schedule.end(self.elapsed())
-        pause = min(work.advance(), _LONGEST_PAUSE_SECONDS)
+        pause = min(work.advance(), self._longest_pause)
         return max(min(pause, schedule.next_at(periodic_running=work.periodic_running) - self.elapsed()), 0)

@@ -1,13 +1,14 @@
 """Which pools the daemon runs. A pool that cannot run is left out and tried again, and the others go on."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
 
 from clusterman.config.selection import Selection, label_of
 from clusterman.config.settings import Settings
-from clusterman.config.watching import FileWatch
+from clusterman.config.watching import stamp_of
 from clusterman.core.record import PoolId
 from clusterman.daemon.left_out import LeftOut
 from clusterman.daemon.pool_log import logging_for
@@ -15,6 +16,8 @@ from clusterman.daemon.running_pool import RunningPool
 from clusterman.errors import ConfigError
 
 logger = logging.getLogger(__name__)
+
+_LIST_EVERY_SECONDS = 30  # even if the directory looks unchanged
 
 Load = Callable[[], Settings]
 
@@ -40,6 +43,8 @@ class Roster:
         self._elapsed, self._dry_run = elapsed, dry_run
         self.running: dict[PoolId, RunningPool] = {}
         self.left_out: dict[PoolId, LeftOut] = {}
+        self._stamps: list[object] = []
+        self._listed_at = elapsed()
 
     def open(self) -> None:
         """Opens every pool. Raises the first error if none can be opened."""
@@ -50,7 +55,6 @@ class Roster:
             self.running = {settings.pool: self._open_pool(settings, lambda: self._load(name, selection.scheduler))}
             return
         self._installation = selection.installation()
-        self._service_file = FileWatch([self._installation.service_file], self._elapsed)
         errors = {}
         for pool in selection.pools(self._installation):
             try:
@@ -69,8 +73,11 @@ class Roster:
                 self._drop(pool, running)
         if not self._selection.several:
             return []
+        stamp = functools.cache(stamp_of)
+        for running in self.running.values():
+            running.wake_if_changed(stamp)
         if self._selection.names is None:
-            self._follow_files()
+            self._follow_files(stamp)
         return [self.running[pool] for pool, out in self.left_out.items() if out.due() and self._retry(pool, out)]
 
     def close(self) -> None:
@@ -96,15 +103,21 @@ class Roster:
         if running.error and not self._selection.several:
             raise running.error
         self.running = {other: each for other, each in self.running.items() if other != pool}
+        self._stamps = self._stamps[:1]  # its file may be back already
         if isinstance(running.error, _FileRemoved):
             with logging_for(label_of(pool)):
                 logger.warning("the pool's file is gone, so it is no longer scaled; its nodes stay as they are")
         elif running.error:
             self._leave_out(pool, running.error)
 
-    def _follow_files(self) -> None:
+    def _follow_files(self, stamp: Callable[[Path], object]) -> None:
+        """It only lists the pools. Each one is loaded when its files have stopped changing."""
+        stamps = [stamp(self._installation.service_file), stamp(self._installation.directory / self._selection.cluster)]
+        if stamps == self._stamps and self._elapsed() - self._listed_at < _LIST_EVERY_SECONDS:
+            return
+        before, self._stamps, self._listed_at = self._stamps, stamps, self._elapsed()
         with contextlib.suppress(ConfigError):  # each running pool reports it
-            if self._service_file.ready_to_load() and self._service_file.confirm_load():
+            if stamps[:1] != before[:1]:
                 self._installation = self._selection.installation()
         try:
             pools = self._selection.pools(self._installation)

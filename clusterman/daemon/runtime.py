@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 # Longer than the timeouts and retries of an observation that is failing but not stuck.
 _STUCK_SECONDS = 180
+_SETTLING_POLL_SECONDS = 1.0
 _NEEDS_RESTART = ("pool", "kubernetes", "mesos", "storage", "queues")
 
 
@@ -62,7 +63,7 @@ class Runtime:
         self.crash: str | None = None  # stays until a periodic cycle has finished
         self._periodic: PeriodicCycle | None = None
         self.latest: Record | None = None
-        self._acting = self._growth_asked = self._reload_asked = False
+        self._acting = self._growth_asked = self._reload_asked = self._files_changed = False
 
     @property
     def period_seconds(self) -> float:
@@ -138,7 +139,12 @@ class Runtime:
         delay = self._autoscaler.manager.advance()
         if self._autoscaler.manager.take_shortfall():
             self.ask_for_growth()
-        return delay
+        return min(delay, _SETTLING_POLL_SECONDS) if self._files.due else delay
+
+    def files_changed(self) -> None:
+        """May be called from any thread."""
+        self._files_changed = True
+        self._loop.wake()
 
     def stand_by(self) -> None:
         self._acting, self._periodic, self.crash, self.latest = False, None, None, None
@@ -156,6 +162,9 @@ class Runtime:
             logger.info("the config will be reloaded when its files have not changed for %g s", QUIET_SECONDS)
             self._files.ask_for_load()
             self._reload_asked = True
+        if self._files_changed:
+            self._files_changed = False
+            self._files.ask_for_load()
         if not self._files.ready_to_load():
             return False
         old = self.settings

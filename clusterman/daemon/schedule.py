@@ -14,8 +14,9 @@ _PACE_SECONDS: Final = 5.0
 
 
 class Schedule:
-    def __init__(self, period_seconds: float) -> None:
-        self.period_seconds = period_seconds
+    def __init__(self, period_seconds: float, origin: float | None = None) -> None:
+        """With an `origin`, periods are counted from it. Pools that share one read AWS together, in one call."""
+        self.period_seconds, self._origin = period_seconds, origin
         self._periodic_at = self._ended_at = self._bucket_full_at = -math.inf
         self._pod_at: float | None = None
         self._last_pod_at = self._quiet_at = -math.inf
@@ -46,6 +47,10 @@ class Schedule:
         if periodic_running or now < self._periodic_at:
             self._bucket_full_at = max(self._bucket_full_at, now) + _PACE_SECONDS
             return True
+        if self._origin is not None:
+            periods = round((now - self._origin) / self.period_seconds) + 1
+            self._periodic_at = self._origin + periods * self.period_seconds
+            return False
         on_time = now - self._periodic_at < self.period_seconds / 2
         self._periodic_at = (self._periodic_at if on_time else now) + self.period_seconds
         return False

@@ -62,6 +62,7 @@ class Supervisor:
         self._identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(4)}"
         self.lease: LeaseElector | None = None  # of the whole process, if it runs several pools
         self.roster = Roster(selection, load, self._open_pool, loop.elapsed, dry_run=mode.dry_run)
+        self._started_at = loop.elapsed()
         self.queues, self.coordinator = Queues(), Coordinator()
         self.dispatcher = Dispatcher(self.coordinator, self.roster)
         self.overlaps = OverlapCheck(selection, self.roster, self._clients, loop.elapsed)
@@ -123,7 +124,7 @@ class Supervisor:
         ]
 
     def _open_pool(self, settings: Settings, load: Load) -> RunningPool:
-        mode, loop = self.mode, Loop()
+        mode, loop = self.mode, Loop(shared_start=self._started_at if self.selection.several else None)
         if settings.policy.cluster_limits.amounts and not self.selection.several:
             logger.warning("%s; run it with --all-pools", LIMITS_IGNORED)
         with contextlib.ExitStack() as held:

@@ -56,7 +56,7 @@ class SqliteStore:
         self._set_state("memory", memory)
 
     def add_record(self, record: Record) -> None:
-        with self._writer.transaction() as db:
+        with self._writer.transaction(writes=True) as db:
             db.execute("INSERT INTO records VALUES (?, ?, ?)", (self._pool, record.timestamp, pack(record)))
             if abs(record.timestamp - self._pruned_at) >= _HOUR:
                 self._prune(db, record.timestamp)
@@ -71,7 +71,7 @@ class SqliteStore:
             return [unpack(body, Record) for (body,) in rows][::-1]
 
     def add_samples(self, samples: Iterable[Sample]) -> None:
-        with self._writer.transaction() as db:
+        with self._writer.transaction(writes=True) as db:
             for sample in samples:
                 series = (sample.kind.value, sample.key)
                 value = (
@@ -113,7 +113,7 @@ class SqliteStore:
             return None if row is None else unpack(row[0], kind)
 
     def _set_state(self, name: str, value: msgspec.Struct | None) -> None:
-        with self._writer.transaction() as db:
+        with self._writer.transaction(writes=True) as db:
             if value is None:
                 db.execute("DELETE FROM state WHERE pool = ? AND name = ?", (self._pool, name))
             else:

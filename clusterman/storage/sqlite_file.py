@@ -24,6 +24,9 @@ _MIGRATIONS: Final = (
     ),
 )
 SCHEMA_VERSION: Final = len(_MIGRATIONS)
+_BUSY_SECONDS: Final = 2
+# The pools of one process take turns to write. SQLite's own lock is polled, so one of many could keep missing it.
+_TURNS: dict[Path, "threading.RLock"] = {}
 
 
 class SqliteFile:
@@ -39,14 +42,14 @@ class SqliteFile:
             self._lock.release()
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+    def transaction(self, *, writes: bool = False) -> Iterator[sqlite3.Connection]:
         with self._lock:
             try:
                 if self._connection and self._identity != _identity_of(self._path):
                     # The old file's log is still at the same path, and SQLite would apply it to the new file.
                     self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
                     self._disconnect()
-                with self._connection or self._connect() as db:
+                with self._turn() if writes else contextlib.nullcontext(), self._connection or self._connect() as db:
                     yield db
             except (sqlite3.Error, OSError, ValueError, msgspec.DecodeError) as error:
                 # Reconnect next time, in case somebody has fixed or replaced the file.
@@ -55,13 +58,23 @@ class SqliteFile:
                     f"the store {self._path} cannot be used: {error}; fix it or set storage.path"
                 ) from error
 
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        lock = _TURNS.setdefault(self._path, threading.RLock())
+        if not lock.acquire(timeout=_BUSY_SECONDS):
+            raise sqlite3.OperationalError("database is locked")
+        try:
+            yield
+        finally:
+            lock.release()
+
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        db = self._connection = sqlite3.connect(self._path, timeout=2, check_same_thread=False)
+        db = self._connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, check_same_thread=False)
         self._identity = _identity_of(self._path)
         if self._version(db) < SCHEMA_VERSION:
-            db.execute("PRAGMA journal_mode = WAL")
-            with db:
+            with self._turn(), db:
+                db.execute("PRAGMA journal_mode = WAL")
                 db.execute("BEGIN IMMEDIATE")
                 # Another process may have migrated it while we waited for the lock.
                 for statements in _MIGRATIONS[self._version(db) :]:

@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from clusterman.daemon.loop import Loop, Routine
+from clusterman.daemon.schedule import Schedule
 from clusterman.daemon.systemd import Systemd
 from tests.support.builders import *
 from tests.support.daemon import lease
@@ -122,3 +123,10 @@ def test_stop_wakes_the_loop_and_systemd_is_notified(tmp_path, monkeypatch):
         thread.join(5)
         assert not thread.is_alive()
         assert [systemd.recv(99), systemd.recv(99)] == [b"READY=1", b"STOPPING=1"]
+
+
+def test_pools_that_start_at_different_times_fall_into_step():
+    schedules = {started: Schedule(60, origin=0) for started in (1, 29, 31)}
+    for started, schedule in schedules.items():
+        schedule.begin(started)
+    assert [schedule.next_at() for schedule in schedules.values()] == [60, 60, 120]

@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 
 from clusterman.config import watching
 from clusterman.core.record import PoolId
-from clusterman.daemon import left_out, loop
+from clusterman.daemon import left_out, loop, runtime
 from clusterman.daemon.runtime import Runtime
 from clusterman.errors import ConfigError, ObservationError
 from clusterman.wiring.host_lock import sole_writer
@@ -31,6 +31,7 @@ def estate(tmp_path, monkeypatch):
     monkeypatch.setattr(watching, "QUIET_SECONDS", 0.1)
     monkeypatch.setattr(watching, "_READ_EVERY_SECONDS", 0)
     monkeypatch.setattr(loop, "_LONGEST_PAUSE_SECONDS", 0.03)
+    monkeypatch.setattr(runtime, "_SETTLING_POLL_SECONDS", 0.03)
     monkeypatch.setattr(left_out, "_RETRY_SECONDS", 0.1)
     estate = Estate(tmp_path)
     estate.add_pool("ci", **at_least(1))
@@ -126,10 +127,10 @@ def test_a_read_that_hangs_delays_no_other_pool(estate, monkeypatch):
 def test_a_bug_that_ends_one_pools_loop_restarts_only_that_pool(estate, monkeypatch, caplog):
     advance, failures = Runtime.advance, [ZeroDivisionError()]
 
-    def fail_once(runtime):
-        if runtime.settings.pool.pool == "ci" and failures:
+    def fail_once(pool):
+        if pool.settings.pool.pool == "ci" and failures:
             raise failures.pop()
-        return advance(runtime)
+        return advance(pool)
 
     monkeypatch.setattr(Runtime, "advance", fail_once)
     with estate.daemon() as daemon:
