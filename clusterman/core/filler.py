@@ -1,7 +1,11 @@
 """Pods below `pod_priority_cutoff`. They use room that nothing else wants, and the scheduler preempts them."""
 
+import functools
+from collections.abc import Callable, Sequence
+
 from msgspec import structs
 
+from clusterman.core.matching import once_per_listing
 from clusterman.core.nodes import Cluster, Node
 from clusterman.core.pods import NO_CONTROLLER, Needs, Pod, Role
 
@@ -19,7 +23,12 @@ def is_expendable(filler: Pod) -> bool:
 
 def set_filler_aside(cluster: Cluster, cutoff: int) -> Cluster:
     """The cluster as the planner sees it: running filler asks for nothing, and is no task."""
-    return structs.replace(cluster, nodes=tuple(_set_aside(node, cutoff) for node in cluster.nodes))
+    return structs.replace(cluster, nodes=_setting_aside(cutoff)(cluster.nodes))
+
+
+@functools.lru_cache(maxsize=4)
+def _setting_aside(cutoff: int) -> Callable[[Sequence[Node]], tuple[Node, ...]]:
+    return once_per_listing(lambda nodes: tuple(_set_aside(node, cutoff) for node in nodes))
 
 
 def _set_aside(node: Node, cutoff: int) -> Node:

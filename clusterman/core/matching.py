@@ -1,13 +1,14 @@
 """Which node belongs to an instance."""
 
-from collections.abc import Iterable
-from typing import Final
+from collections.abc import Callable, Iterable, Sequence
+from typing import Final, TypeVar
 
 from clusterman.core.groups import Instance
 from clusterman.core.nodes import Node
 
 # Launch times come from the cloud's clock, and listings lag behind launches.
 CLOCK_SLACK_SECONDS: Final = 60
+_T = TypeVar("_T")
 
 
 class NodeFinder:
@@ -37,3 +38,19 @@ class NodeFinder:
 
     def find(self, instance: Instance) -> Node | None:
         return self._by_id.get(instance.id) or self._by_address.get(instance.address or "")
+
+
+def once_per_listing(build: Callable[[Sequence[Node]], _T]) -> Callable[[Sequence[Node]], _T]:
+    """Keeps the latest result, since the pools of a process often decide from the very same tuple of nodes."""
+    latest: tuple[Sequence[Node], _T] | None = None
+
+    def built(nodes: Sequence[Node]) -> _T:
+        nonlocal latest
+        if (found := latest) is None or found[0] is not nodes:
+            found = latest = nodes, build(nodes)
+        return found[1]
+
+    return built
+
+
+finder_of = once_per_listing(NodeFinder)

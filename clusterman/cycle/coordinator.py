@@ -116,7 +116,7 @@ class Seat:
         """Returns the state with this pool's pods, and with what it must know of the other pools."""
         self.announce(state)
         for _ in range(_ROUTINGS):
-            self._coordinator.dispatch(state.snapshot.cluster, state.now, self._pool)
+            self._coordinator.dispatch(state.observed.cluster, state.now, self._pool)
             with self._lock:
                 neighbours = self._board.view(state, self._elapsed())
             state = state.among(neighbours)

@@ -7,7 +7,6 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from msgspec import Struct, structs
 
-from clusterman.core.matching import NodeFinder
 from clusterman.core.memory import Memory
 from clusterman.core.nodes import Cluster, Node
 from clusterman.core.pods import Pod
@@ -71,9 +70,9 @@ def site_of(pod: Pod, bin: Bin) -> Node | None:
 
 
 class _Pool:
-    def __init__(self, sighting: Sighting, packing_state: PackingState, finder: NodeFinder) -> None:
+    def __init__(self, sighting: Sighting, packing_state: PackingState) -> None:
         snapshot = structs.replace(sighting.snapshot, cluster=packing_state.cluster)
-        state = self.state = PoolState(snapshot, sighting.policy, sighting.memory, finder)
+        state = self.state = PoolState(snapshot, sighting.policy, sighting.memory)
         self.name, self.policy = state.policy.pool, state.policy
         room = Room(state.groups, state.offers, packing_state, state.now, state.policy, state.memory)
         self.chooser = chooser = room.chooser
@@ -116,8 +115,7 @@ class _Class(Struct):
 class _Router:
     def __init__(self, question: Question) -> None:
         self._question, self._state = question, PackingState(question.cluster)
-        finder = NodeFinder(question.cluster.nodes)
-        self._pools = [_Pool(each, self._state, finder) for each in sorted(question.pools, key=lambda each: each.rank)]
+        self._pools = [_Pool(each, self._state) for each in sorted(question.pools, key=lambda each: each.rank)]
         self._label_keys = sorted({pool.policy.pool_label_key for pool in self._pools})
         self._age_limits = sorted({pool.policy.pending_pods_max_scheduling_seconds for pool in self._pools})
 

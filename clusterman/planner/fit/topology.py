@@ -5,10 +5,12 @@ then kept up to date, so a cluster that uses none of these pays nothing for them
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from clusterman.core.nodes import Cluster
 from clusterman.core.pods import Needs, Pod, PodTerm, Spread
 from clusterman.core.selectors import Labels, matches
+from clusterman.planner.fit.census import Census, Places, census_of
 from clusterman.planner.fit.indexes import ByLabels, LabelIndex, SelectorIndex
 from clusterman.planner.fit.tallies import Domains, Site, Tally
 
@@ -18,9 +20,9 @@ class _Replicas:
 
     __slots__ = ("example", "sites", "tallies")
 
-    def __init__(self, example: Pod) -> None:
+    def __init__(self, example: Pod, sites: Places) -> None:
         self.example = example
-        self.sites: dict[tuple[str, bool], int] = {}  # how many, by node and by whether they are terminating
+        self.sites = sites
         self.tallies: list[Tally] = []
 
 
@@ -30,12 +32,13 @@ class Topology:
     def __init__(self, cluster: Cluster) -> None:
         self._namespaces: Mapping[str, Labels] = cluster.namespaces
         self._sites: dict[str, Site] = {node.name: node for node in cluster.nodes}
+        self._nodes = cluster.nodes
         self._placed: dict[str, list[Pod]] = {}
         self._domains: dict[object, Domains] = {}
         self._tallies: dict[object, Tally] = {}
         self._tally_index = SelectorIndex[Tally]()
-        self._replicas = ByLabels(self._new_replicas)  # filled when the first tally is needed
-        self._replica_index = LabelIndex[_Replicas]()
+        self._replicas = ByLabels(self._new_replicas)  # each when it is first needed
+        self._replica_index = LabelIndex[_Replicas]()  # those that the census does not have
         self._repelling: dict[PodTerm, Tally] = {}
         self._repelling_index = SelectorIndex[Tally]()
         self._repelling_keys: set[str] = set()
@@ -102,10 +105,11 @@ class Topology:
             return tally
         if not self._tallies:
             self._group_replicas()
-        tally = self._tallies[key, terms, domains] = Tally(key, terms, domains)
         selector, namespaces = terms[0].selector, _namespaces_of(terms[0])
+        running = list(map(self._replicas.of, self._census.examples.candidates(selector, namespaces)))
+        tally = self._tallies[key, terms, domains] = Tally(key, terms, domains)
         self._tally_index.add(tally, selector, namespaces)
-        for replicas in self._replica_index.candidates(selector, namespaces):
+        for replicas in (*running, *self._replica_index.candidates(selector, namespaces)):
             if all(self.describes(term, replicas.example) for term in terms):
                 replicas.tallies.append(tally)
                 for (name, terminating), pods in replicas.sites.items():
@@ -135,16 +139,25 @@ class Topology:
         placed = self._placed.get(site.name)
         return (*site.pods, *placed) if placed else site.pods
 
+    @cached_property
+    def _census(self) -> Census:
+        return census_of(self._nodes)
+
     def _group_replicas(self) -> None:
-        for name, site in self._sites.items():
-            places = (name, False), (name, True)
-            for pod in self._pods_at(site):
-                place, sites = places[pod.terminating], self._replicas.of(pod).sites
-                sites[place] = sites.get(place, 0) + 1
+        """Counts what has changed since the census."""
+        nodes = {node.name: node for node in self._nodes}
+        changes = [(name, node.pods, -1) for name, node in nodes.items() if self._sites.get(name) is not node]
+        changes += [(name, site.pods, 1) for name, site in self._sites.items() if nodes.get(name) is not site]
+        for name, pods, change in (*changes, *((name, pods, 1) for name, pods in self._placed.items())):
+            for pod in pods:
+                place, sites = (name, pod.terminating), self._replicas.of(pod).sites
+                sites[place] = sites.get(place, 0) + change
 
     def _new_replicas(self, pod: Pod) -> _Replicas:
-        replicas = _Replicas(pod)
-        self._replica_index.add(replicas, pod.namespace, pod.labels)
+        running = self._census.places_like(pod)
+        replicas = _Replicas(pod, dict(running or {}))
+        if running is None:
+            self._replica_index.add(replicas, pod.namespace, pod.labels)
         for tally in self._tally_index.candidates(pod.namespace, pod.labels):
             if all(self.describes(term, pod) for term in tally.terms):
                 replicas.tallies.append(tally)

@@ -10,7 +10,7 @@ from functools import cached_property
 from msgspec import structs
 
 from clusterman.core.filler import set_filler_aside
-from clusterman.core.matching import NodeFinder
+from clusterman.core.matching import finder_of
 from clusterman.core.memory import GroupMemory, Memory
 from clusterman.core.neighbours import Neighbours
 from clusterman.core.nodes import Node
@@ -44,13 +44,12 @@ _MOST_REJECTIONS = 200
 
 
 class PoolState:
-    def __init__(self, snapshot: Snapshot, policy: Policy, memory: Memory, finder: NodeFinder | None = None) -> None:
+    def __init__(self, snapshot: Snapshot, policy: Policy, memory: Memory) -> None:
         self.observed = snapshot
         if policy.pod_priority_cutoff is not None:
             snapshot = structs.replace(snapshot, cluster=set_filler_aside(snapshot.cluster, policy.pod_priority_cutoff))
-            finder = None
         self.snapshot, self.policy, self.memory, self.now = snapshot, policy, memory, snapshot.now
-        self.finder = finder or NodeFinder(snapshot.cluster.nodes)
+        self.finder = finder_of(snapshot.cluster.nodes)
         pending_needs = {pod.needs for pod in snapshot.cluster.pending}
         awaited = {name for needs in pending_needs for name, _ in needs.requests if is_extended(name)}
         clouds = (with_upcoming(group, memory.launches.open, self.now) for group in snapshot.groups)
