@@ -1,8 +1,8 @@
 """The room that other pools lend to evicted pods, and the room that is promised to theirs."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
+from clusterman.core.lazy import cached_property
 from clusterman.core.neighbours import Neighbours
 from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, INTERRUPTED_TAINT, Node
 from clusterman.core.pods import Pod

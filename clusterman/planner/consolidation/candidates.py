@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Final
 
+from clusterman.core.lazy import cached_property
 from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod, Role
 from clusterman.core.reasons import ReasonCode

@@ -1,8 +1,8 @@
 """Which PodDisruptionBudgets cover a pod."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
+from clusterman.core.lazy import cached_property
 from clusterman.core.pods import DisruptionBudget, Health, Pod
 from clusterman.core.selectors import matches
 from clusterman.planner.fit.indexes import ByLabels, SelectorIndex

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
-from functools import cached_property
 from typing import Final
 
 from msgspec import structs
 
 from clusterman.core.groups import Group, InstanceType
+from clusterman.core.lazy import cached_property
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.memory import Backoff, GroupMemory, Template, back_off
 from clusterman.core.nodes import Node

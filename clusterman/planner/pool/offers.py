@@ -4,12 +4,12 @@ import copy
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import Final
 
 from msgspec import structs
 
 from clusterman.core.groups import Instance
+from clusterman.core.lazy import cached_property
 from clusterman.core.memory import Template
 from clusterman.core.offerings import Market, Offering
 from clusterman.core.resources import Amounts, Resources, is_extended

@@ -5,11 +5,11 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 
 from msgspec import structs
 
 from clusterman.core.filler import set_filler_aside
+from clusterman.core.lazy import cached_property
 from clusterman.core.matching import finder_of
 from clusterman.core.memory import GroupMemory, Memory
 from clusterman.core.neighbours import Neighbours
