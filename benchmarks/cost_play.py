@@ -124,8 +124,15 @@ class Game:
     def play(self):
         began = time.process_time()
         self._run_for(15)
-        phases = [self._play_phase(number) for number in range(len(PHASES))]
+        phases = [self.play_phase(number) for number in range(len(PHASES))]
         return Run(phases, len(self.world.harm), self._failures, time.process_time() - began)
+
+    def start_pods(self, phase):
+        """On the nodes that are there, before the autoscaler runs."""
+        self.world.sleep(5)
+        for app, workload in zip(self._apps, self._workloads, strict=True):
+            workload.replicas = app.replicas[phase]
+        self.world.sleep(120)
 
     def _on_change(self, pod):
         # Every node has a DaemonSet pod, so this also notices nodes that come and go.
@@ -150,7 +157,7 @@ class Game:
     def _settled(self):
         return self.world.now() - self._changed_at >= _QUIET_SECONDS
 
-    def _play_phase(self, number):
+    def play_phase(self, number):
         world, cluster = self.world, self.world.cluster
         began, evictions, launches = world.now(), cluster.evictions + cluster.preemptions, world.cloud.launches
         self._pending_seconds, self._replacements = 0.0, {}

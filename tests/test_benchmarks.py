@@ -10,7 +10,7 @@ from benchmarks import planning
 
 ROOT = Path(__file__).parents[1]
 FILES = sorted(ROOT.glob("benchmarks/[a-z]*.py"))
-NEED_OUTSIDE_DATA = {"cost", "forecasting"}
+NEED_OUTSIDE_DATA = {"cost", "forecasting", "savings"}
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)

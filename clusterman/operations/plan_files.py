@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from clusterman.aws.price_estimates import LIST_RATES_SOURCE
 from clusterman.config import signal_schema
 from clusterman.config.loading import load_settings, load_simulation
 from clusterman.config.locating import choices
@@ -26,7 +27,9 @@ from clusterman.cycle.together import Observed, decide_together
 from clusterman.errors import ConfigError
 from clusterman.kubernetes.documents import EXPORT, json_documents
 from clusterman.operations.inspection import dry_run_of
+from clusterman.operations.plan_costs import PlanCost, cost_of, with_estimates
 from clusterman.operations.plan_prices import with_prices
+from clusterman.operations.savings.prices import USUAL_SPOT_DISCOUNT
 from clusterman.operations.unused import (
     ONLY_FOR_A_LIVE_POOL,
     ONLY_FOR_A_SIMULATION,
@@ -46,6 +49,7 @@ _Assumed = tuple[Inputs, list[str]]
 _SNAPSHOT = re.compile(rf'"kind":\s*"{KIND}"'.encode())
 _UNUSED_KEYS = (*ONLY_FOR_A_LIVE_POOL, *ONLY_FOR_A_SIMULATION, "autoscale_signal.period_minutes")
 _ON_DEMAND = "on_demand_prices applies to every node that is not labelled as spot"
+_ESTIMATES = f"prices are estimates from {LIST_RATES_SOURCE}, and spot costs {USUAL_SPOT_DISCOUNT:.0%} less"
 _STARTER = Policy(max_tasks_to_kill=inference.STARTER_TASKS_TO_KILL)
 
 
@@ -58,6 +62,7 @@ class Config(Struct, frozen=True):
     pool_file: Path | None
     overrides: list[str]
     together: Sequence[str] | None = None  # pools that decide as in one process. Empty for all of them
+    group_label: str | None = None
 
     @property
     def has_files(self) -> bool:
@@ -97,6 +102,7 @@ class Config(Struct, frozen=True):
 class Plans(Struct, frozen=True):
     each: list[tuple[Record, list[str]]]  # a decision for each pool, with the assumptions behind it
     warnings: list[str]
+    costs: list[PlanCost]
 
 
 def plans_from(paths: Sequence[Path], config: Config) -> Plans:
@@ -108,12 +114,15 @@ def plans_from(paths: Sequence[Path], config: Config) -> Plans:
     if snapshots:
         plans = [_replay(each, config, warnings) for each in _saved_pools(snapshots[0], files[snapshots[0]][0], config)]
         warnings += unused_overrides(config.overrides, ["safe_to_evict_key"], "on a snapshot, which has no annotations")
+        warnings += ["--group-label has no effect on a snapshot, which has its groups"] * bool(config.group_label)
     else:
         plans = list(_infer(files, config, warnings))
     warnings += unused_overrides(config.overrides, _UNUSED_KEYS, "on a plan from files")
     if not config.cluster:
         warnings += unused_without_cluster(config.scheduler, config.directory)
-    return Plans([(dry_run_of(inputs), assumptions) for inputs, assumptions in plans], warnings)
+    each = [(dry_run_of(inputs), assumptions) for inputs, assumptions in plans]
+    costs = (cost_of(inputs, record) for (inputs, _), (record, _) in zip(plans, each, strict=True))
+    return Plans(each, warnings, [cost for cost in costs if cost])
 
 
 def _read(path: Path) -> bytes:
@@ -216,9 +225,10 @@ def _infer(files: dict[str, list[bytes]], config: Config, warnings: list[str]) -
     doubts = () if any_pods else ("the files hold no pods of these nodes, so they only look idle",)
     cluster = structs.replace(cluster, nodes=nodes, doubts=doubts)
     workers = [node for node in nodes if inference.is_worker(node)] or nodes
-    pools = inference.infer_pools(workers, settings.policy)
+    inference.check_label(workers, config.group_label)
+    pools = inference.infer_pools(workers, settings.policy, config.group_label)
 
-    labels = sorted({label for node in workers if (label := inference.group_label(node))})
+    labels = sorted({label for node in workers if (label := inference.group_label(node, config.group_label))})
     assumptions = [
         f"the time is {moment(saved.latest)}, when the newest object was created",
         f"groups are identified by {some(labels, 5) or 'their cpus and taints'}",
@@ -228,6 +238,9 @@ def _infer(files: dict[str, list[bytes]], config: Config, warnings: list[str]) -
     ]
     if settings.on_demand_prices:
         assumptions.append(_ON_DEMAND)
+    else:
+        pools = with_estimates(pools, workers)
+        assumptions += [_ESTIMATES] * any(group.estimated_prices for groups in pools.values() for group in groups)
     if saved.ignored:
         kinds = some([f"{kind} ({number:,})" for kind, number in sorted(saved.ignored.items())], 10)
         assumptions.append(f"objects of these kinds can be ignored: {kinds}")

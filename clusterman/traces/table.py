@@ -24,6 +24,7 @@ _TOTAL: Final = re.compile(r"(grand |sub-?)?totals?:?|sum:?", re.IGNORECASE)
 _COMMENT: Final = re.compile(r"#+ |#$|```|\x1a")
 _RULE: Final = re.compile(r"[-=:+ ]*")  # the line under a header in Markdown or psql
 _NUMERIC: Final = re.compile(r"[\d.,]*\d")
+_DATA: Final = re.compile(r"\d|\w+\d[\w-]*\.\w+$")  # the start of a time, or an instance type
 _RESOURCE_WORD: Final = re.compile("cpu|core|mem|ram|disk|gpu", re.IGNORECASE)
 
 
@@ -36,7 +37,7 @@ class Table:
     """The columns of a file, as text. Only the columns that are used are kept in memory."""
 
     def __init__(self, path: Path, fields: Mapping[str, Field], conventions: Conventions, max_rows: int) -> None:
-        """The first field is the time. A file needs a column for it, and for one more field."""
+        """The first field is the time, or another key. A file needs a column for it, and for one more field."""
         conventions.check({name: field.units for name, field in fields.items()})
         self.path, self.conventions, self._fields = path, conventions, fields
         self.notes: list[str] = []
@@ -174,7 +175,7 @@ class Table:
             if len(row) < len(header):
                 row += [""] * (len(header) - len(row))
             if line <= header_line:
-                if line < header_line and row[time].strip()[:1].isdigit() and self._has_amount(row):
+                if line < header_line and _DATA.match(row[time].strip()) and self._has_amount(row):
                     raise self.error_at(line, f"has data above the header on line {header_line}; move the header up")
                 continue
             # Most rows begin their time with a digit, and then the row is data whatever its name is.

@@ -27,13 +27,14 @@ def plan(
     scheduler: options.Scheduler = None,
     pool_config: Annotated[Path | None, typer.Option(help="Use this pool file.")] = None,
     overrides: options.Overrides = None,
+    group_label: options.GroupLabel = None,
     as_json: options.Json = False,
 ) -> None:
     """Make a real decision from saved kubectl output or a snapshot. Needs no credentials and no config.
 
     Example: kubectl get nodes,pods,pdb -A -o json | clusterman plan --from -
     """
-    from clusterman.cli.views.decisions import print_plans
+    from clusterman.cli.views.decisions import print_costs, print_plans
     from clusterman.cli.views.output import warn
     from clusterman.operations.plan_files import Config, plans_from
 
@@ -42,11 +43,21 @@ def plan(
         raise ConfigError("--pool and --all-pools contradict each other; pass only one")
     pool, together = names[0] if len(names) == 1 else None, names if all_pools or len(names) > 1 else None
     config = Config(
-        files.service_file, files.directory, cluster, pool, scheduler, pool_config, overrides or [], together
+        files.service_file,
+        files.directory,
+        cluster,
+        pool,
+        scheduler,
+        pool_config,
+        overrides or [],
+        together,
+        group_label,
     )
     plans = plans_from([*sources, *(more or ())], config)
     warn(*plans.warnings)
     print_plans(plans.each, as_json=as_json)
+    if plans.costs and not as_json:
+        print_costs(plans.costs)
 
 
 @options.with_options(options.PoolsOptions)

@@ -1,16 +1,18 @@
 """What `why`, `history` and `plan` print."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import structs
 from rich.text import Text
 
-from clusterman.cli.views.output import Section, columns, print_json, say, show
+from clusterman.cli.views.output import Section, columns, print_json, say, show, table
 from clusterman.cli.views.record import print_record
 from clusterman.core.plan import Reason
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import Record
-from clusterman.core.wording import moment
+from clusterman.core.wording import count, moment
+from clusterman.operations.plan_costs import PlanCost
+from clusterman.operations.savings.wording import monthly
 from clusterman.planner.reports.why import Explanation
 
 
@@ -47,3 +49,20 @@ def print_plans(plans: Iterable[tuple[Record, list[str]]], *, as_json: bool) -> 
             show(Text("Assumptions", "bold"), [("", [Text(f"- {assumption}") for assumption in new])])
             printed += new
         print_record(record, "from files: nothing is changed")
+
+
+def print_costs(costs: Sequence[PlanCost]) -> None:
+    def row(name: str, pools: Sequence[PlanCost]) -> tuple[str, ...]:
+        now, planned = sum(pool.now for pool in pools), sum(pool.planned for pool in pools)
+        unpriced = sum(pool.unpriced for pool in pools)
+        return (
+            name,
+            monthly(now),
+            monthly(planned),
+            f"without {count(unpriced, 'node')} of unknown price" * bool(unpriced),
+        )
+
+    rows = [row(cost.pool, [cost]) for cost in costs] + [row("all", costs)] * (len(costs) > 1)
+    more = Text.assemble("This is one step. ", ("clusterman savings", "cyan"), " shows where the steps can lead.")
+    title = "Estimated cost a month" if any(cost.estimated for cost in costs) else "Cost a month"
+    show(Text(title, "bold"), [("", [*table(("", "now", "planned", ""), rows), more])], most=None)

@@ -1,5 +1,6 @@
 """The steps from today's cost to the achievable one."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Final, Literal
@@ -64,7 +65,7 @@ def estimate_savings(
             supply = todays_groups(part, prices) if packing else any_type(original, prices, selected, Policy())
             weight = share * work / (_WORK_TO_PACK + _WORK_TO_CHANGE_TYPES)
             result = converger.converge(
-                cluster, part, supply, int(work * share), _within(progress, doing, done, weight)
+                cluster, part, supply, math.ceil(work * share), _within(progress, doing, done, weight)
             )
             cluster, done = result.cluster, done + weight
             stages[-1].append(result.part)

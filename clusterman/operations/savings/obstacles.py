@@ -73,7 +73,7 @@ def _of_node(node: Node, state: State) -> Iterator[_Cause]:
 
 def _of_pods(node: Node, pool: PoolState, budgets: BudgetIndex) -> Iterator[_Cause]:
     for pod in (pod for pod in node.pods if pod.protection and not pod.terminating):
-        kind, name = workload_of(pod) if pod.owner else ("Pods in", pod.namespace)
+        kind, name = workload_of(pod) if pod.owner else ("Each bare pod in", pod.namespace)
         yield _Cause(
             kind, name, pod.protection or "", "annotate its pods as safe to evict, or give them their own nodes"
         )

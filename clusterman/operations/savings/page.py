@@ -17,7 +17,7 @@ from clusterman.planner.pool.inference import type_of
 from clusterman.traces.files import write_file
 
 # In square pixels. The costliest pool is drawn with this area, unless its nodes would be too large.
-_POOL_AREA: Final = 75_000
+_POOL_AREA: Final = 120_000
 _LARGEST_NODE: Final = 60**2
 _TALLEST: Final = 30
 _LOWEST: Final = 12
