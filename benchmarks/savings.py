@@ -1,8 +1,8 @@
 """How good, how true and how quick the figure of `clusterman savings` is.
 
 `bound` puts the peak of the `services` workload on ill-shaped nodes, and compares the achievable cost with the least
-that any nodes could cost. `daemon` then lets the real autoscaler consolidate the same simulated cluster, with default
-settings and no headroom, and compares its bill with the promise. `speed` runs the command on 1,000 generated nodes.
+that any nodes could cost. `daemon` then lets the real autoscaler consolidate the same simulated cluster, with the
+settings that `savings` states, and compares its bill with the promise. `speed` runs it on 1,000 generated nodes.
 """
 
 import argparse
@@ -13,11 +13,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.cost import seeds_of
+from benchmarks.cost import seeds_of, with_settings
 from benchmarks.cost_play import Game, policy_for
 from benchmarks.cost_workloads import DAEMON, MIB, PHASES, generators, lower_bound, read_types
 from benchmarks.measuring import cost_of, row
 from clusterman.core.resources import CPU, MEMORY, PODS
+from clusterman.operations.savings.converge import Terms
 from clusterman.operations.savings.estimate import estimate_savings
 from clusterman.operations.savings.prices import Prices
 from clusterman.operations.savings.source import Source
@@ -25,14 +26,15 @@ from tests.support.eks_dump import Estate
 
 PARTS = ("bound", "daemon", "speed")
 # The type of today's nodes, and how full they are in what they run out of first.
-STARTS = (("r5.4xlarge", 0.8), ("c5.12xlarge", 0.8), ("m5.2xlarge", 0.5), ("r6i.12xlarge", 0.6))
+STARTS = (("r5.4xlarge", 0.8), ("c5.12xlarge", 0.8), ("m5.4xlarge", 0.5), ("r6i.12xlarge", 0.6))
 _MOST_ATTEMPTS = 10
 _PEAK = PHASES.index("peak")
 
 
-def ill_shaped(types, apps, seed, name, fill):
+def ill_shaped(types, apps, seed, name, fill, eviction):
     """A game whose pods already run, on nodes of one type. Its autoscaler may launch every type."""
-    game, kind = Game("catalogue", policy_for("catalogue"), types, apps, seed), types[name]
+    policy = with_settings(policy_for("catalogue"), [f"consolidation.min_saving_per_eviction={eviction}"])
+    game, kind = Game("catalogue", policy, types, apps, seed), types[name]
     sizes = {CPU: lambda app: app.millicpus, MEMORY: lambda app: app.mib * MIB, PODS: lambda app: 1}
     totals = {key: sum(size(app) * app.replicas[_PEAK] for app in apps) for key, size in sizes.items()}
     nodes = max(totals[key] / (kind.allocatable[key] - DAEMON[key]) for key in totals) / fill
@@ -47,13 +49,13 @@ def ill_shaped(types, apps, seed, name, fill):
     return game
 
 
-def compare(types, apps, seed, name, fill, *, daemon):
-    game, title = ill_shaped(types, apps, seed, name, fill), f"seed {seed}, on {name}"
+def compare(types, apps, seed, name, fill, eviction, *, daemon):
+    game, title = ill_shaped(types, apps, seed, name, fill, eviction), f"seed {seed}, on {name}"
     cluster, bound = game.world.cluster.cluster(), lower_bound(types.values(), apps, _PEAK)
     if cluster.pending:
         return row(f"{title}: skipped", f"{len(cluster.pending)} pods do not fit")
     prices = Prices({kind.name: kind.price for kind in types.values()})
-    found = estimate_savings(Source(cluster, game.world.now()), prices).savings
+    found = estimate_savings(Source(cluster, game.world.now()), prices, Terms()).savings
     promised = found.achievable_hourly_cost
     figure = f"{found.hourly_cost / bound:.2f} to {promised / bound:.3f}"
     met = row(f"{title}: cost over the bound", figure, "1.1", promised <= 1.1 * bound)
@@ -85,6 +87,8 @@ def main():
     add("--workloads", type=Path, help="a Python file whose services(seed) replaces the built-in one")
     add("--part", action="append", choices=PARTS, help="may be repeated (default: all)")
     add("--seeds", type=seeds_of, default="1-3", help="such as 1-10 or 1,4,7 (default: %(default)s)")
+    eviction = Terms().min_saving_per_eviction
+    add("--eviction", type=float, default=eviction, help="the daemon's min_saving_per_eviction (default: %(default)s)")
     args = parser.parse_args()
     parts, met = args.part or PARTS, []
     if {"bound", "daemon"} & set(parts):
@@ -93,7 +97,10 @@ def main():
         except (OSError, ImportError) as error:
             parser.error(str(error))
         for seed in args.seeds:
-            met += [compare(types, services(seed), seed, *start, daemon="daemon" in parts) for start in STARTS]
+            met += [
+                compare(types, services(seed), seed, *start, args.eviction, daemon="daemon" in parts)
+                for start in STARTS
+            ]
     if "speed" in parts:
         met.append(speed())
     return all(met)

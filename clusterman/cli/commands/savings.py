@@ -23,6 +23,10 @@ def savings(
         str | None, typer.Option("--context", "--kube-context", help="By default, the current one.")
     ] = None,
     setpoint: Annotated[float, typer.Option(help="How full each pool may be. 1 keeps no headroom.")] = 1.0,
+    eviction: Annotated[
+        float | None,
+        typer.Option("--min-saving-per-eviction", show_default="0.0005", help="For an hour, as in a pool's config."),
+    ] = None,
     prices: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="type,dollars_an_hour. It also sets the types on offer.")
     ] = None,
@@ -46,6 +50,7 @@ def savings(
     """
     from clusterman.cli.views.output import print_json, warn
     from clusterman.cli.views.savings import print_savings, showing_progress
+    from clusterman.operations.savings.converge import Terms
     from clusterman.operations.savings.estimate import estimate_savings
     from clusterman.operations.savings.page import write_report
     from clusterman.operations.savings.prices import USUAL_SPOT_DISCOUNT, Prices
@@ -58,6 +63,8 @@ def savings(
         raise ConfigError(f"--setpoint is {setpoint:g}; it must be from 0.1 to 1, as in 0.8")
     if not 0 <= discount < 1:
         raise ConfigError(f"--spot-discount is {discount:g}; it must be at least 0 and below 1, as in 0.6")
+    if eviction is not None and not 0 <= eviction <= 1000:
+        raise ConfigError(f"--min-saving-per-eviction is {eviction:g}; it must be from 0 to 1000, as in 0.005")
     if more and not sources:
         raise ConfigError(f"{more[0]} needs a flag before it, such as --from")
     if sources and (kubeconfig or context):
@@ -65,11 +72,12 @@ def savings(
     if (decimal or columns) and not prices:
         raise ConfigError("--decimal and --column describe a price file; pass --prices")
 
+    terms = Terms(setpoint) if eviction is None else Terms(setpoint, eviction)
     conventions = Conventions(decimal=decimal, columns=options.pairs("--column", columns))
     book = Prices(read_price_list(prices, conventions) if prices else None, discount)
     source = saved_cluster([*sources, *(more or ())]) if sources else live_cluster(kubeconfig, context, time.time())
     with showing_progress(len(source.cluster.nodes)) as progress:
-        findings = estimate_savings(source, book, setpoint=setpoint, group_label=group_label, progress=progress)
+        findings = estimate_savings(source, book, terms, group_label=group_label, progress=progress)
     if report:
         write_report(report, findings, book, source.now)
     if as_json:

@@ -68,7 +68,7 @@ def _sections(savings: Savings, report: Path | None) -> Iterator[Section]:
         (
             f"{number}. {wording.STEP_TITLES[step.step]}",
             Text(monthly(step.hourly_saving).rjust(width), "green"),
-            wording.describe_step(step, 2),
+            wording.describe_step(step, 1),
         )
         for number, step in enumerate(savings.steps, 1)
     ]
@@ -81,7 +81,7 @@ def _sections(savings: Savings, report: Path | None) -> Iterator[Section]:
     yield "What blocks the rest", _blockers(savings)
     yield (
         "Assumptions",
-        [Text(f"- {each}", "dim") for each in (wording.describe_headroom(savings), *savings.assumptions)],
+        [Text(f"- {each}", "dim") for each in wording.assumptions(savings)],
     )
     page = (
         (str(report), "the report: open it in a browser")

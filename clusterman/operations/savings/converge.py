@@ -22,7 +22,6 @@ from clusterman.operations.savings.rounds import Round
 from clusterman.planner.pool.inference import type_of, zone_of
 from clusterman.planner.pool.state import PoolState
 
-_PER_EVICTION: Final = 0.0005
 _MOST_ROUNDS: Final = 8
 _LEAST_GAIN: Final = 0.003  # of the part's cost, for another round to be worth its time
 
@@ -33,21 +32,29 @@ class Converged(Struct, frozen=True):
     pool: PoolState
 
 
-def policy_for(pool: str, setpoint: float) -> Policy:
-    """No delays and no limits on the pace, since only the end state is wanted."""
-    return Policy(
-        pool=pool,
-        setpoint=setpoint,
-        target_capacity_margin=0,
-        max_weight_to_remove=10**6,
-        max_tasks_to_kill=math.inf,
-        consolidation=ConsolidationPolicy(enabled=True, after_seconds=0, min_saving_per_eviction=_PER_EVICTION),
-    )
+class Terms(Struct, frozen=True):
+    """The pool settings that the end state depends on."""
+
+    setpoint: float = 1.0
+    # Far below a pool's default, which gives up some of the saving to disturb fewer pods.
+    min_saving_per_eviction: float = 0.0005
+
+    def policy(self, pool: str) -> Policy:
+        """With no delays and no limits on the pace."""
+        eviction = self.min_saving_per_eviction
+        return Policy(
+            pool=pool,
+            setpoint=self.setpoint,
+            target_capacity_margin=0,
+            max_weight_to_remove=10**6,
+            max_tasks_to_kill=math.inf,
+            consolidation=ConsolidationPolicy(enabled=True, after_seconds=0, min_saving_per_eviction=eviction),
+        )
 
 
 class Converger:
-    def __init__(self, prices: Prices, setpoint: float, now: float) -> None:
-        self._prices, self._setpoint, self._now = prices, setpoint, now
+    def __init__(self, prices: Prices, terms: Terms, now: float) -> None:
+        self._prices, self._terms, self._now = prices, terms, now
         self._names = (f"new node {number}" for number in itertools.count(1))
 
     def converge(
@@ -92,7 +99,7 @@ class Converger:
             )
             for group in supply.groups
         )
-        return PoolState(Snapshot(self._now, clouds, cluster), policy_for(part.pool, self._setpoint), memory)
+        return PoolState(Snapshot(self._now, clouds, cluster), self._terms.policy(part.pool), memory)
 
     def _instance(self, node: Node) -> Instance:
         return Instance(node.name, launched=0, type=type_of(node), zone=zone_of(node), price=self._prices.of(node))

@@ -9,11 +9,12 @@ from msgspec import structs
 
 from clusterman.aws.price_estimates import LIST_RATES_SOURCE
 from clusterman.core.nodes import Cluster, Node
-from clusterman.core.policy import Policy
+from clusterman.core.policy import DrainPolicy, Policy
+from clusterman.core.protection import protection_by_pods
 from clusterman.core.wording import count, some
 from clusterman.errors import ConfigError
 from clusterman.operations.plan_prices import is_spot
-from clusterman.operations.savings.converge import Converger
+from clusterman.operations.savings.converge import Converger, Terms
 from clusterman.operations.savings.obstacles import find_obstacles
 from clusterman.operations.savings.options import further_options
 from clusterman.operations.savings.parts import Part, any_type, parts_of, selected_labels, todays_groups
@@ -21,12 +22,16 @@ from clusterman.operations.savings.prices import Prices
 from clusterman.operations.savings.results import HOURS_A_MONTH, Findings, PoolSaving, Savings, Step, Unpriced
 from clusterman.operations.savings.source import Source, inherited_protections
 from clusterman.planner.pool import inference
+from clusterman.planner.pool.disruption_budgets import BudgetIndex
 from clusterman.planner.pool.inference import type_of
 
 # For the whole cluster, in the search's units. It bounds the time, and the same input gives the same answer.
 _WORK_TO_PACK: Final = 1_500_000
 _WORK_TO_CHANGE_TYPES: Final = 3_500_000
 _SHARED_EQUALLY: Final = 0.3  # between the parts. The rest goes by their cost
+_CAUTIOUS: Final = DrainPolicy(
+    skip_nodes_with_local_storage=True, skip_nodes_with_system_pods=True, skip_nodes_with_custom_controller_pods=True
+)
 
 Progress = Callable[[str, float], None]  # what is being done, and the share of everything that is done
 
@@ -34,8 +39,8 @@ Progress = Callable[[str, float], None]  # what is being done, and the share of 
 def estimate_savings(
     source: Source,
     prices: Prices,
+    terms: Terms,
     *,
-    setpoint: float = 1.0,
     group_label: str | None = None,
     progress: Progress = lambda doing, done: None,
 ) -> Findings:
@@ -55,7 +60,7 @@ def estimate_savings(
 
     costs, done, doing = [_cost(part.nodes, prices) for part in today], 0.0, ""
     shares = [_SHARED_EQUALLY / len(today) + (1 - _SHARED_EQUALLY) * cost / sum(costs) for cost in costs]
-    converger, selected = Converger(prices, setpoint, source.now), selected_labels(cluster)
+    converger, selected = Converger(prices, terms, source.now), selected_labels(cluster)
     stages, states = [today], []
     for step, work in (("Packing today's groups", _WORK_TO_PACK), ("Trying other types", _WORK_TO_CHANGE_TYPES)):
         stages.append([])
@@ -83,7 +88,8 @@ def estimate_savings(
         nodes=len(first),
         achievable_nodes=len(last),
         pods=sum(len(node.load.tasks) for node in first),
-        setpoint=setpoint,
+        setpoint=terms.setpoint,
+        min_saving_per_eviction=terms.min_saving_per_eviction,
         spot_discount=prices.spot_discount,
         estimated_prices=prices.listed is None,
         pools=tuple(sorted(pools, key=lambda pool: (pool.achievable_hourly_cost - pool.hourly_cost, pool.pool))),
@@ -155,14 +161,20 @@ def _step(name: Literal["pack", "change_types"], before: Sequence[Node], after: 
 
 def _assumptions(cluster: Cluster, nodes: Sequence[Node], not_workers: int, prices: Prices) -> Iterator[str]:
     if prices.listed is None:
-        yield f"prices are estimates from {LIST_RATES_SOURCE}, without discounts; --prices takes your own"
+        yield f"prices are estimates from {LIST_RATES_SOURCE}; --prices takes your own"
     elif shapeless := prices.shapeless:
         yield f"the price file's {some(shapeless)} cannot be offered, because the shapes are not known"
     if spot := sum(is_spot(node.labels) for node in nodes):
-        yield f"{count(spot, 'spot node')} cost {prices.spot_discount:.0%} less than on demand; see --spot-discount"
+        yield f"spot ({count(spot, 'node')} today) costs {prices.spot_discount:.0%} less; see --spot-discount"
+    covering = BudgetIndex(cluster.budgets).covering
+    if kept := sum(not node.load.protection and bool(protection_by_pods(node, _CAUTIOUS, covering)) for node in nodes):
+        yield (
+            "pods with local storage, a custom controller, or no budget in kube-system may move; "
+            f"draining.skip_nodes_with_* would pin {count(kept, 'node')} for them"
+        )
     if cluster.pending:
         yield f"left out {count(len(cluster.pending), 'pending pod')}"
     if not_workers:
         yield f"left out {count(not_workers, 'control-plane or Fargate node')}"
     if fixed := sum(map(_not_modelled, nodes)):
-        yield f"{count(fixed, 'node')} with claimed devices or NUMA alignment stay as they are"
+        yield f"left unchanged: {count(fixed, 'node')} with claimed devices or NUMA alignment"

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Final, NamedTuple
 
-from clusterman.core.nodes import DRAIN_TAINT, Node
+from clusterman.core.nodes import Node
 from clusterman.core.pods import Pod
-from clusterman.core.selectors import HOSTNAME, Taint, untolerated
+from clusterman.core.selectors import HOSTNAME
+from clusterman.core.tolerating import may_end_with, tolerates_drain
 from clusterman.operations.savings.parts import is_type_label
 from clusterman.operations.savings.results import Obstacle
 from clusterman.planner.consolidation.candidates import Appraisal
@@ -16,7 +17,6 @@ from clusterman.planner.pool.disruption_budgets import BudgetIndex
 from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
 
-_DRAIN: Final = (Taint(DRAIN_TAINT),)
 _RUN_NUMBER: Final = re.compile(r"-\d{8,}$")  # which a CronJob adds to the name of each Job
 _ANOTHER: Final = "another"
 
@@ -85,7 +85,7 @@ def _of_pods(node: Node, pool: PoolState, budgets: BudgetIndex) -> Iterator[_Cau
         elif covering and covering[0].allowed < 1:
             remedy = "allow one eviction at a time, or repair the pods that are not ready"
             yield _Cause("Budget", covering[0].key, "allows no eviction", remedy)
-        if not untolerated(_DRAIN, pod.needs.tolerations):
+        if tolerates_drain(pod) and not may_end_with(node, pod):
             yield _Cause(*workload_of(pod), "tolerates every taint, so it cannot be drained", "narrow its tolerations")
         if pod.needs.node_selector or pod.needs.node_affinity or pod.claims:
             yield from _of_selectors(pod, node, pool)

@@ -67,6 +67,7 @@ class Savings(Struct, frozen=True, kw_only=True):
     achievable_nodes: int
     pods: int
     setpoint: float
+    min_saving_per_eviction: float
     spot_discount: float
     estimated_prices: bool
     pools: tuple[PoolSaving, ...]

@@ -24,8 +24,8 @@ from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.safety import pods_to_evict
 from clusterman.planner.sizing import Goal, need_for
 
-_MOST_NODES: Final = 30
-_MOST_PODS: Final = 500
+_MOST_NODES: Final = 36
+_MOST_PODS: Final = 600
 _MOST_DESTINATIONS: Final = 14
 _BYTES_PER_MILLICORE: Final = 2 * 2**20  # of a pod that is not hard to place
 _OVERLAP: Final = 0.05  # three minutes of both sets of nodes, against an hour of the saving
@@ -91,7 +91,9 @@ class Round(Layout):
     def _problem(self, batch: Sequence[Member], waiting: set[str]) -> Problem:
         """Nodes that are still `waiting` for their search take no pods, which would only have to move again."""
         pool, movers = self._pool, {member.name: list[Mover]() for member in batch}
-        for mover in self.movers(batch):
+        # Pods that are tied to a zone go first, while each zone still has room.
+        for turn, mover in enumerate(sorted(self.movers(batch), key=lambda mover: not _tied_to_zone(mover))):
+            mover.turn = turn
             movers[mover.origin.name if mover.origin else ""].append(mover)
         candidates = {
             Candidate(
@@ -153,6 +155,11 @@ class Round(Layout):
         self._zones[zone] += 1
         self._spare += self._gain(offer)
         return self.bins[name]
+
+
+def _tied_to_zone(mover: Mover) -> bool:
+    rules = mover.kind.rules
+    return bool(rules.wide_keys or mover.pod.claims) and not rules.needs.affinity
 
 
 def _batches(members: Sequence[Member]) -> Iterator[list[Member]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from clusterman.core.policy import ConsolidationPolicy
 from clusterman.core.wording import count, some
 from clusterman.operations.savings.results import HOURS_A_MONTH, Obstacle, Option, Savings, Step
 
@@ -41,10 +42,14 @@ def describe_obstacle(obstacle: Obstacle) -> str:
     return f"{obstacle.kind} {obstacle.name} {obstacle.cause}"
 
 
-def describe_headroom(savings: Savings) -> str:
+def assumptions(savings: Savings) -> list[str]:
+    headroom = f"each pool keeps at least {1 - savings.setpoint:.0%} free (--setpoint {savings.setpoint:g})"
     if savings.setpoint == 1:
-        return "no headroom is kept; --setpoint 0.8 would keep a fifth of each pool free"
-    return f"each pool keeps at least {1 - savings.setpoint:.0%} free (--setpoint {savings.setpoint:g})"
+        headroom = "no headroom is kept; --setpoint 0.8 would keep a fifth of each pool free"
+    pace = f"consolidation is on, with min_saving_per_eviction: {savings.min_saving_per_eviction:g}"
+    if savings.min_saving_per_eviction < (usual := ConsolidationPolicy().min_saving_per_eviction):
+        pace += f"; its default, {usual:g}, saves less"
+    return [headroom, pace, *savings.assumptions]
 
 
 def describe_unpriced(savings: Savings, most: int = 3) -> list[str]:

@@ -79,6 +79,15 @@ def test_a_setpoint_keeps_headroom_even_if_that_costs_more(savings, setpoint, co
     assert costs(savings(half_empty(), "--setpoint", setpoint)) == (1.0, cost)
 
 
+def test_a_node_stays_if_its_evictions_would_save_too_little(savings):
+    assert costs(savings(half_empty(), "--min-saving-per-eviction", "0.5")) == (1.0, 1.0)
+
+
+def test_it_says_what_cluster_autoscalers_protections_would_pin(savings):
+    found = savings(half_empty(volumes=[{"name": "scratch", "emptyDir": {}}]))
+    assert any("would pin 2 nodes" in each for each in found["assumptions"])
+
+
 def test_an_unpriced_node_is_named_and_takes_no_pods(savings, command):
     items = [node("a"), node("b", "x9.huge"), pod("one", "3", "a"), pod("two", "3", "b")]
     found = savings(items)
