@@ -45,7 +45,9 @@ def test_the_readme_links_to_every_page():
 @each_page
 def test_every_path_in_the_repository_exists(page):
     """A path has an extension or a final slash, unlike a label such as `clusterman/pool`."""
-    paths = re.findall(rf"(?<![\w./~-])((?:{FOLDERS})/(?:[\w@.-]+/)*(?:[\w@-]+\.\w+|(?![\w<-])))", page.read_text())
+    paths = re.findall(
+        rf"(?<![\w./~-])((?:{FOLDERS})/(?:[\w@.-]+/)*(?:[\w@-]+(?:\.\w+)+|(?![\w<-])))", page.read_text()
+    )
     assert [path for path in paths if not (ROOT / path).exists()] == []
 
 

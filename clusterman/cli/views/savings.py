@@ -12,9 +12,9 @@ from rich.text import Text
 
 from clusterman.cli.views.output import Line, Section, columns, say, show
 from clusterman.core.wording import count, printable
-from clusterman.operations.savings import estimate, wording
+from clusterman.operations.savings import steps, wording
 from clusterman.operations.savings.results import Savings
-from clusterman.operations.savings.wording import monthly
+from clusterman.operations.savings.wording import monthly, saved
 
 _MOST_POOLS: Final = 8
 _MOST_BLOCKERS: Final = 5
@@ -22,7 +22,7 @@ _LARGE_CLUSTER: Final = 200  # nodes
 
 
 @contextlib.contextmanager
-def showing_progress(nodes: int) -> Iterator[estimate.Progress]:
+def showing_progress(nodes: int) -> Iterator[steps.Progress]:
     """A bar on a terminal. In a log, a line for each quarter of a large cluster."""
     console, quarters = Console(stderr=True), {0}
     parts = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
@@ -51,11 +51,9 @@ def _headline(savings: Savings) -> Text:
         f"Achievable: {count(savings.achievable_nodes, 'node')}, ", (monthly(achievable), "bold"), ". "
     )
     if achievable > cost:
-        return today + then + Text(f"The headroom costs {monthly(achievable - cost)} more.", "bold yellow")
+        return today + then + Text(f"The headroom costs {saved(achievable, cost)} more.", "bold yellow")
     return (
-        today
-        + then
-        + Text(f"Save {monthly(cost - achievable)} ({wording.share_saved(cost, achievable)}).", "bold green")
+        today + then + Text(f"Save {saved(cost, achievable)} ({wording.share_saved(cost, achievable)}).", "bold green")
     )
 
 
@@ -64,15 +62,16 @@ def _sections(savings: Savings, report: Path | None) -> Iterator[Section]:
     yield f"Not counted: {count(len(savings.unpriced), 'node')} with no price; add the types to --prices", unpriced
     yield "By pool, a month", _pools(savings)
     width = len(monthly(savings.hourly_cost))
-    steps = [
+    nodes = [savings.nodes, *(step.nodes for step in savings.steps)]
+    rows = [
         (
-            f"{number}. {wording.STEP_TITLES[step.step]}",
-            Text(monthly(step.hourly_saving).rjust(width), "green"),
-            wording.describe_step(step, 1),
+            f"{number + 1}. {wording.STEP_TITLES[step.step]}",
+            Text(saved(*savings.costs_around(number)).rjust(width), "green"),
+            wording.outline_step(step, nodes[number]),
         )
-        for number, step in enumerate(savings.steps, 1)
+        for number, step in enumerate(savings.steps)
     ]
-    yield f"How, with each of {count(savings.pods, 'pod')} placed where it fits", columns(steps)
+    yield f"How, with each of {count(savings.pods, 'pod')} placed where it fits", columns(rows)
     options = [
         (each.option, f"about {monthly(each.hourly_saving).rjust(width)}", wording.describe_option(each, savings))
         for each in savings.options
@@ -96,7 +95,7 @@ def _pools(savings: Savings) -> list[Line]:
     rows = [("", "today", "achievable", "saving", "nodes")]
     for pool in savings.pools[:_MOST_POOLS]:
         cost, achievable = pool.hourly_cost, pool.achievable_hourly_cost
-        amounts = monthly(cost), monthly(achievable), monthly(cost - achievable)
+        amounts = monthly(cost), monthly(achievable), saved(cost, achievable)
         rows.append((pool.pool, *amounts, f"{pool.nodes} to {pool.achievable_nodes}"))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = columns(

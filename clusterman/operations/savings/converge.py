@@ -6,12 +6,12 @@ one round searches all the nodes, a few dozen at a time, and only then looks aga
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from msgspec import Struct, structs
 
-from clusterman.core.groups import Instance
+from clusterman.core.groups import Group, Instance
 from clusterman.core.memory import GroupMemory, Memory
 from clusterman.core.nodes import Cluster, Node
 from clusterman.core.policy import ConsolidationPolicy, Policy
@@ -22,6 +22,7 @@ from clusterman.operations.savings.rounds import Round
 from clusterman.planner.pool.inference import type_of, zone_of
 from clusterman.planner.pool.state import PoolState
 
+_AGE_SECONDS: Final = 86_400  # so that no node counts as booting
 _MOST_ROUNDS: Final = 8
 _LEAST_GAIN: Final = 0.003  # of the part's cost, for another round to be worth its time
 
@@ -64,42 +65,41 @@ class Converger:
 
         `report` is told the share that is done.
         """
-        groups = {group.id: list[Node]() for group in supply.groups}
-        for name, nodes in part.groups.items():
-            groups[supply.merged_into[name]] += nodes
-        supply = structs.replace(supply, groups=tuple(group for group in supply.groups if groups[group.id]))
-        groups = {name: nodes for name, nodes in groups.items() if nodes}
-        pool, left, done = self._state(cluster, part, supply, groups, Memory()), work, 0.0
-        # A group that has become empty still launches what it ran.
-        memory = Memory(groups={name: GroupMemory(templates=g.seen_templates) for name, g in pool.groups.items()})
+        part = part.merged(supply.merged_into)
+        pool, left, done = self._first_state(cluster, part, supply), work, 0.0
         for number in range(_MOST_ROUNDS):
-            this = Round(pool, self._names, left if number else left // 2)
+            this, before = Round(pool, self._names, left if number else left // 2), pool.running_cost[0] or 0
             for searched in this.run(whole=not number):
-                share = min((work - left + this.work) / work, 1.0)
-                report(done := max(share if number else min(share, searched), done))
+                spent = min((work - left + this.work) / work, 1.0)
+                report(done := max(spent if number else min(spent, searched), done))
             left -= this.work
             if not this.changed:
                 break
-            cluster, before = this.cluster(), pool.running_cost[0] or 0
-            by_name = {node.name: node for node in cluster.nodes}
-            for name, nodes in groups.items():
-                names = (*(node.name for node in nodes), *this.launched_in(name))
-                groups[name] = [by_name[each] for each in names if each in by_name]
-            pool = self._state(cluster, part, supply, groups, memory)
+            cluster = this.cluster()
+            part = part.updated(cluster, this.launched)
+            pool = self._state(cluster, part, pool.snapshot.groups, pool.memory)
             if left <= 0 or (number and before - (pool.running_cost[0] or 0) < _LEAST_GAIN * before):
                 break
-        return Converged(cluster, structs.replace(part, groups={k: tuple(v) for k, v in groups.items() if v}), pool)
+        return Converged(cluster, part, pool)
 
-    def _state(
-        self, cluster: Cluster, part: Part, supply: Supply, groups: dict[str, list[Node]], memory: Memory
-    ) -> PoolState:
-        clouds = tuple(
-            structs.replace(
-                group, desired=len(groups[group.id]), instances=tuple(map(self._instance, groups[group.id]))
-            )
+    def _first_state(self, cluster: Cluster, part: Part, supply: Supply) -> PoolState:
+        """A group launches only if it has a working node now, which it remembers even when it has become empty."""
+        seen = self._state(cluster, part, supply.groups, Memory()).groups
+        memory = Memory(groups={name: GroupMemory(templates=group.seen_templates) for name, group in seen.items()})
+        groups = [
+            group if seen[group.id].seen_templates else structs.replace(group, cannot_launch="it has no working node")
             for group in supply.groups
-        )
-        return PoolState(Snapshot(self._now, clouds, cluster), self._terms.policy(part.pool), memory)
+        ]
+        return self._state(cluster, part, groups, memory)
+
+    def _state(self, cluster: Cluster, part: Part, groups: Iterable[Group], memory: Memory) -> PoolState:
+        def running(group: Group) -> Group:
+            instances = tuple(map(self._instance, part.groups.get(group.id, ())))
+            return structs.replace(group, desired=len(instances), instances=instances)
+
+        snapshot = Snapshot(self._now, tuple(map(running, groups)), cluster)
+        return PoolState(snapshot, self._terms.policy(part.pool), memory)
 
     def _instance(self, node: Node) -> Instance:
-        return Instance(node.name, launched=0, type=type_of(node), zone=zone_of(node), price=self._prices.of(node))
+        price, launched = self._prices.of(node), self._now - _AGE_SECONDS
+        return Instance(node.name, launched=launched, type=type_of(node), zone=zone_of(node), price=price)

@@ -1,39 +1,27 @@
-"""The steps from today's cost to the achievable one."""
+"""Prices a cluster, takes it through the steps, and totals what they did."""
 
-import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Final, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 from msgspec import structs
 
 from clusterman.aws.price_estimates import LIST_RATES_SOURCE
 from clusterman.core.nodes import Cluster, Node
-from clusterman.core.policy import DrainPolicy, Policy
-from clusterman.core.protection import protection_by_pods
+from clusterman.core.policy import Policy
 from clusterman.core.wording import count, some
 from clusterman.errors import ConfigError
 from clusterman.operations.plan_prices import is_spot
 from clusterman.operations.savings.converge import Converger, Terms
 from clusterman.operations.savings.obstacles import find_obstacles
 from clusterman.operations.savings.options import further_options
-from clusterman.operations.savings.parts import Part, any_type, parts_of, selected_labels, todays_groups
+from clusterman.operations.savings.parts import Part, parts_of
 from clusterman.operations.savings.prices import Prices
 from clusterman.operations.savings.results import HOURS_A_MONTH, Findings, PoolSaving, Savings, Step, Unpriced
 from clusterman.operations.savings.source import Source, inherited_protections
+from clusterman.operations.savings.steps import Progress, Steps
 from clusterman.planner.pool import inference
-from clusterman.planner.pool.disruption_budgets import BudgetIndex
 from clusterman.planner.pool.inference import type_of
-
-# For the whole cluster, in the search's units. It bounds the time, and the same input gives the same answer.
-_WORK_TO_PACK: Final = 1_500_000
-_WORK_TO_CHANGE_TYPES: Final = 3_500_000
-_SHARED_EQUALLY: Final = 0.3  # between the parts. The rest goes by their cost
-_CAUTIOUS: Final = DrainPolicy(
-    skip_nodes_with_local_storage=True, skip_nodes_with_system_pods=True, skip_nodes_with_custom_controller_pods=True
-)
-
-Progress = Callable[[str, float], None]  # what is being done, and the share of everything that is done
 
 
 def estimate_savings(
@@ -52,34 +40,13 @@ def estimate_savings(
     if len(unpriced) == len(workers):
         raise ConfigError(_no_prices(unpriced))
 
-    by_name, today, fixed = {node.name: node for node in workers}, list[Part](), dict[str, list[Node]]()
-    for pool, groups in inference.infer_pools(workers, Policy(), group_label).items():
-        members = {g.id: [node for i in g.instances if prices.of(node := by_name[i.id]) is not None] for g in groups}
-        fixed[pool] = [node for each in members.values() for node in each if _not_modelled(node)]
-        today += parts_of(pool, {name: [n for n in each if not _not_modelled(n)] for name, each in members.items()})
-
-    costs, done, doing = [_cost(part.nodes, prices) for part in today], 0.0, ""
-    shares = [_SHARED_EQUALLY / len(today) + (1 - _SHARED_EQUALLY) * cost / sum(costs) for cost in costs]
-    converger, selected = Converger(prices, terms, source.now), selected_labels(cluster)
-    stages, states = [today], []
-    for step, work in (("Packing today's groups", _WORK_TO_PACK), ("Trying other types", _WORK_TO_CHANGE_TYPES)):
-        stages.append([])
-        states.clear()
-        for part, original, share in zip(stages[-2], today, shares, strict=True):
-            packing, doing = len(stages) == 2, f"{step}: {part.pool}"
-            supply = todays_groups(part, prices) if packing else any_type(original, prices, selected, Policy())
-            weight = share * work / (_WORK_TO_PACK + _WORK_TO_CHANGE_TYPES)
-            result = converger.converge(
-                cluster, part, supply, math.ceil(work * share), _within(progress, doing, done, weight)
-            )
-            cluster, done = result.cluster, done + weight
-            stages[-1].append(result.part)
-            states.append(result.pool)
-
-    before, packed, after = (_by_pool(parts, fixed) for parts in stages)
+    today, fixed = _parts(workers, prices, group_label)
+    stages = Steps(cluster, Converger(prices, terms, source.now), prices, progress).take(today)
+    before = _by_pool(today, fixed)
+    packed, after = (_by_pool([each.part for each in stage], fixed) for stage in stages)
     first, middle, last = ([node for each in pools.values() for node in each] for pools in (before, packed, after))
     pools = [_pool_saving(pool, before[pool], after[pool], prices) for pool in before]
-    cost, achievable = _cost(first, prices), _cost(last, prices)
+    cost, achievable = prices.total(first), prices.total(last)
     savings = Savings(
         hourly_cost=cost,
         achievable_hourly_cost=achievable,
@@ -95,7 +62,7 @@ def estimate_savings(
         pools=tuple(sorted(pools, key=lambda pool: (pool.achievable_hourly_cost - pool.hourly_cost, pool.pool))),
         steps=(_step("pack", first, middle, prices), _step("change_types", middle, last, prices)),
         options=tuple(further_options(last, prices)),
-        blockers=tuple(find_obstacles(states)),
+        blockers=tuple(find_obstacles([each.pool for each in stages[-1]])),
         unpriced=unpriced,
         assumptions=(*_assumptions(source.cluster, first, len(nodes) - len(workers), prices), *source.assumptions),
         warnings=(*source.warnings, *inherited_protections(source.cluster)),
@@ -103,8 +70,15 @@ def estimate_savings(
     return Findings(savings, before, after)
 
 
-def _within(progress: Progress, doing: str, start: float, weight: float) -> Callable[[float], None]:
-    return lambda share: progress(doing, start + weight * share)
+def _parts(workers: Sequence[Node], prices: Prices, label: str | None) -> tuple[list[Part], dict[str, list[Node]]]:
+    """Of the nodes that have a price: those that may change, and by pool those that stay as they are."""
+    priced = {node.name: node for node in workers if prices.of(node) is not None}
+    parts, fixed = list[Part](), dict[str, list[Node]]()
+    for pool, groups in inference.infer_pools(workers, Policy(), label).items():
+        members = {group.id: [priced[i.id] for i in group.instances if i.id in priced] for group in groups}
+        fixed[pool] = [node for nodes in members.values() for node in nodes if _not_modelled(node)]
+        parts += parts_of(pool, {name: [n for n in nodes if not _not_modelled(n)] for name, nodes in members.items()})
+    return parts, fixed
 
 
 def _not_modelled(node: Node) -> bool:
@@ -116,10 +90,6 @@ def _no_prices(unpriced: Sequence[Unpriced]) -> str:
     if types := sorted({each.type for each in unpriced} - {""}):
         return f"no node has a price; give --prices a file of type,dollars_an_hour that lists {some(types, 8)}"
     return "no node has a price, because none has the label node.kubernetes.io/instance-type"
-
-
-def _cost(nodes: Iterable[Node], prices: Prices) -> float:
-    return round(sum(prices.of(node) or 0 for node in nodes), 6)
 
 
 def _by_pool(parts: Sequence[Part], fixed: Mapping[str, list[Node]]) -> dict[str, list[Node]]:
@@ -139,9 +109,9 @@ def _pool_saving(pool: str, before: Sequence[Node], after: Sequence[Node], price
     return PoolSaving(
         pool=pool,
         nodes=len(before),
-        hourly_cost=_cost(before, prices),
+        hourly_cost=prices.total(before),
         achievable_nodes=len(after),
-        achievable_hourly_cost=_cost(after, prices),
+        achievable_hourly_cost=prices.total(after),
         types=_types(before, prices),
         achievable_types=_types(after, prices),
     )
@@ -151,7 +121,7 @@ def _step(name: Literal["pack", "change_types"], before: Sequence[Node], after: 
     kept = {node.name for node in after}
     return Step(
         step=name,
-        hourly_saving=round(_cost(before, prices) - _cost(after, prices), 6),
+        hourly_saving=round(prices.total(before) - prices.total(after), 6),
         nodes=len(after),
         pods_moved=sum(len(node.load.tasks) for node in before if node.name not in kept),
         removed=_types(before, prices, after),
@@ -166,12 +136,6 @@ def _assumptions(cluster: Cluster, nodes: Sequence[Node], not_workers: int, pric
         yield f"the price file's {some(shapeless)} cannot be offered, because the shapes are not known"
     if spot := sum(is_spot(node.labels) for node in nodes):
         yield f"spot ({count(spot, 'node')} today) costs {prices.spot_discount:.0%} less; see --spot-discount"
-    covering = BudgetIndex(cluster.budgets).covering
-    if kept := sum(not node.load.protection and bool(protection_by_pods(node, _CAUTIOUS, covering)) for node in nodes):
-        yield (
-            "pods with local storage, a custom controller, or no budget in kube-system may move; "
-            f"draining.skip_nodes_with_* would pin {count(kept, 'node')} for them"
-        )
     if cluster.pending:
         yield f"left out {count(len(cluster.pending), 'pending pod')}"
     if not_workers:

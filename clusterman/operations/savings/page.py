@@ -94,24 +94,22 @@ def _percent(part: int, whole: int) -> int:
 
 
 def _bars(savings: Savings) -> list[Bar]:
-    levels = [savings.hourly_cost]
-    for step in savings.steps:
-        levels.append(levels[-1] - step.hourly_saving)
-    scale = 100 / max(levels)
+    levels = [savings.costs_around(number) for number in range(len(savings.steps))]
+    scale = 100 / max(map(max, levels))
 
     def total(title: str, cost: float, nodes: int) -> Bar:
         return Bar(title, wording.monthly(cost), 0, cost * scale, "total", count(nodes, "node"))
 
     steps = [
         Bar(
-            f"{number + 1}. {wording.STEP_TITLES[step.step]}",
-            wording.monthly(-step.hourly_saving),
-            min(levels[number : number + 2]) * scale,
+            f"{number}. {wording.STEP_TITLES[step.step]}",
+            wording.saved(after, before),
+            min(before, after) * scale,
             abs(step.hourly_saving) * scale,
             "saved" if step.hourly_saving >= 0 else "added",
-            wording.describe_step(step, 4) + (f". {count(step.pods_moved, 'pod')} move" if step.pods_moved else ""),
+            wording.describe_step(step) + (f"; move {count(step.pods_moved, 'pod')}" if step.pods_moved else ""),
         )
-        for number, step in enumerate(savings.steps)
+        for number, (step, (before, after)) in enumerate(zip(savings.steps, levels, strict=True), 1)
     ]
     last = total("Achievable", savings.achievable_hourly_cost, savings.achievable_nodes)
     return [total("Today", savings.hourly_cost, savings.nodes), *steps, last]

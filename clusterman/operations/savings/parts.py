@@ -1,6 +1,5 @@
 """The sets of nodes between which pods may move without anybody's decision, as groups that the planner can use."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
@@ -11,7 +10,7 @@ from clusterman.core.groups import Group, InstanceType
 from clusterman.core.nodes import Cluster, Node
 from clusterman.core.offerings import Market, Offering
 from clusterman.core.policy import Policy
-from clusterman.core.resources import NVIDIA_GPU
+from clusterman.core.resources import CPU, MEMORY, NVIDIA_GPU
 from clusterman.core.selectors import HOSTNAME, ZONE_LABELS
 from clusterman.operations.plan_prices import is_spot
 from clusterman.operations.savings.prices import Prices
@@ -39,6 +38,20 @@ class Part(Struct, frozen=True):
     @property
     def nodes(self) -> list[Node]:
         return [node for nodes in self.groups.values() for node in nodes]
+
+    def merged(self, into: Mapping[str, str]) -> "Part":
+        groups: dict[str, tuple[Node, ...]] = {}
+        for name, nodes in self.groups.items():
+            groups[into[name]] = groups.get(into[name], ()) + nodes
+        return structs.replace(self, groups=groups)
+
+    def updated(self, cluster: Cluster, launched: Mapping[str, str]) -> "Part":
+        """With its nodes as they are in `cluster`. `launched` has the group of each new node."""
+        group_of = {node.name: name for name, nodes in self.groups.items() for node in nodes} | dict(launched)
+        groups: dict[str, list[Node]] = {}
+        for node in (node for node in cluster.nodes if node.name in group_of):
+            groups.setdefault(group_of[node.name], []).append(node)
+        return structs.replace(self, groups={name: tuple(nodes) for name, nodes in groups.items()})
 
 
 class Supply(Struct, frozen=True):
@@ -70,12 +83,12 @@ def todays_groups(part: Part, prices: Prices) -> Supply:
     return Supply(tuple(groups), {name: name for name in part.groups})
 
 
-def any_type(part: Part, prices: Prices, selected: frozenset[str], policy: Policy) -> Supply:
+def any_type(part: Part, prices: Prices, selected: frozenset[str]) -> Supply:
     """Direct groups. Today's groups become one where they differ in no taint, GPU or `selected` label."""
     alike: dict[object, list[str]] = {}
     for name, nodes in part.groups.items():
         labels = frozenset((key, node.labels.get(key)) for node in nodes for key in selected)
-        taints = frozenset.intersection(*(frozenset(barring_taints(node, policy)) for node in nodes))
+        taints = frozenset.intersection(*(frozenset(barring_taints(node, Policy())) for node in nodes))
         alike.setdefault((labels, taints, _gpu_families(nodes)), []).append(name)
     groups, merged_into = list[Group](), dict[str, str]()
     for names in alike.values():
@@ -112,12 +125,15 @@ def _direct_group(name: str, nodes: Sequence[Node], part: Part, prices: Prices) 
 
 
 def _running_types(nodes: Iterable[Node], prices: Prices) -> dict[str, InstanceType]:
-    return {
-        name: InstanceType(
-            name, labels={k: v for k, v in node.labels.items() if is_type_label(k)}, price=prices.of(node)
-        )
-        for name, node in {type_of(node): node for node in nodes}.items()
-    }
+    """As the roomiest node of each type shows it, since a failed node may offer nothing."""
+
+    def described(name: str, node: Node) -> InstanceType:
+        labels = {key: value for key, value in node.labels.items() if is_type_label(key)}
+        room = {CPU: 0, MEMORY: 0, **node.allocatable}
+        return InstanceType(name, resources=room, labels=labels, price=prices.of(node), allocatable=room)
+
+    models = {type_of(node): node for node in sorted(nodes, key=lambda node: node.size.cpus)}
+    return {name: described(name, node) for name, node in sorted(models.items())}
 
 
 def _gpu_families(nodes: Iterable[Node]) -> frozenset[str]:
@@ -129,4 +145,4 @@ def _family(name: str) -> str:
 
 
 def _zones(nodes: Iterable[Node]) -> tuple[str, ...]:
-    return tuple(sorted(filter(None, Counter(map(zone_of, nodes)))))
+    return tuple(sorted(set(map(zone_of, nodes)) - {""}))

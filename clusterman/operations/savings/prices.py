@@ -1,6 +1,7 @@
 """The price of a node and the types on offer, from a price file or the built-in estimates. AWS is never called."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
 from typing import Final
 
@@ -28,13 +29,20 @@ class Prices:
     def __init__(self, listed: Mapping[str, float] | None = None, spot_discount: float = USUAL_SPOT_DISCOUNT) -> None:
         """With `listed`, no other type has a price."""
         self.listed, self.spot_discount = listed, spot_discount
+        self._measured: dict[str, float | None] = {}  # from the first node of each type whose name tells no shape
 
     def of(self, node: Node) -> float | None:
         name = type_of(node)
         price = self.of_type(name)
         if price is None and self.listed is None:
-            price = estimate_price(_measured(name, node))
+            if name not in self._measured:
+                self._measured[name] = estimate_price(_measured(name, node))
+            price = self._measured[name]
         return self.in_market(price, spot=is_spot(node.labels)) if price else None
+
+    def total(self, nodes: Iterable[Node]) -> float:
+        """Of nodes that all have a price."""
+        return round(math.fsum(self.of(node) or 0 for node in nodes), 6)
 
     def of_type(self, name: str) -> float | None:
         """On demand."""

@@ -78,6 +78,11 @@ class Savings(Struct, frozen=True, kw_only=True):
     assumptions: tuple[str, ...]
     warnings: tuple[str, ...]
 
+    def costs_around(self, number: int) -> tuple[float, float]:
+        """Before and after the step at this position."""
+        before = self.hourly_cost - sum(step.hourly_saving for step in self.steps[:number])
+        return before, before - self.steps[number].hourly_saving
+
     @property
     def hourly_saving(self) -> float:
         return self.hourly_cost - self.achievable_hourly_cost

@@ -77,8 +77,10 @@ class Round(Layout):
                 del waiting[member.name]
             yield 1 - len(waiting) / len(members)
 
-    def launched_in(self, group: str) -> list[str]:
-        return [name for name, offer in self._new.items() if offer.group == group]
+    @property
+    def launched(self) -> dict[str, str]:
+        """The group of each new node."""
+        return {name: offer.group for name, offer in self._new.items()}
 
     def cluster(self) -> Cluster:
         cluster = self._pool.snapshot.cluster

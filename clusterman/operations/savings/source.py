@@ -13,7 +13,7 @@ from clusterman.errors import ConfigError
 from clusterman.kubernetes.api import Api
 from clusterman.kubernetes.credentials import Credentials
 from clusterman.kubernetes.documents import EXPORT, json_documents
-from clusterman.kubernetes.objects import SAFE_TO_EVICT
+from clusterman.kubernetes.markers import SAFE_TO_EVICT
 from clusterman.kubernetes.saved import SavedCluster
 from clusterman.kubernetes.scheduler import KubernetesScheduler
 from clusterman.planner.pool.disruption_budgets import BudgetIndex

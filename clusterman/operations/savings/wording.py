@@ -14,6 +14,11 @@ def monthly(hourly: float) -> str:
     return f"{'-' * (dollars < 0)}${abs(dollars):,}"
 
 
+def saved(before: float, after: float) -> str:
+    """The difference of the two amounts as they are printed, so that a reader's own subtraction agrees."""
+    return monthly((round(before * HOURS_A_MONTH) - round(after * HOURS_A_MONTH)) / HOURS_A_MONTH)
+
+
 def share_saved(before: float, after: float) -> str:
     return f"{round(100 * (1 - after / before)) if before else 0}%"
 
@@ -21,14 +26,22 @@ def share_saved(before: float, after: float) -> str:
 def types(numbers: Mapping[str, int], most: int = 3) -> str:
     listed = [f"{number} {name}" for name, number in numbers.items()]
     others = sum(list(numbers.values())[most:])
-    return ", ".join(listed[:most]) + (f" and {count(others, 'other')}" if others else "")
+    return ", ".join(listed[:most]) + (f" and {count(others, 'other node')}" if others else "")
 
 
-def describe_step(step: Step, most: int = 3) -> str:
+def describe_step(step: Step) -> str:
     if not (step.removed or step.added):
         return "nothing to gain"
     changes = (("remove", step.removed), ("add", step.added))
-    return "; ".join(f"{verb} {types(numbers, most)}" for verb, numbers in changes if numbers)
+    return "; ".join(f"{verb} {types(numbers)}" for verb, numbers in changes if numbers)
+
+
+def outline_step(step: Step, nodes_before: int) -> str:
+    if not (step.removed or step.added):
+        return "nothing to gain"
+    if step.step == "change_types" and step.added:
+        return f"to {some(list(step.added))}"
+    return f"from {nodes_before:,} to {count(step.nodes, 'node')}"
 
 
 def describe_option(option: Option, savings: Savings) -> str:

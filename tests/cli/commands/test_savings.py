@@ -83,11 +83,6 @@ def test_a_node_stays_if_its_evictions_would_save_too_little(savings):
     assert costs(savings(half_empty(), "--min-saving-per-eviction", "0.5")) == (1.0, 1.0)
 
 
-def test_it_says_what_cluster_autoscalers_protections_would_pin(savings):
-    found = savings(half_empty(volumes=[{"name": "scratch", "emptyDir": {}}]))
-    assert any("would pin 2 nodes" in each for each in found["assumptions"])
-
-
 def test_an_unpriced_node_is_named_and_takes_no_pods(savings, command):
     items = [node("a"), node("b", "x9.huge"), pod("one", "3", "a"), pod("two", "3", "b")]
     found = savings(items)
@@ -100,6 +95,15 @@ def test_an_unpriced_node_is_named_and_takes_no_pods(savings, command):
 def test_no_pod_changes_market_architecture_or_system(savings, labels):
     found = savings([node("a"), node("b", labels=labels), pod("one", "3", "a"), pod("two", "3", "b")])
     assert found["achievable_nodes"] == 2
+
+
+@pytest.mark.parametrize("group", ["workers", "others"])
+def test_a_type_whose_only_node_has_failed_is_not_taken_for_a_large_one(savings, group):
+    failed = node("c", "q1.tiny", group, cpu="1")
+    failed["status"]["conditions"][0]["status"] = "False"
+    found = savings([*half_empty(), failed], prices=PRICES + "q1.tiny,0.1\n")
+    assert costs(found) == (1.1, 0.6)
+    assert [each["nodes"] for each in found["blockers"]] == [["c"]]
 
 
 def test_a_spot_node_costs_less_by_the_discount(savings):

@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from clusterman.operations.savings import estimate
+from clusterman.operations.savings import estimate, steps
 from clusterman.operations.savings.converge import Terms
 from clusterman.operations.savings.prices import Prices
 from clusterman.operations.savings.source import saved_cluster
@@ -20,7 +20,7 @@ TASKS = [workload for workload in ESTATE.workloads if workload.kind != "DaemonSe
 def found(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("savings") / "cluster.json"
     path.write_text(json.dumps(ESTATE.dump()))
-    with mock.patch.multiple(estimate, _WORK_TO_PACK=request.param, _WORK_TO_CHANGE_TYPES=request.param):
+    with mock.patch.multiple(steps, _WORK_TO_PACK=request.param, _WORK_TO_CHANGE_TYPES=request.param):
         return estimate.estimate_savings(saved_cluster([path]), Prices(), Terms())
 
 
