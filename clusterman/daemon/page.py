@@ -159,6 +159,7 @@ def _state(record: Record, cycles: Sequence[Cycle], failures: Sequence[Outcome],
         "replacement": next((reason.message for reason in record.reasons if reason.code in REPLACEMENT_NOTES), ""),
         "replaced": _table(replaced),
         "expensive": _table((n.node, n.cost(record.estimated_prices), n.message) for n in record.expensive),
+        "due": _table((node.node, node.message) for node in record.disruption.nodes),
         "pending": _table((some(report.pods, 3, report.count), report.reason.message) for report in pending),
     }
 

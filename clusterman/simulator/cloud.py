@@ -275,7 +275,7 @@ class SimulatedCloud:
 
     def _rebalance(self, group: SimulatedGroup) -> None:
         """AZRebalance launches in the zone with the fewest instances, and later terminates one in another zone."""
-        changed = group.rebalances and self._balance_checked.get(group.id) is not group.describe()
+        changed = group.rebalances and not group.extra and self._balance_checked.get(group.id) is not group.describe()
         if changed and group.id not in self._rebalance_at and self._can_launch(group):
             self._balance_checked[group.id] = group.describe()
             counts = self._zone_counts(group)

@@ -27,7 +27,13 @@ def main():
     for seed in range(options.first, options.first + options.runs):
         prices, upkeep = (seed % 3 == 0, seed % 2 == 0) if options.mixed else (options.priced, options.upkeep)
         try:
-            result = run(seed, print if options.trace else None, with_prices=prices, with_upkeep=upkeep, storm_minutes=options.minutes)
+            result = run(
+                seed,
+                print if options.trace else None,
+                with_prices=prices,
+                with_upkeep=upkeep,
+                storm_minutes=options.minutes,
+            )
         except Exception:
             print(f"seed {seed}: {traceback.format_exc()}", flush=True)
             failed += 1

@@ -142,6 +142,7 @@ class PendingPodsGetLaunches(Check):
         now = world.true_time()
         booting = sum(life.ready > now and now - life.launched < patience for life in lives)
         known_to_fail = group.last_failure and group.launch_error and group.failing_read is not Read.ACTIVITIES
+        known_to_fail = known_to_fail and world.now() - now < 600  # otherwise the failure looks old
         if known_to_fail or world.monotonic() - self._unfilled_since.get(group.id, math.inf) > patience:
             return booting
         return booting + math.ceil(max(group.desired - group.fulfilled, 0) / group.weight)
@@ -197,8 +198,8 @@ class NoEvictionLoop(Check):
 
     def _close_cancelled_drains(self):
         for name, drain in list(self._drains.items()):
-            node = self.world.cluster.nodes[name]
-            if node.draining_since is None and not node.interrupted:
+            node = self.world.cluster.nodes.get(name)  # it can go during a slow eviction
+            if node and node.draining_since is None and not node.interrupted:
                 del self._drains[name]
                 drain.fruitless = not drain.excused
                 for owner, history in drain.histories:

@@ -123,7 +123,11 @@ class AwsIsLeftAlone(Check):
         group, life = self.world.cloud.by_id[removal.group], self.world.lives[removal.instance_id]
         newest = not any(instance.launched > life.launched for instance in group.alive)
         launched = self.world.monotonic() - (self.world.true_time() - life.launched)
-        return newest and self.world.now() == self.world.true_time() and launched - self._resized_at.get(group.id, -math.inf) > LATE_LAUNCH_SECONDS + _SLOW_SECONDS
+        return (
+            newest
+            and self.world.now() == self.world.true_time()
+            and launched - self._resized_at.get(group.id, -math.inf) > LATE_LAUNCH_SECONDS + _SLOW_SECONDS
+        )
 
 
 class NodesAreReplaced(Check):

@@ -67,6 +67,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Nodes of {{ $labels.pool }} in {{ $labels.cluster }} are not being replaced.
+      - alert: ClustermanRepairStopped
+        expr: clusterman_alert{alert=~"repair_(halted|blocked)", dry_run="False"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Failed nodes of {{ $labels.pool }} in {{ $labels.cluster }} are not being replaced.
       - alert: ClustermanBadConfig
         expr: clusterman_alert{alert="bad_config", dry_run="False"} == 1
         for: 2m
