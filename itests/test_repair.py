@@ -287,3 +287,10 @@ def test_nodes_that_are_still_starting_do_not_hide_a_zone_outage():
     fail(world, "node-001")
     fail(world, "node-003")
     assert world.cycle(autoscaler).disruption.failing_zones == ("x",)
+
+
+def test_a_new_node_with_a_pod_that_tolerates_its_start_is_not_unhealthy():
+    world = pool(1, join_seconds=1, ready_seconds=600)
+    autoscaler = started(world, min_capacity=3, repair=ON)
+    run_on(world, ["node-002", "node-003"], 0.1)
+    assert world.cycle(autoscaler).disruption.due == {}

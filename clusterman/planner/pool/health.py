@@ -6,10 +6,11 @@ from typing import Final
 
 from msgspec import Struct, structs
 
-from clusterman.core.health import READY, UNREACHABLE, Unhealthy
+from clusterman.core.health import NOT_READY, READY, UNREACHABLE, Unhealthy
+from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.memory import Memory
 from clusterman.core.nodes import Node
-from clusterman.core.policy import RepairPolicy
+from clusterman.core.policy import Policy, RepairPolicy
 from clusterman.core.selectors import ZONE_LABELS
 from clusterman.core.snapshot import Snapshot
 from clusterman.core.wording import count, duration, some
@@ -48,13 +49,15 @@ class Health(Struct, frozen=True):
         return patient.node.outage if patient and patient.due else None
 
 
-def assess_health(groups: Sequence[GroupState], snapshot: Snapshot, policy: RepairPolicy, memory: Memory) -> Health:
+def assess_health(groups: Sequence[GroupState], snapshot: Snapshot, settings: Policy, memory: Memory) -> Health:
+    policy, young_since = settings.repair, snapshot.now - settings.boot_deadline
     watches_all = policy.enabled and policy.conditions
     found = [
         (member, member.node, *problem)
         for group in groups
         for member in (group.members if watches_all else group.not_serving)
-        if member.node and (problem := _worst_problem(member, member.node, snapshot, policy, memory))
+        if member.node and not _is_starting(member, member.node, young_since)
+        if (problem := _worst_problem(member, member.node, snapshot, policy, memory))
     ]
     if not found:
         return Health()
@@ -93,12 +96,18 @@ def _patient(
     return Patient(member, node, record, 0, dead=True)
 
 
+def _is_starting(member: Member, node: Node, young_since: float) -> bool:
+    """A pod that tolerates every taint can be on a node that has never been ready."""
+    if member.state in (State.STARTING, State.STALLED):
+        return True
+    changed = next((each.changed for each in node.conditions if each.type == READY), 0.0)
+    return node.outage == NOT_READY and node.created > young_since and changed - node.created < CLOCK_SLACK_SECONDS
+
+
 def _worst_problem(
     member: Member, node: Node, snapshot: Snapshot, policy: RepairPolicy, memory: Memory
 ) -> tuple[Unhealthy, float] | None:
     """The problem, and after how many seconds repair acts on it."""
-    if member.state in (State.STARTING, State.STALLED):
-        return None
     problems = list(_problems(node, policy))
     if not problems or memory.just_ended(member.instance.id, snapshot.now):
         return None

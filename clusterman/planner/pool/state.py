@@ -68,7 +68,7 @@ class PoolState:
         self.serving_weight = sum(group.serving_weight for group in groups)
         self.total = Resources.total(group.serving_size for group in groups)
         self.not_serving = sorted((member for s in groups for member in s.not_serving), key=lambda m: m.instance.id)
-        self.health = assess_health(list(groups), snapshot, policy.repair, memory)
+        self.health = assess_health(list(groups), snapshot, policy, memory)
         failing = self.health.failing_zones if policy.repair.enabled else ()
         elsewhere = failing and any(zone not in failing for group in groups for zone in group.cloud.zones)
         self.avoided_zones = failing if elsewhere else ()

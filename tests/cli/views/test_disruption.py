@@ -7,7 +7,7 @@ from clusterman.core.disruption import Disruption, DisruptionPolicy, NodeLimit, 
 from clusterman.core.policy import DriftPolicy, RepairPolicy
 from clusterman.planner.reports.why import explain_node, node_in_plan
 from tests.cli.views.test_consolidation import show_status
-from tests.daemon.test_costs import events_of, gauges_after
+from tests.daemon.test_costs import events_of, gauges_after, page_of
 from tests.support.builders import deploy, minutes, pool
 from tests.support.inspection import inputs_of
 from tests.support.node_faults import fail
@@ -80,3 +80,7 @@ def test_gauges(record):
     assert (value("unhealthy_nodes"), value("drifted_nodes")) == (1, 12)
     assert (value("disruption_nodes"), value("disruption_max_nodes")) == (1, 1)
     assert [value("disruption_allowed", cause=cause) for cause in ("drift", "consolidation")] == [1, 0]
+
+
+def test_the_page_names_the_nodes(world, record, monkeypatch):
+    assert f"{DRIFT}; it is being replaced" in page_of(world, monkeypatch)
