@@ -83,7 +83,7 @@ def tuning_findings(tuning: Tuning, later: Sequence[Summary], goal: float, savin
         findings.append(Finding(f"The tuned settings cost {_difference(saving)} today's settings cost."))
     if unmet > goal:
         advice = "the later history is harder. Lower --max-unmet to be safe."
-        findings.append(Finding(f"It misses the goal of {goal:.3%} there, with {unmet:.3%} unmet: {advice}", True))
+        findings.append(Finding(f"That misses the goal of {goal:.3%}, with {unmet:.3%} unmet: {advice}", True))
     else:
         findings.append(Finding(f"They leave {unmet:.3%} of the demand unmet, which meets the goal of {goal:.3%}."))
     return findings

@@ -123,7 +123,8 @@ def summarise(run: Run, since: float | None = None) -> Summary:
             short_seconds += seconds * bool(interval.short)
     used = [name for name in RESOURCES if demand[name] > _ROUNDING_ERROR]
     tightest = max((name for name in used if paid[name]), key=lambda name: served[name] / paid[name], default=None)
-    groups, waits = {group.name: group for group in scenario.groups}, sorted(run.waits or ())
+    groups = {group.name: group for group in scenario.groups}
+    waits = sorted(wait for wait, job in zip(run.waits or (), trace.jobs or (), strict=False) if job.arrival >= start)
     least_cost, least_hours = _lower_bound(run, start)
     return Summary(
         name=scenario.name,

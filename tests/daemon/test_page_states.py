@@ -157,5 +157,5 @@ def test_failures_come_before_many_kinds_of_pending_pod(start):
     details = part(page, "decisions").split("<li")
     assert "set_desired" in details[1]
     assert text_of("<" + details[21]).startswith("and ")
-    assert not any("needs" in outcome and "a new node" in outcome for _, outcome in rows(page, "pending"))
+    assert {outcome.partition(":")[0] for _, outcome in rows(page, "pending")} == {"no new node could help"}
     assert text_of(part(page, "pending")).endswith("and 6 more")

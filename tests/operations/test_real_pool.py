@@ -16,6 +16,8 @@ from clusterman.operations.simulation.request import SimulationRequest
 from clusterman.operations.simulation.running import run_simulation, run_tuning
 from clusterman.operations.simulation.scenarios import load_scenarios
 from clusterman.pool_manager import PoolManager
+from clusterman.simulator.recorded import Recording
+from clusterman.simulator.scoring import summarise
 from clusterman.simulator.world import World
 from tests.support.builders import deploy, generous, minutes, pool, size
 from tests.support.recorded_pool import GENERAL, MEMORY_HEAVY, dry_run_beside_another, export
@@ -102,6 +104,15 @@ def test_one_sentence_compares_the_two(result):
 
 def test_a_warm_up_is_left_out_of_what_really_ran_too(metrics):
     assert by_group(simulate(metrics, "4h").recorded, "node_hours") == {"general": 16, "gpu": 4, "memory": 0}
+
+
+def test_what_several_pools_really_ran_is_added_together(metrics, result):
+    scenarios = load_scenarios(request_for(metrics))
+    trace, both = scenarios.all[0].trace, Recording.of_pools(dict.fromkeys("ab", scenarios.recording))
+    summary = summarise(both.as_run(structs.replace(trace, values=[value * 2 for value in trace.values])))
+    alone = by_group(result.recorded, "cost")
+    assert by_group(summary, "cost") == {f"{pool}/{name}": cost for pool in "ab" for name, cost in alone.items()}
+    assert summary.unmet_share == result.recorded.unmet_share
 
 
 def test_other_nodes_are_compared_with_the_real_ones(metrics, result):

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from clusterman.core.policy import Policy
 from clusterman.core.resources import Resources
@@ -11,7 +12,7 @@ from clusterman.simulator.replay import NodeGroup, Run, Scenario, replay
 from clusterman.simulator.report import render_report
 from clusterman.simulator.scoring import summarise
 from clusterman.simulator.world import Life
-from clusterman.traces.demand import Trace
+from clusterman.traces.demand import Job, Trace
 from clusterman.traces.prices import Prices
 from tests.support.builders import Asks
 from tests.support.pages import part, rows, tooltips
@@ -81,6 +82,13 @@ def test_a_warm_up_is_left_out_of_the_table_and_every_chart():
     assert tooltips(page, "in cpus")[0].startswith("At 2026-01-01 01:30")
     assert len(tooltips(page, "web: cpus")) == 2
     assert "A warm-up of 90 min" in page
+
+
+def test_a_warm_up_is_left_out_of_the_waits():
+    case = scenario([Resources(1)] * 3)
+    jobs = Job(START, 900, Resources(1)), Job(START + 700, 60, Resources(1))
+    run = Run(scenario=replace(case, trace=replace(case.trace, jobs=jobs)), steps=[], lives=[], waits=[300, 5])
+    assert [summarise(run, since).p99_wait_seconds for since in (None, START + 600)] == [300, 5]
 
 
 @pytest.mark.parametrize(("days", "rows_of_map"), [(90, 90), (300, 100)])

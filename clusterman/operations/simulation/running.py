@@ -137,8 +137,10 @@ def run_tuning(request: SimulationRequest, listener: Listener, max_unmet: float)
 
 
 def _of_pool(scenarios: Scenarios) -> str:
-    pool = scenarios.all[0].pool
-    return f" of {pool.cluster}/{pool.pool}" if scenarios.recording else ""
+    first = scenarios.all[0]
+    if not scenarios.recording:
+        return ""
+    return f" of {first.pool.cluster}" if first.pools else f" of {first.pool.cluster}/{first.pool.pool}"
 
 
 def _prepare(request: SimulationRequest, listener: Listener, timeline: Path | None = None) -> Scenarios:

@@ -11,6 +11,7 @@ from clusterman.core.wording import some
 from clusterman.errors import ConfigError
 from clusterman.operations.simulation.request import SimulationRequest
 from clusterman.operations.simulation.scenarios import Scenarios, load_scenarios
+from clusterman.simulator.recorded import Recording
 from clusterman.simulator.replay import Scenario
 from clusterman.traces.demand import Trace
 from clusterman.traces.pods import without_oversized
@@ -45,7 +46,10 @@ def load_together(request: SimulationRequest) -> Scenarios:
         real_sizes=(),
         pools=tuple(pools),
     )
-    return Scenarios([whole], list(dict.fromkeys(notes)), [path for each in loaded for path in each.input_files])
+    recordings = {each.all[0].pool.pool: each.recording for each in loaded if each.recording}
+    recording = Recording.of_pools(recordings) if len(recordings) == len(loaded) else None
+    files = [path for each in loaded for path in each.input_files]
+    return Scenarios([whole], list(dict.fromkeys(notes)), files, recording)
 
 
 def _each_pool(request: SimulationRequest) -> list[SimulationRequest]:
