@@ -37,7 +37,7 @@ def render_report(
     times = runs[0].scenario.trace.times
     start, end = since or times[0], times[-1]
     drawn = [RunCharts(run, start) for run in runs]
-    span = f"{minute_of(start)} to {minute_of(end)} UTC ({duration(end - start)})."
+    span = f"{minute_of(start)} to {minute_of(end)} UTC."
     if start > times[0]:
         span += f" A warm-up of {duration(start - times[0])} before that is left out."
     resolution = ""

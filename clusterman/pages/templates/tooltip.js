@@ -110,7 +110,7 @@ class TipChart {
     if (!pointer) this.reveal(x);
     const box = this.box(), left = Math.min(Math.max(this.pixel(x), 0), box.width);
     place(this.cursor, y === null ? {x: left, y: 0, width: 0.1, height: box.height} : {x: left - 7, y: y - 7, width: 14, height: 14, rx: 7});
-    const at = pointer ? [pointer.clientX, pointer.clientY] : [box.left + left, box.top + (y ?? box.height)];
+    const at = pointer ? [pointer.clientX, pointer.clientY] : [box.left + left, box.top + (y ?? box.height + 10)];
     showTip(detail ? `${text}\n\n${detail}` : text, ...at);
   }
 
