@@ -1,11 +1,14 @@
 """A mixed estate under one daemon, through a rush and a lull."""
 
+import os
+
 import pytest
 import yaml
 
 from acceptance.scenes import GPU, volume_and_claim
 from tests.support.lab import kube
 from tests.support.lab.aws import REGION
+from tests.support.lab.processes import wait_for
 
 TEMPLATE = "k8s.io/cluster-autoscaler/node-template"
 ARCH = "kubernetes.io/arch"
@@ -41,11 +44,12 @@ def add_groups(lab):
     add("on-demand", "on-demand", "m5.xlarge")
 
 
-def configure(lab, root):
+def configure(lab, root, **more):
     service = {
         "autoscale_signal": {"period_minutes": 3 / 60, "parameters": {"pending_pods_multiplier": 1}},
         "autoscaling": {"setpoint": 1, "scale_down_delay_seconds": 0},
         "cluster_limits": {"max_gpus": 1},
+        **more,
     }
     lab.configure(service=service)
     (root / "lab").mkdir()
@@ -119,3 +123,18 @@ def test_no_node_is_bought_twice_through_a_rush_and_a_lull(lab, volumes, tmp_pat
     raised = [group for record in daemon.records() for group in record["groups"]]
     assert sum(max(group["desired"] - group["current_desired"], 0) for group in raised) == 9
     assert "Traceback" not in daemon.log()
+
+
+@pytest.mark.skipif("SLOW_ESTATE" not in os.environ, reason="it waits for steady demand; set SLOW_ESTATE=1")
+def test_a_quiet_pool_hands_its_pod_to_another_and_goes_to_zero(lab, tmp_path):
+    for name in ("spot", "on-demand"):
+        lab.add_group(1, name, tags={}, shape={"labels": {kube.POOL_LABEL: name}})
+        deploy(lab, name, 1, "1")
+        wait_for(lambda: len(lab.running()) == len(lab.kube.list(kube.NODES)), "its pod")
+    assert len({pod["spec"]["nodeName"] for pod in lab.running()}) == 2
+    keys = {"consolidation": {"enabled": True, "after_seconds": 1}, "on_demand_prices": {"m5.xlarge": 0.192}}
+    arguments = configure(lab, tmp_path, **keys)
+    daemon = lab.daemon("autoscale", *arguments, "--pool", "spot", "--pool", "on-demand")
+    daemon.wait_for(lambda: lab.aws.desired("on-demand") == 0 and len(lab.running()) == 2, "the handover", 150)
+    assert lab.aws.desired("spot") == 1
+    assert "SetDesiredCapacity" not in lab.aws.door.writes()

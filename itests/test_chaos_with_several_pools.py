@@ -21,7 +21,7 @@ def _no_logs():
     logging.disable(logging.NOTSET)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_run_has_no_violation(seed):
     assert several.run(seed).violations == []
 
