@@ -71,6 +71,10 @@ def savings(
         raise ConfigError("--kubeconfig and --context are for the live cluster; leave them out with --from")
     if (decimal or columns) and not prices:
         raise ConfigError("--decimal and --column describe a price file; pass --prices")
+    if report and not report.parent.is_dir():
+        raise ConfigError(f"--report: there is no folder {report.parent}")
+    if report and report.resolve() in (path.resolve() for path in (*(sources or ()), *(more or ()), prices) if path):
+        raise ConfigError(f"--report would overwrite {report}, which is an input; name another file")
 
     terms = Terms(setpoint) if eviction is None else Terms(setpoint, eviction)
     conventions = Conventions(decimal=decimal, columns=options.pairs("--column", columns))

@@ -87,7 +87,9 @@ def _sections(savings: Savings, report: Path | None) -> Iterator[Section]:
         if report
         else ("add --report savings.html", "one page to share, with the nodes drawn")
     )
-    start = "clusterman init", "writes a config for this cluster, and changes nothing"
+    step = "types" if savings.steps[-1].hourly_saving > 0 else "pack"
+    headroom = f" --setpoint {savings.setpoint:g}" if savings.setpoint < 1 else ""
+    start = f"clusterman init --savings {step}{headroom}", "writes a config for this, and changes nothing"
     yield "Next", columns([(Text(command, "cyan"), text) for command, text in (page, start)])
 
 

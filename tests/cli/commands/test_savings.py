@@ -156,7 +156,7 @@ def test_the_text_gives_the_money_the_assumption_and_the_next_command(command):
     assert result.stdout.startswith("Today: 3 nodes, $1,095 a month. Achievable: 2 nodes, $730. Save $365 (33%).")
     assert "pins 1 node, $365 a month" in result.stdout
     assert "no headroom" in result.stdout
-    assert "clusterman init" in result.stdout
+    assert "clusterman init --savings pack" in result.stdout
     assert "pods of namespace shop only" in result.stderr
 
 
@@ -177,12 +177,22 @@ def test_the_report_draws_each_node_and_keeps_names_as_text(command, tmp_path):
         (half_empty(), ("--setpoint", "80"), "from 0.1 to 1"),
         (half_empty(), ("--setpoint", "nan"), "from 0.1 to 1"),
         (half_empty(), ("--spot-discount", "1"), "below 1"),
+        (half_empty(), ("--report", "missing/page.html"), "there is no folder missing"),
         (half_empty(), ("--context", "prod"), "leave them out with --from"),
         (half_empty(), ("--group-label", "nodegroup"), f"did you mean {GROUP}?"),
     ],
 )
 def test_bad_input_gets_a_clear_error(command, items, arguments, words):
     assert words in command(items, *arguments).error
+
+
+def test_the_report_never_overwrites_an_input(command, tmp_path):
+    assert "which is an input" in command(half_empty(), "--report", tmp_path / "prices.csv").error
+    assert (tmp_path / "prices.csv").read_text() == PRICES
+
+
+def test_with_no_cluster_it_says_how_to_use_files(tmp_path):
+    assert "and pass --from" in run("savings", "--kubeconfig", tmp_path / "missing").error
 
 
 def test_plan_shows_what_its_step_does_to_the_cost(command):
