@@ -46,6 +46,11 @@ def test_a_newcomer_goes_from_saved_files_to_a_live_daemon(lab, tmp_path):
     busy, other, _ = lab.add_group(3, tags=OWNED, MinSize=1, MaxSize=20, shape={"labels": {}})
     lab.aws.add_group("unrelated", 1, tags={})
     lab.add_pods(pod("web", "3", node=busy), pod("cluster-autoscaler-0", "2", node=other), pod("huge", "16"))
+    lab.aws.add_group("not-discovered", tags=OWNED)
+    autoscaler = kube.deployment("autoscaler", 0)
+    flags = ["--nodes=1:20:workers", "--scale-down-delay-after-add=0s"]
+    autoscaler["spec"]["template"]["spec"]["containers"][0]["command"] = ["./cluster-autoscaler", *flags]
+    lab.kube.create(kube.DEPLOYMENTS, autoscaler)
     kubeconfig, config = lab.kubeconfig("clusterman"), tmp_path / "my-config"
     env = {"KUBECONFIG": str(kubeconfig), "CMAN_ENV_CONFIG_PATH": f"{config}/clusterman.yaml", "CMAN_CLUSTER": "prod"}
     call, start = caller(lab, env), len(lab.audited())

@@ -90,7 +90,7 @@ class Journey:
         """Plays the kubelets until every pod runs and the nodes have stayed the same for a while. Returns the bill."""
         began = changed = shown = time.monotonic()
         before = None
-        while time.monotonic() - changed < quiet_seconds:
+        while time.monotonic() - changed < quiet_seconds or (daemon and not self.has_decided(daemon, changed)):
             if daemon and daemon.process.poll() is not None:
                 sys.exit(f"the daemon has exited:\n{daemon.log()[-4000:]}")
             self.lab.kubelets.sync()
@@ -108,6 +108,12 @@ class Journey:
         if daemon:
             daemon.terminate()
         return bill(self.lab.kube.list(kube.NODES))
+
+    def has_decided(self, daemon, since):
+        """On a busy machine, a daemon that has not had its turn would look settled."""
+        start = time.time() - (time.monotonic() - since)
+        cycles = Counter(record["pool"] for record in daemon.records() if record["timestamp"] > start)
+        return all(cycles[file.stem] >= 3 for file in self.home.glob("*/*/*.kubernetes"))
 
     def waiting(self):
         return len(self.lab.kube.list("/api/v1/pods?fieldSelector=status.phase=Pending&resourceVersion=0"))

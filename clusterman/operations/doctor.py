@@ -211,10 +211,10 @@ def _write_tag(groups: tuple[Group, ...], pool: Adapters) -> Results:
     names = [group.id for group in groups if group not in fleets and not group.direct]
     problem = f"no tag {key}={value}, so deploy/iam-policy.json denies"
     results: list[Result] = []
-    for name in write_tag.untagged_auto_scaling_groups(session, names):
-        tag = f"ResourceId={name},ResourceType=auto-scaling-group,Key={key},Value={value},PropagateAtLaunch=false"
-        hint = f"aws autoscaling create-or-update-tags --tags {shlex.quote(tag)}"
-        results.append((Level.WARN, f"{name} has {problem} resizing it and terminating its instances", hint))
+    if untagged := sorted(write_tag.untagged_auto_scaling_groups(session, names)):
+        tag = f"ResourceId={{}},ResourceType=auto-scaling-group,Key={key},Value={value},PropagateAtLaunch=false"
+        hint = _for_each(untagged, f"aws autoscaling create-or-update-tags --tags {tag}")
+        results.append((Level.WARN, f"{_have(untagged)} {problem} resizing and terminating", hint))
     for name in write_tag.untagged_fleets(session, [fleet.id for fleet in fleets]):
         hint = f"aws ec2 create-tags --resources {name} --tags Key={key},Value={value}"
         results.append((Level.WARN, f"{name} has {problem} resizing it", hint))
@@ -271,30 +271,40 @@ def _matching(state: PoolState, settings: Settings) -> Results:
 
 
 def _protection(groups: tuple[Group, ...]) -> Results:
-    exposed = [group for group in groups if any(not instance.shielded for instance in group.alive)]
-    for group in exposed:
+    if exposed := [group.id for group in groups if any(not instance.shielded for instance in group.alive)]:
+        command = "aws autoscaling update-auto-scaling-group --auto-scaling-group-name {}"
         yield (
             Level.WARN,
-            f"{group.id} has unprotected instances. clusterman does not need it, but if anything else lowers the "
+            f"{_have(exposed)} unprotected instances. clusterman does not need it, but if anything else lowers the "
             "desired capacity, AWS terminates busy nodes",
-            f"aws autoscaling update-auto-scaling-group --auto-scaling-group-name {shlex.quote(group.id)} "
-            "--new-instances-protected-from-scale-in, and set-instance-protection for the running ones",
+            _for_each(exposed, f"{command} --new-instances-protected-from-scale-in")
+            + "  # and set-instance-protection for the running ones",
         )
     if groups and not exposed:
         yield Level.OK, "every instance has it"
 
 
 def _rebalancing(groups: tuple[Group, ...]) -> Results:
-    active = [group for group in groups if group.rebalances]
-    for group in active:
+    if active := [group.id for group in groups if group.rebalances]:
+        command = "aws autoscaling suspend-processes --auto-scaling-group-name {} --scaling-processes AZRebalance"
         yield (
             Level.WARN,
-            f"it is active in {group.id}, so AWS may terminate undrained nodes, and only the fullest zones shrink",
-            f"aws autoscaling suspend-processes --auto-scaling-group-name {shlex.quote(group.id)} "
-            "--scaling-processes AZRebalance",
+            f"it is active in {some(active)}, so AWS may terminate undrained nodes, and only the fullest zones shrink",
+            _for_each(active, command),
         )
     if groups and not active:
         yield Level.OK, "no group has it active across zones"
+
+
+def _have(names: list[str]) -> str:
+    return f"{some(names)} {'has' if len(names) == 1 else 'have'}"
+
+
+def _for_each(names: list[str], command: str) -> str:
+    """One line for a shell. `{}` in the command stands for a name."""
+    if len(names) == 1:
+        return command.format(shlex.quote(names[0]))
+    return f"for group in {shlex.join(names)}; do " + command.format('"$group"') + "; done"
 
 
 def _claims(groups: tuple[Group, ...], settings: Settings, others: OtherPools, together: Collection[PoolId]) -> Results:

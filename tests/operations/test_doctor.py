@@ -40,10 +40,11 @@ def test_each_group_without_the_tag_is_named(moto, findings):
     groups = {"good": TAG, "capital-key": {"Clusterman": "enabled"}, "none": {}, "wrong": {"clusterman": "Enabled"}}
     for name, tags in groups.items():
         moto.add_group(name, tags=tags)
-    found = sorted(findings({"asg": {"names": list(groups)}}), key=lambda finding: finding.message)
-    assert [finding.message.split()[0] for finding in found] == ["none", "wrong"]
-    assert {finding.level for finding in found} == {"warn"}
-    assert "create-or-update-tags --tags ResourceId=none," in found[0].cure
+    (found,) = findings({"asg": {"names": list(groups)}})
+    assert found.message.startswith("none, wrong have no tag")
+    assert found.level == "warn"
+    assert found.cure.startswith("for group in none wrong; do aws autoscaling create-or-update-tags --tags")
+    assert "create-or-update-tags --tags ResourceId=none," in findings({"asg": {"name": "none"}})[0].cure
     assert [finding.level for finding in findings({"asg": {"name": "good"}})] == ["ok"]
     assert moto.door.writes() == []
 

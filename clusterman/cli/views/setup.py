@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from clusterman.cli.views.output import Section, columns, say, show, table, warn
+from clusterman.cli.views.output import Line, Section, columns, say, show, table, warn
 from clusterman.config.locating import SERVICE_FILE_VARIABLE
 from clusterman.core.wording import count, some
 from clusterman.operations.findings import Finding, Level
@@ -34,6 +34,7 @@ def print_first_config(config: "FirstConfig", directory: Path) -> None:
         left.append(Text(f"{count(config.unmanaged_nodes, 'node')} in all, of groups that are left or of no group"))
     sections: list[Section] = [
         ("Pools", table(("pool", "nodes", "usage", "setpoint", "groups"), pools)),
+        ("New direct groups, which need the IAM statements in docs/direct-launch.md", _direct_groups(config)),
         ("Left alone", left),
     ]
     if flags := config.flags:
@@ -55,6 +56,15 @@ def print_first_config(config: "FirstConfig", directory: Path) -> None:
     if not config.consolidates:
         say("")
         say("These files keep the cluster as it is. To lower its cost, run init with --force --savings pack.")
+
+
+def _direct_groups(config: "FirstConfig") -> list[Line]:
+    entries = ((name, each["ec2"]) for name, pool in config.pools.items() for each in pool.direct_entries)
+    rows = [
+        (name, entry["name"], entry["like_group"], *entry["markets"], some(entry.get("instance_types", ["c, m and r"])))
+        for name, entry in entries
+    ]
+    return table(("pool", "name", "like", "market", "types"), rows)
 
 
 def print_findings(title: str, findings: Iterable[Finding]) -> None:

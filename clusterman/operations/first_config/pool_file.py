@@ -39,6 +39,7 @@ class PoolFile(Struct, frozen=True):
     usage: float | None  # of the most constrained resource on its busy nodes
     setpoint: float
     text: str
+    direct_entries: Sequence[Mapping[str, Any]]
 
 
 class Aim(Struct, frozen=True):
@@ -84,7 +85,7 @@ def pool_file(groups: Sequence[Group], cluster: Cluster, inherited: Inherited, p
         settings["autoscaling.orphan_instance_uptime_threshold_seconds"] = boot
     entries = [{"asg": {"name": group.id} | _priority(inherited.priorities.get(group.id))} for group in groups]
     text = yaml.safe_dump({"resource_groups": [*entries, *aim.direct_entries]}, sort_keys=False) + _commented(settings)
-    return PoolFile([group.id for group in groups], len(nodes), usage, setpoint.value, text)
+    return PoolFile([group.id for group in groups], len(nodes), usage, setpoint.value, text, aim.direct_entries)
 
 
 def _setpoint(usage: float | None, least: Setting) -> Setting:
