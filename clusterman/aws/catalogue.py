@@ -60,6 +60,10 @@ class Catalogue:
         if self._listed.load(patterns):
             self._listed.wait(self._wait_seconds)
 
+    def wait_for_types(self, seconds: float) -> None:
+        """For a caller that has nothing else to do. `seconds` counts from the start of the load."""
+        self._listed.wait(seconds)
+
     def has_loaded(self, patterns: Collection[str]) -> bool:
         """Whether `types` has everything that matches the patterns."""
         return all(pattern in self._listed.values for pattern in patterns)

@@ -18,12 +18,17 @@ from clusterman.operations.findings import Level, Result, Results, with_hint
 from clusterman.wiring.adapters import Adapters
 
 _SEE_DOCS = "see docs/direct-launch.md"
+_TYPES_WAIT_SECONDS = 180
 _CLUSTER_TAG = "kubernetes.io/cluster/"
 
 
 def check_direct_groups(groups: tuple[Group, ...], pool: Adapters) -> Results:
     if not isinstance(pool.cloud, AwsCloud):
         return
+    if any(group.direct and group.cannot_launch for group in groups):
+        # The types are not kept between commands, so a second run would find them loading too.
+        pool.cloud.catalogue.wait_for_types(_TYPES_WAIT_SECONDS)
+        groups = pool.cloud.groups()
     specs = {each.direct.id: each.direct for each in pool.settings.aws.groups if each.direct}
     for group in (group for group in groups if group.direct):
         if (spec := specs.get(group.id)) is None:
@@ -37,7 +42,7 @@ def check_direct_groups(groups: tuple[Group, ...], pool: Adapters) -> Results:
             yield with_hint(Level.FAIL, f"{spec.id}: {error}", _SEE_DOCS)
             continue
         if group.cannot_launch:
-            yield with_hint(Level.FAIL, group.cannot_launch, "run this again")
+            yield with_hint(Level.FAIL, group.cannot_launch, _SEE_DOCS)
         else:
             types, zones = count(len({each.type for each in group.offerings}), "instance type"), some(group.zones)
             yield Level.OK, f"{spec.id} can launch {types} in {zones}, from version {setup.version} of {setup.name}"

@@ -1,6 +1,7 @@
 """The check of direct groups, against moto."""
 
 import json
+import time
 
 import pytest
 
@@ -60,3 +61,9 @@ def test_a_missing_template_fails_once(moto, findings):
     (finding,) = findings({**moto.add_launch_template(), "launch_template": "typo", "instance_types": ["m5.large"]})
     assert finding.level == "fail"
     assert "launch template typo" in finding.message
+
+
+def test_it_waits_for_a_slow_listing_of_the_types(moto, findings, monkeypatch):
+    monkeypatch.setattr("clusterman.aws.catalogue.WAIT_SECONDS", 0)
+    moto.door.spoil["DescribeInstanceTypes"] = lambda call: time.sleep(0.5)
+    assert findings({**moto.add_launch_template(**JOINS), "instance_types": ["m5.large"], "limits": {"cpus": 8}}) == []
