@@ -3,8 +3,7 @@
 import base64
 from concurrent.futures import ThreadPoolExecutor
 
-from clusterman.aws.price_estimates import estimate_price
-from clusterman.aws.type_shapes import type_from_name
+from benchmarks.lab_catalogue import stage_catalogue
 from tests.support import eks_dump
 from tests.support.eks_dump import HOSTNAME
 from tests.support.lab import kube
@@ -14,7 +13,6 @@ from tests.support.lab.processes import TOOLS
 
 HINT = "k8s.io/cluster-autoscaler/node-template/"
 DISCOVERY = {"k8s.io/cluster-autoscaler/enabled": "true", f"k8s.io/cluster-autoscaler/{eks_dump.CLUSTER}": "owned"}
-SPOT_DISCOUNT = 0.55
 _IMAGE = "ami-1e749f67"
 _PATHS = {
     "Pod": "/api/v1/namespaces/{}/pods",
@@ -36,8 +34,7 @@ class EstateLab:
         self._objects = estate.dump()["items"]
         self._nodes = {each["metadata"]["name"]: each for each in self._objects if each["kind"] == "Node"}
         lab.kubelets.stop()  # a sync lists every pod, so the caller sets the pace
-        lab.kubelets.sizes = _Sizes(lab.aws.ec2)
-        lab.aws.door.spoil["DescribeSpotPriceHistory"] = _spot_prices
+        lab.kubelets.sizes = stage_catalogue(lab.aws)
         names = self._add_groups()
         lab.kubelets.sync()
         self._add_workloads(names)
@@ -118,26 +115,6 @@ class EstateLab:
             self.lab.kube.patch(f"{path}/{meta['name']}/status", {"status": manifest["status"]})
 
 
-class _Sizes(dict):
-    """What an EKS node of each type offers to pods, by the rules of EKS's image."""
-
-    def __init__(self, ec2):
-        super().__init__()
-        self._ec2 = ec2
-
-    def __missing__(self, name):
-        (kind,) = self._ec2.describe_instance_types(InstanceTypes=[name])["InstanceTypes"]
-        cpus, network = kind["VCpuInfo"]["DefaultVCpus"], kind["NetworkInfo"]
-        addresses = network["MaximumNetworkInterfaces"] * (network["Ipv4AddressesPerInterface"] - 1) + 2
-        pods = min(addresses, 110 if cpus <= 30 else 250)
-        reserved = 60 + 10 * (cpus > 1) + 5 * min(max(cpus - 2, 0), 2) + 2.5 * max(cpus - 4, 0)
-        mib = round(kind["MemoryInfo"]["SizeInMiB"] * 0.965) - 355 - 11 * pods
-        size = {"cpu": f"{cpus * 1000 - round(reserved)}m", "memory": f"{mib}Mi", "pods": str(pods)}
-        if gpus := sum(each["Count"] for each in kind.get("GpuInfo", {}).get("Gpus", ())):
-            size[eks_dump.GPU] = str(gpus)
-        return self.setdefault(name, size)
-
-
 def _shape(node):
     labels = {k: v for k, v in node["metadata"]["labels"].items() if not k.startswith("topology.") and k != HOSTNAME}
     return {"labels": labels, "taints": node["spec"].get("taints", []), **node["status"]["allocatable"]}
@@ -184,16 +161,3 @@ def _cluster_autoscaler():
         f"--node-group-auto-discovery=asg:tag={','.join(DISCOVERY)}",
     ]
     return manifest
-
-
-def _spot_prices(call):
-    """moto's are all the same."""
-    kinds = filter(None, (type_from_name(name) for key, name in call.items() if key.startswith("InstanceType.")))
-    items = "".join(
-        f"<item><instanceType>{kind.name}</instanceType><availabilityZone>{in_lab(zone)}</availabilityZone>"
-        f"<spotPrice>{price * (1 - SPOT_DISCOUNT):.5f}</spotPrice><timestamp>2026-01-01T00:00:00Z</timestamp></item>"
-        for kind in kinds
-        if (price := estimate_price(kind))
-        for zone in eks_dump.ZONES
-    )
-    return 200, f"<Response><spotPriceHistorySet>{items}</spotPriceHistorySet></Response>"

@@ -19,9 +19,8 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.estate_lab import SPOT_DISCOUNT, EstateLab
-from clusterman.aws.price_estimates import estimate_price
-from clusterman.aws.type_shapes import type_from_name
+from benchmarks.estate_lab import EstateLab
+from benchmarks.lab_catalogue import SPOT_DISCOUNT, price_of
 from tests.support.eks_dump import Estate
 from tests.support.lab import Lab, kube
 from tests.support.lab.lab import CLUSTERMAN
@@ -133,7 +132,7 @@ def bill(nodes):
         (each["node.kubernetes.io/instance-type"], each["eks.amazonaws.com/capacityType"]) for each in labels
     )
     return sum(
-        number * estimate_price(type_from_name(name)) * (1 - SPOT_DISCOUNT * (market == "SPOT"))
+        number * price_of(name) * (1 - SPOT_DISCOUNT * (market == "SPOT"))
         for (name, market), number in kinds.items()
     )
 
