@@ -30,7 +30,6 @@ class TypeFacts(Struct, frozen=True):
     kind: InstanceType  # with no price, and only the labels that every kubelet sets
     architecture: str = ""  # as Kubernetes names it; empty for Mac and 32-bit types
     markets: frozenset[Market] = frozenset()
-    current_generation: bool = True
     burstable: bool = False
     metal: bool = False
     accelerated: bool = False  # it has a GPU, an FPGA, or an inference, training or media chip
@@ -80,7 +79,6 @@ def to_type_facts(entry: Mapping[str, Any]) -> TypeFacts:
         InstanceType(name, 1, resources, labels, allocatable=allocatable),
         architecture,
         frozenset(market for market in Market if market in entry.get("SupportedUsageClasses", ())),
-        current_generation=entry.get("CurrentGeneration", True),
         burstable=entry.get("BurstablePerformanceSupported", False),
         metal=entry.get("BareMetal", False),
         accelerated=any(entry.get(key) for key in _ACCELERATORS),

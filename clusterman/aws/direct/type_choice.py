@@ -38,6 +38,7 @@ def _is_default(pattern: str) -> bool:
 
 def _is_ordinary(facts: TypeFacts) -> bool:
     """Whether it runs on a standard image, and can use all of its CPUs all of the time."""
-    recent = facts.current_generation and facts.generation >= _OLDEST_DEFAULT_GENERATION
+    # EC2's CurrentGeneration is no guide: it is false for m6i and r7g, and true for m5a.
+    recent = facts.generation >= _OLDEST_DEFAULT_GENERATION
     special = facts.burstable or facts.accelerated or "-flex." in facts.name
     return facts.category in _DEFAULT_CATEGORIES and recent and not special
