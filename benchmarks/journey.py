@@ -132,8 +132,7 @@ def bill(nodes):
         (each["node.kubernetes.io/instance-type"], each["eks.amazonaws.com/capacityType"]) for each in labels
     )
     return sum(
-        number * price_of(name) * (1 - SPOT_DISCOUNT * (market == "SPOT"))
-        for (name, market), number in kinds.items()
+        number * price_of(name) * (1 - SPOT_DISCOUNT * (market == "SPOT")) for (name, market), number in kinds.items()
     )
 
 

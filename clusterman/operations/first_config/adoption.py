@@ -103,7 +103,7 @@ def form_pools(taken: Sequence[Found], groups: Mapping[str, Group], policy: Poli
     tainted: dict[frozenset[Taint], list[Found]] = {}
     for each in taken:
         group = groups[each.name]
-        labels = [node.labels for node in each.nodes] or [group.labels]
+        labels = [node.labels for node in each.nodes] or [{**group.cloud_labels, **group.labels}]
         names = [found[policy.node_label_key] for found in labels if policy.node_label_key in found]
         carried = [node.taints for node in each.nodes] or [group.taints]
         taints = frozenset.intersection(*(lasting_taints(of_one, policy) for of_one in carried))

@@ -80,6 +80,8 @@ def pool_file(groups: Sequence[Group], cluster: Cluster, inherited: Inherited, p
     } | carried
     if aim.consolidates:
         settings["consolidation.enabled"] = Setting(True, "replace nodes by cheaper ones")
+        least_saving = Setting(inference.THRIFTY_SAVING_PER_EVICTION, "as savings assumes; raise it to evict less")
+        settings["consolidation.min_saving_per_eviction"] = least_saving
     boot = settings.get("autoscaling.boot_timeout_seconds")
     if boot and boot.value > Policy().orphan_instance_uptime_threshold_seconds:
         settings["autoscaling.orphan_instance_uptime_threshold_seconds"] = boot

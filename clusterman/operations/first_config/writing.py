@@ -145,7 +145,7 @@ def _gaps(adoption: Adoption, groups: Mapping[str, Group], autoscaler: ClusterAu
     if names := [each.name for each in adoption.taken if any(key.startswith(options) for key in each.tags)]:
         yield f"the {options} tags of {some(names)} are not carried over; give such a group a pool file of its own"
     empty = (groups[each.name] for each in adoption.taken if not each.nodes)
-    if names := [group.id for group in empty if not (group.labels or group.taints)]:
+    if names := [group.id for group in empty if not (group.labels or group.taints or group.managed_as)]:
         yield (
             f"nothing shows the labels and taints of the empty {some(names)}; "
             f"if the nodes get any, add {NODE_TEMPLATE} tags and run init again"

@@ -19,7 +19,7 @@ from clusterman.core.snapshot import Snapshot
 from clusterman.operations.savings.parts import Part, Supply
 from clusterman.operations.savings.prices import Prices
 from clusterman.operations.savings.rounds import Round
-from clusterman.planner.pool.inference import type_of, zone_of
+from clusterman.planner.pool.inference import THRIFTY_SAVING_PER_EVICTION, type_of, zone_of
 from clusterman.planner.pool.state import PoolState
 
 _AGE_SECONDS: Final = 86_400  # so that no node counts as booting
@@ -38,7 +38,7 @@ class Terms(Struct, frozen=True):
 
     setpoint: float = 1.0
     # Far below a pool's default, which gives up some of the saving to disturb fewer pods.
-    min_saving_per_eviction: float = 0.0005
+    min_saving_per_eviction: float = THRIFTY_SAVING_PER_EVICTION
 
     def policy(self, pool: str) -> Policy:
         """With no delays and no limits on the pace."""

@@ -25,6 +25,8 @@ _CONTROL_PLANE_LABELS: Final = ("node-role.kubernetes.io/control-plane", "node-r
 DEFAULT_POOL: Final = "default"
 # Whoever tries the product wants to see busy nodes go too. The product's own default keeps them.
 STARTER_TASKS_TO_KILL: Final = 100
+# What `savings` assumes, and so what `init --savings` writes.
+THRIFTY_SAVING_PER_EVICTION: Final = 0.0005
 
 
 def is_worker(node: Node) -> bool:

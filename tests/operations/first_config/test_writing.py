@@ -10,6 +10,7 @@ from clusterman.operations.first_config.writing import Site, Wishes, write_first
 from tests.support.api_server import StandIn, listing
 from tests.support.lab import kube
 from tests.support.lab.aws import REGION
+from tests.support.lab.eks import add_node_group
 
 OWNED = {"kubernetes.io/cluster/prod": "owned"}
 ENABLED = {"k8s.io/cluster-autoscaler/enabled": "true", "k8s.io/cluster-autoscaler/prod": "owned"}
@@ -154,3 +155,13 @@ def test_savings_add_a_direct_group_for_each_kind_of_node_with_the_subnets_of_al
     assert (ci.markets, ci.tags) == (("spot",), {"k8s.io/cluster-autoscaler/node-template/label/team": "ci"})
     assert settings.policy.consolidation.enabled
     assert settings.policy.setpoint == 1
+    assert settings.policy.consolidation.min_saving_per_eviction == 0.0005
+
+
+def test_an_empty_managed_node_group_gets_its_pool_from_its_taints_or_labels(account):
+    account.group("workers", 1, tags={})
+    add_node_group(account.moto, "gpu", cluster="prod", described={"taints": [{"key": "gpu", "effect": "NO_SCHEDULE"}]})
+    add_node_group(account.moto, "ci", cluster="prod", described={"labels": {kube.POOL_LABEL: "builds"}})
+    config = account.init()
+    assert groups(config) == {"builds": ["eks-ci"], "default": ["workers"], "gpu": ["eks-gpu"]}
+    assert [warning for warning in config.warnings if "nothing shows" in warning] == []
