@@ -121,7 +121,8 @@ class Site:
         service = {
             "aws": {"endpoint_url": self.cloud.door.url},
             "clusters": {"bench": {"aws_region": aws.REGION, "kubeconfig_path": str(self.server.kubeconfig)}},
-            "autoscale_signal": {"period_minutes": period / 60},
+            # With no multiplier, each new pod needs a launch of its own.
+            "autoscale_signal": {"period_minutes": period / 60, "parameters": {"pending_pods_multiplier": 0}},
             "cluster_config_directory": ".",
         }
         (home / "clusterman.yaml").write_text(yaml.safe_dump(service))

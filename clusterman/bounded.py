@@ -1,5 +1,6 @@
 """A timeout for calls that have no timeout argument."""
 
+import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -34,5 +35,6 @@ def on_thread(call: Callable[[], _T]) -> Future[_T]:
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="clusterman-call", daemon=True).start()
+    # The context says which pool a log entry is about.
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="clusterman-call", daemon=True).start()
     return future

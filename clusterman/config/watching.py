@@ -11,6 +11,7 @@ from staticconf.config import MD5Comparator
 # Half of a file can be a valid config, such as `max_capacity: 1` of `max_capacity: 100`.
 QUIET_SECONDS: Final = 2.0
 _READ_EVERY_SECONDS: Final = 0.5
+_TOLD_READ_SECONDS: Final = 120
 
 
 def stamp_of(path: Path) -> tuple[int, int, int] | None:
@@ -43,8 +44,9 @@ class FileWatch:
         if not self._due:
             self._due, self._quiet_since = True, self._elapsed()
 
-    def ready_to_load(self) -> bool:
-        if self._elapsed() - self._read_at < _READ_EVERY_SECONDS:
+    def ready_to_load(self, *, told: bool = False) -> bool:
+        """A caller that is `told` of changes, and then calls `ask_for_load`, needs the files read less often."""
+        if self._elapsed() - self._read_at < (_TOLD_READ_SECONDS if told and not self._due else _READ_EVERY_SECONDS):
             return False
         self._read()
         return self._due and self._elapsed() - self._quiet_since >= QUIET_SECONDS

@@ -15,7 +15,7 @@ from clusterman.daemon.systemd import Systemd
 logger = logging.getLogger(__name__)
 
 _LONGEST_PAUSE_SECONDS: Final = 1.0
-_LONGEST_SLEEP_SECONDS: Final = 30.0
+_LONGEST_SLEEP_SECONDS: Final = 60.0
 
 
 class Work(Protocol):
@@ -118,7 +118,7 @@ class Loop:
         systemd = systemd or Systemd({})
         systemd.notify("READY=1")
         while not self.stopping:
-            if not work.unhealthy():
+            if systemd.ping_seconds < math.inf and not work.unhealthy():
                 systemd.ping()
             pause = min(self.step(work), systemd.ping_seconds / 2)
             with contextlib.suppress(queue.Empty):

@@ -1,5 +1,6 @@
 """Starts and stops the process of `clusterman autoscale` and of the simpler services."""
 
+import atexit
 import contextlib
 import os
 import signal
@@ -81,6 +82,7 @@ def _handle_signals(loop: Loop) -> None:
 
     # A cycle may be blocked in a slow call. Exiting loses nothing, because a drain keeps its state in a taint.
     signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+    atexit.register(signal.alarm, 0)  # Python then drops that handler, and the alarm would kill the process
     signal.signal(signal.SIGTERM, stop)
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGHUP, lambda *_: loop.reload())

@@ -17,6 +17,7 @@ from clusterman.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
+_LOOK_EVERY_SECONDS = 2.5
 _LIST_EVERY_SECONDS = 30  # even if the directory looks unchanged
 
 Load = Callable[[], Settings]
@@ -44,7 +45,7 @@ class Roster:
         self.running: dict[PoolId, RunningPool] = {}
         self.left_out: dict[PoolId, LeftOut] = {}
         self._stamps: list[object] = []
-        self._listed_at = elapsed()
+        self._listed_at = self._look_at = elapsed()
 
     def open(self) -> None:
         """Opens every pool. Raises the first error if none can be opened."""
@@ -73,11 +74,12 @@ class Roster:
                 self._drop(pool, running)
         if not self._selection.several:
             return []
-        stamp = functools.cache(stamp_of)
-        for running in self.running.values():
-            running.wake_if_changed(stamp)
-        if self._selection.names is None:
-            self._follow_files(stamp)
+        if self._elapsed() >= self._look_at:
+            self._look_at, stamp = self._elapsed() + _LOOK_EVERY_SECONDS, functools.cache(stamp_of)
+            for running in self.running.values():
+                running.wake_if_changed(stamp)
+            if self._selection.names is None:
+                self._follow_files(stamp)
         return [self.running[pool] for pool, out in self.left_out.items() if out.due() and self._retry(pool, out)]
 
     def close(self) -> None:

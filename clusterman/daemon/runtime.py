@@ -165,7 +165,7 @@ class Runtime:
         if self._files_changed:
             self._files_changed = False
             self._files.ask_for_load()
-        if not self._files.ready_to_load():
+        if not self._files.ready_to_load(told=self.connections.coordinator is not None):
             return False
         old = self.settings
         try:

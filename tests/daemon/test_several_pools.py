@@ -8,7 +8,7 @@ from prometheus_client import generate_latest
 
 from clusterman.config import watching
 from clusterman.core.record import PoolId
-from clusterman.daemon import left_out, loop, runtime
+from clusterman.daemon import left_out, loop, roster, runtime
 from clusterman.daemon.runtime import Runtime
 from clusterman.errors import ConfigError, ObservationError
 from clusterman.wiring.host_lock import sole_writer
@@ -32,6 +32,7 @@ def estate(tmp_path, monkeypatch):
     monkeypatch.setattr(watching, "_READ_EVERY_SECONDS", 0)
     monkeypatch.setattr(loop, "_LONGEST_PAUSE_SECONDS", 0.03)
     monkeypatch.setattr(runtime, "_SETTLING_POLL_SECONDS", 0.03)
+    monkeypatch.setattr(roster, "_LOOK_EVERY_SECONDS", 0)
     monkeypatch.setattr(left_out, "_RETRY_SECONDS", 0.1)
     estate = Estate(tmp_path)
     estate.add_pool("ci", **at_least(1))
@@ -241,3 +242,13 @@ def test_a_daemon_of_all_pools_warns_only_of_a_pool_that_another_process_has(emp
         assert "same pods" not in daemon.overview.render()
     with sole_writer(empty.directory / "state", PoolId("prod", "ci"), elected=False), empty.daemon() as daemon:
         until(lambda: "ci can take the same pods as web" in daemon.overview.render())
+
+
+def test_a_signal_that_hangs_delays_neither_another_pool_nor_its_own_pods(empty):
+    hung = {"type": "command", "timeout_seconds": 600, "parameters": {"command": ["sleep", "600"]}}
+    empty.configure("web", pool_priority=1, autoscale_signal=hung)
+    with empty.daemon() as daemon:
+        until(lambda: daemon.latest("ci") and daemon.latest("big"))
+        for pod in empty.add_pending(3, 6):
+            daemon.pod_arrived(pod)
+        until(lambda: empty.desired() == {"ci": 0, "web": 1, "big": 1})

@@ -78,7 +78,7 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.pool }} in {{ $labels.cluster }} could not reload its config, and is using the last good one."
+          summary: "{{ $labels.pool }} in {{ $labels.cluster }} has a bad config. It uses the last good one, or is left out if it has none."
       - alert: ClustermanActionsFailing
         expr: increase(clusterman_errors_total{kind=~"(resize|remove|withdraw|store)_failed", dry_run="False"}[30m]) > 3
         labels: {severity: warning}
