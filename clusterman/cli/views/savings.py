@@ -61,7 +61,7 @@ def _sections(savings: Savings, report: Path | None) -> Iterator[Section]:
     unpriced = [Text(line, "yellow") for line in wording.describe_unpriced(savings)]
     yield f"Not counted: {count(len(savings.unpriced), 'node')} with no price; add the types to --prices", unpriced
     yield "By pool, a month", _pools(savings)
-    width = len(monthly(savings.hourly_cost))
+    width = len(monthly(-savings.hourly_cost))
     nodes = [savings.nodes, *(step.nodes for step in savings.steps)]
     rows = [
         (
@@ -85,11 +85,11 @@ def _sections(savings: Savings, report: Path | None) -> Iterator[Section]:
     page = (
         (str(report), "the report: open it in a browser")
         if report
-        else ("add --report savings.html", "one page to share, with the nodes drawn")
+        else ("add --report savings.html", "draws it on one page")
     )
     step = "types" if savings.steps[-1].hourly_saving > 0 else "pack"
     headroom = f" --setpoint {savings.setpoint:g}" if savings.setpoint < 1 else ""
-    start = f"clusterman init --savings {step}{headroom}", "writes a config for this, and changes nothing"
+    start = f"clusterman init --savings {step}{headroom}", "only writes config files"
     yield "Next", columns([(Text(command, "cyan"), text) for command, text in (page, start)])
 
 

@@ -131,7 +131,7 @@ def _step(name: Literal["pack", "change_types"], before: Sequence[Node], after: 
 
 def _assumptions(cluster: Cluster, nodes: Sequence[Node], not_workers: int, prices: Prices) -> Iterator[str]:
     if prices.listed is None:
-        yield f"prices are estimates from {LIST_RATES_SOURCE}; --prices takes your own"
+        yield f"prices are estimates from {LIST_RATES_SOURCE}; see --prices"
     elif shapeless := prices.shapeless:
         yield f"the price file's {some(shapeless)} cannot be offered, because the shapes are not known"
     if spot := sum(is_spot(node.labels) for node in nodes):

@@ -59,9 +59,9 @@ def assumptions(savings: Savings) -> list[str]:
     headroom = f"each pool keeps at least {1 - savings.setpoint:.0%} free (--setpoint {savings.setpoint:g})"
     if savings.setpoint == 1:
         headroom = "no headroom is kept; --setpoint 0.8 would keep a fifth of each pool free"
-    pace = f"consolidation is on, with min_saving_per_eviction: {savings.min_saving_per_eviction:g}"
-    if savings.min_saving_per_eviction < (usual := ConsolidationPolicy().min_saving_per_eviction):
-        pace += f"; its default, {usual:g}, saves less"
+    pace = f"consolidation.min_saving_per_eviction is {savings.min_saving_per_eviction:g}"
+    if savings.min_saving_per_eviction < ConsolidationPolicy().min_saving_per_eviction:
+        pace += "; its default saves less"
     return [headroom, pace, *savings.assumptions]
 
 
