@@ -1,11 +1,17 @@
 """Generated clusters for the planning benchmark, with the labels that Helm writes and a DaemonSet on every node."""
 
+import functools
+import itertools
 import random
 
+from msgspec import structs
+
+from clusterman.core.devices import Device, DeviceRequest
 from clusterman.core.groups import Group, Instance, InstanceType
 from clusterman.core.nodes import Cluster, Node
-from clusterman.core.pods import DisruptionBudget, Needs, Pod, PodTerm, Port, Role, Spread
-from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, selector_of
+from clusterman.core.pods import Claims, DisruptionBudget, Needs, Pod, PodTerm, Port, Role, Spread
+from clusterman.core.resources import ATTACH_SLOTS, DEVICES, as_requests
+from clusterman.core.selectors import HOSTNAME, ZONE_LABELS, NodeTerm, selector_of
 from clusterman.core.snapshot import Snapshot
 
 ZONE, NOW, PODS_PER_NODE = ZONE_LABELS[0], 1e9, 30
@@ -74,6 +80,44 @@ def snapshot(nodes, pending=0, *, labels=helm_labels, only_rule=None, odd_sizes=
     return Snapshot(
         NOW, tuple(group(k, groups, nodes) for k in range(groups)), Cluster(tuple(members), pods, (), budgets)
     )
+
+
+def with_claims(snapshot):
+    """One workload in five has an EBS volume for each pod. A third of the nodes have 8 GPUs, which pods claim."""
+    slots, driver, volumes = ATTACH_SLOTS + "ebs.csi.aws.com", "gpu.nvidia.com", {}
+    attributes = ({"type": "gpu", "productName": "A100", "uuid": f"GPU-{n}"} for n in itertools.count())
+    selectors = (f"device.driver == '{driver}' && device.attributes['{driver}'].type == 'gpu'",)
+    gpu = ((DeviceRequest(driver, selectors, 1, driver),),)
+    in_zone = {zone: ((NodeTerm(selector_of({ZONE: zone})),),) for zone in "abc"}
+
+    @functools.cache
+    def asking(needs, name, claims=None):
+        return structs.replace(needs, requests=as_requests({**dict(needs.requests), name: 1}), claims=claims)
+
+    def claiming(pod, zone, *, has_gpu, waiting=False):
+        if pod.role is Role.DAEMON or pod.needs.node_selector or pod.needs.spread:
+            return pod
+        if has_gpu:
+            return structs.replace(pod, needs=asking(pod.needs, DEVICES + driver, Claims(devices=gpu, waiting=waiting)))
+        if pod.labels["app.kubernetes.io/name"] not in ("chart-4", "chart-5"):
+            return pod
+        volumes[f"default/{pod.name}"] = in_zone[zone]
+        return structs.replace(pod, needs=asking(pod.needs, slots), claims=(pod.name,))
+
+    def equipped(node):
+        zone, gpus = node.labels[ZONE], 8 * (node.labels[ZONE] == "a")
+        pods = tuple(claiming(pod, zone, has_gpu=n < gpus // 2) for n, pod in enumerate(node.pods))
+        size = {**node.allocatable, slots: 25} | ({DEVICES + driver: gpus} if gpus else {})
+        devices = tuple(Device(driver, {f"{driver}/{k}": v for k, v in next(attributes).items()}) for _ in range(gpus))
+        taken = tuple(range(sum(pod.needs.claims is not None for pod in pods)))
+        return structs.replace(node, capacity=size, allocatable=size, pods=pods, devices=devices, taken_devices=taken)
+
+    cluster = snapshot.cluster
+    nodes = tuple(map(equipped, cluster.nodes))
+    pending = tuple(
+        claiming(pod, "abc"[n % 3], has_gpu=n // 25 % 10 == 6, waiting=True) for n, pod in enumerate(cluster.pending)
+    )
+    return structs.replace(snapshot, cluster=structs.replace(cluster, nodes=nodes, pending=pending, volumes=volumes))
 
 
 def size_in(group_number):

@@ -8,7 +8,7 @@ import time
 
 from msgspec import structs
 
-from benchmarks.clusters import SIZE, snapshot, unique_labels
+from benchmarks.clusters import SIZE, snapshot, unique_labels, with_claims
 from clusterman import Policy
 from clusterman.core.memory import Memory
 from clusterman.core.resources import Request
@@ -34,8 +34,9 @@ def timed(snapshot, policy, request):
     return best, plan
 
 
-def growth(nodes, pending=5, **shape):
-    seconds, plan = timed(snapshot(nodes, pending * nodes, **shape), Policy(), None)
+def growth(nodes, pending=5, *, claims=False, **shape):
+    plain = snapshot(nodes, pending * nodes, **shape)
+    seconds, plan = timed(with_claims(plain) if claims else plain, Policy(), None)
     assert sum(report.count for report in plan.pending if report.groups) == pending * nodes
     assert any(report.reason.code == "pod_needs_node" for report in plan.pending)
     return seconds
@@ -48,9 +49,11 @@ def growth_to_the_limit(nodes):
     return seconds
 
 
-def removal(nodes):
+def removal(nodes, *, claims=False):
     policy = Policy(max_weight_to_remove=nodes // 20, max_tasks_to_kill=math.inf)
-    seconds, plan = timed(snapshot(nodes), policy, Request(cpus=nodes * 32 * 0.6))
+    seconds, plan = timed(
+        with_claims(snapshot(nodes)) if claims else snapshot(nodes), policy, Request(cpus=nodes * 32 * 0.6)
+    )
     assert len(plan.removals) == nodes // 20
     return seconds
 
@@ -88,6 +91,8 @@ CASES = {
     "half full, a pod on each node by anti-affinity": (case(no_removal, everywhere="apart"), MOST_SECONDS),
     "half full, a pod on each node by host port": (case(no_removal, everywhere="port"), MOST_SECONDS),
     "half full, a pod on each node by spread": (case(no_removal, everywhere="hosts"), MOST_SECONDS),
+    "volumes and devices: place 5 pods a node": (case(growth, claims=True), MOST_SECONDS),
+    "volumes and devices: choose 1 node in 20": (case(removal, claims=True), MOST_SECONDS),
 }
 
 

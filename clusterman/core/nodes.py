@@ -135,17 +135,19 @@ def _summarise(pods: tuple[Pod, ...]) -> Load:
     tasks, filler, repellers, protections = [], [], [], []
     ports: list[Port] = []
     batch_tasks = 0
+    # An enum's members are slow to look up, and this loop sees every pod of the cluster.
+    daemon, filling, batch = Role.DAEMON, Role.FILLER, Role.BATCH
     for pod in pods:
-        needs = pod.needs
+        needs, role = pod.needs, pod.role
         for name, amount in needs.requests:
             requested[name] = requested.get(name, 0) + amount
-        if pod.role is Role.DAEMON:
+        if role is daemon:
             add_to(daemons, needs.requests)
-        elif pod.role is Role.FILLER:
+        elif role is filling:
             filler.append(pod)
         else:
             tasks.append(pod)
-            batch_tasks += pod.role is Role.BATCH
+            batch_tasks += role is batch
             if pod.terminating and pod.replaced:
                 add_to(terminating, needs.requests)
         if needs.ports:

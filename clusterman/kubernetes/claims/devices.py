@@ -97,6 +97,10 @@ class DeviceNeeds:
                 self._lacks(f"claims device class {missing[0]}, which is missing", asked)
                 continue
             options = tuple(self._option(entry, request.name, spec, number, asked) for entry in entries)
+            if any(each.count is None and (each.constraints or len(options) > 1) for each in options):
+                # One node that breaks the constraint makes the scheduler give up on the pod. Among alternatives,
+                # kube-scheduler 1.34 has bound such pods to nodes that cannot meet the claim.
+                asked.unmodelled = "claims all of a node's devices, as an alternative or under a constraint"
             surveys = [self._devices.survey(option.selectors) for option in options]
             if remote := [each for survey in surveys for each in survey.remote if each.id not in self.taken]:
                 # Such devices are not counted. The pod only has to be within reach of one.
@@ -126,8 +130,5 @@ class DeviceNeeds:
             if each.match_attribute and (not each.requests or {name, f"{name}/{entry.name}"} & set(each.requests))
         )
         count = None if entry.allocation_mode == "All" else max(entry.count, 1)
-        if count is None and constraints:
-            # One node whose devices break the constraint makes the scheduler give up on the pod.
-            asked.unmodelled = "claims all of a node's devices under a constraint"
         admin = bool(entry.admin_access)
         return DeviceRequest(entry.device_class_name, selectors, count, survey.driver, admin, constraints)

@@ -1,16 +1,18 @@
 """Searching bins in order of preference, so that a bin that is of no use is passed only once."""
 
-import functools
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable
 from typing import Final
 
 from clusterman.core.resources import Requests
 from clusterman.core.selectors import HOSTNAME, Labels
 from clusterman.planner.fit.bins import Bin
+from clusterman.planner.fit.ceilings import Ceilings
 from clusterman.planner.fit.rules import Rules
 
 _FEW_HOSTS: Final = 64
 _FEW_BINS: Final = 32
+_Skips = defaultdict[Hashable, dict[int, int]]
 
 
 class BinList:
@@ -19,7 +21,8 @@ class BinList:
     def __init__(self, bins: Iterable[Bin] = ()) -> None:
         self.bins = list(bins)
         self._ranks: list[int] | None = None  # for a part of a list: the bins' positions in the whole
-        self._skips: dict[Hashable, dict[int, int]] = {}
+        self._skips: defaultdict[Hashable, _Skips] = defaultdict(lambda: defaultdict(dict))
+        self._ceilings: defaultdict[str, Ceilings] = defaultdict(Ceilings)  # by resource
         self._parts: dict[tuple[str, ...], tuple[int, dict[tuple[str | None, ...], BinList]]] = {}
 
     def cursors(self, rules: Rules) -> list["Cursor"]:
@@ -34,9 +37,17 @@ class BinList:
     def rank(self, position: int) -> int:
         return position if self._ranks is None else self._ranks[position]
 
-    def skips(self, kind: Hashable) -> dict[int, int]:
-        """Jumps over the positions that are of no use to classes of this kind."""
-        return self._skips.setdefault(kind, {})
+    def skips(self, node_kind: Hashable) -> _Skips:
+        """For classes of this kind, and by what else they ask for: jumps over the positions that are of no use."""
+        return self._skips[node_kind]
+
+    def next_with(self, requests: Requests, lacking: str, position: int) -> int:
+        """The bin at this position has too little of one resource. Returns the next position that may have enough."""
+        if len(self.bins) <= _FEW_BINS:
+            return position + 1
+        ceilings = self._ceilings[lacking]
+        ceilings.lower(position, self.bins[position].free.get(lacking, 0))
+        return ceilings.first(position + 1, dict(requests)[lacking])
 
     def _on_hosts(self, hosts: Collection[str]) -> list["BinList"]:
         parts = self._split((HOSTNAME,))
@@ -63,9 +74,11 @@ class Cursor:
         self.labels: Labels = bins.bins[0].labels
         self._rules = rules
         # From the filter that most classes share to the one that fewest do.
-        sizes = _coarse_to_fine(rules.needs.requests) if len(bins.bins) > _FEW_BINS else (rules.needs.requests,)
-        self._filters = [(size, bins.skips((size, rules.node_kind))) for size in sizes]
-        self._occupied = None if (kind := rules.occupied_kind()) is None else bins.skips((rules.kind, kind))
+        requests, skips = rules.needs.requests, bins.skips(rules.node_kind)
+        self._filters = [(requests, skips[requests])]
+        if len(bins.bins) > _FEW_BINS and (rough := _rounded_down(requests)) != requests:
+            self._filters.insert(0, (rough, skips[rough]))
+        self._occupied = None if (kind := rules.occupied_kind()) is None else skips[requests, kind]
 
     def peek(self) -> tuple[int, Bin] | None:
         """The next bin that may take a pod, and its rank."""
@@ -96,23 +109,17 @@ class Cursor:
                     continue
             if position >= len(bins) or (bin := bins[position]).tentative:
                 break
-            refused = rules.occupied(bin) if size is None else bin.lacks(size)
-            if not (refused or bin.gone or (level == 0 and rules.barred(bin))):
+            if size and (lacking := bin.lacks(size)):
+                skips[position] = self._list.next_with(size, lacking, position)
+            elif bin.gone or (size is None and rules.occupied(bin)) or (level == 0 and rules.barred(bin)):
+                skips[position] = position + 1
+            else:
                 break
-            skips[position] = position + 1
         while start != position:  # shorten the path for the next search
             skips[start], start = position, skips[start]
         return position
 
 
-@functools.lru_cache(maxsize=256)
-def _coarse_to_fine(requests: Requests) -> tuple[Requests, ...]:
-    """Smaller, rounder requests that many classes have in common, and then the real ones."""
-    rough = tuple((name, _round_down(amount, 2)) for name, amount in requests)
-    finer = tuple((name, _round_down(amount, 5)) for name, amount in requests[:1])
-    return tuple(dict.fromkeys((rough[:1], rough, finer + rough[1:], requests)))
-
-
-def _round_down(amount: int, bits: int) -> int:
-    spare_bits = max(amount.bit_length() - bits, 0)
-    return amount >> spare_bits << spare_bits
+def _rounded_down(requests: Requests) -> Requests:
+    """Smaller requests that many classes have in common. They matter where bins lack different resources in turn."""
+    return tuple([(name, amount >> (spare := max(amount.bit_length() - 2, 0)) << spare) for name, amount in requests])

@@ -46,11 +46,9 @@ class PackingState:
         """Remove a bin and move `pods` to the bin_list. If one has no place, change nothing and say which."""
         # What fitted nowhere for an earlier node is tried first, so that a node that cannot be emptied costs little.
         suspects = [pod for pod in pods if pod.needs in self._unplaced]
+        if suspects and (obstacle := self._plainly_no_room(suspects[0], bin, bin_list)):
+            return obstacle
         others = [pod for pod in pods if pod.needs not in self._unplaced] if suspects else pods
-        if suspects and not suspects[0].needs.spread:
-            rules = self.rules(suspects[0])
-            if not any(cursor.peek() for cursor in bin_list.cursors(rules)):
-                return _no_room(suspects[0], rules, bin_list, bin)
         site, placed = self.topology.drop_site(bin.name)
         # Evicted pods are placed while the node still exists, and to a spread constraint it is an empty domain.
         self.topology.add_site(Bin(bin.name, bin.group, bin.labels, (*bin.taints, Taint(DRAIN_TAINT)), bin.created))
@@ -76,6 +74,19 @@ class PackingState:
         if obstacle:
             self.topology.drop_site(bin.name)
             self.topology.add_site(site, placed)
+        return obstacle
+
+    def _plainly_no_room(self, pod: Pod, bin: Bin, bin_list: BinList) -> str | None:
+        """Looks for one pod's place while the bin's other pods stay. That costs much less than taking them all out."""
+        if any(spread.honours_taints for spread in pod.needs.spread):
+            return None  # the drained node then stops being a domain, which can make room
+        rules, obstacle = self.rules(pod), None
+        self.topology.count_as_gone(pod, bin, gone=True)
+        bin.gone = bin.tentative = True
+        if not any(cursor.peek() for cursor in bin_list.cursors(rules)):
+            obstacle = _no_room(pod, rules, bin_list, bin)
+        bin.gone = bin.tentative = False
+        self.topology.count_as_gone(pod, bin, gone=False)
         return obstacle
 
 

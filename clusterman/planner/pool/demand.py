@@ -12,7 +12,7 @@ from clusterman.core.plan import PendingPods, Reason
 from clusterman.core.pods import Needs, Pod, Role
 from clusterman.core.policy import Policy
 from clusterman.core.reasons import ReasonCode
-from clusterman.core.resources import CPU, MEMORY, PODS, Resources, add_to, as_requests, offered
+from clusterman.core.resources import CPU, MEMORY, PODS, Requests, Resources, add_to, as_requests, offered
 from clusterman.core.snapshot import Snapshot
 from clusterman.core.wording import duration, some
 from clusterman.planner.fit.bin_list import BinList
@@ -110,7 +110,7 @@ class _Assessment:
         self._not_admitted: dict[Hashable, tuple[Rules, list[Pod]]] = {}
         self._filters: dict[str, dict[Hashable, Rules]] = {}
         self._pending: dict[str, int] = {}
-        self._shares: defaultdict[str, float] = defaultdict(float)
+        self._loads: list[tuple[Bin, Requests, int]] = []  # how many pods of each size are expected where
         self._only_some_groups_suit = False
         self._by_reason: dict[tuple[Reason, tuple[str, ...]], list[Pod]] = {}
         self._trials = Trials(memory.trials, snapshot.now)
@@ -129,8 +129,6 @@ class _Assessment:
             self._assess(packing)
         for number, spare in enumerate(self._policy.spare_pods):
             self._keep_room(number, *spare)
-        for group, nodes in self._chooser.over_limit.items():
-            self._shares[group] += nodes
         reports = (
             PendingPods(len(pods), tuple(pod.key for pod in pods[:_MOST_NAMES]), groups, reason)
             for (reason, groups), pods in self._by_reason.items()
@@ -140,7 +138,7 @@ class _Assessment:
             pending=Resources.of(self._pending),
             purchases=tuple(self._chooser.purchases),
             reserved={self._members[name].instance.id: tuple(b.placed) for name, b in self._bins.items() if b.placed},
-            shares=dict(self._shares) if self._only_some_groups_suit else None,
+            shares=self._shares() if self._only_some_groups_suit else None,
             reports=tuple(reports),
             reported=tuple(self._by_reason.values()),
             trials=self._trials.to_remember(),
@@ -250,8 +248,17 @@ class _Assessment:
             self._report(_PLACED[state], (bin.group,), expected)
             if not self._fits_only_by_catalogue(packing, bin, member):
                 counted += len(expected)
-            self._shares[bin.group] += len(expected) * _share_of_node(packing, bin)
+            self._loads.append((bin, packing.rules.needs.requests, len(expected)))
         return counted
+
+    def _shares(self) -> dict[str, float]:
+        """How many nodes of each group the pods fill."""
+        shares: defaultdict[str, float] = defaultdict(float)
+        for bin, requests, pods in self._loads:
+            shares[bin.group] += pods * _share_of_node(requests, bin)
+        for group, nodes in self._chooser.over_limit.items():
+            shares[group] += nodes
+        return dict(shares)
 
     def _fits_only_by_catalogue(self, packing: Packing, bin: Bin, member: Member | None) -> bool:
         """Whether the pod fits only by the catalogue, which reserves nothing. It gets its node, but no headroom."""
@@ -299,8 +306,7 @@ def _not_admitted(pods: Sequence[Pod], detail: str) -> PendingPods:
     return PendingPods(len(pods), tuple(pod.key for pod in pods[:_MOST_NAMES]), (), reason)
 
 
-def _share_of_node(packing: Packing, bin: Bin) -> float:
-    requests = packing.rules.needs.requests
+def _share_of_node(requests: Requests, bin: Bin) -> float:
     return max((amount / max(offered(bin.allocatable, name), amount) for name, amount in requests), default=1.0)
 
 

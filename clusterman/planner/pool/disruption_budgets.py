@@ -18,7 +18,7 @@ class BudgetIndex:
     def limiting(self, pod: Pod) -> list[DisruptionBudget]:
         """Those that the API server checks when the pod is evicted. If there are two, it always refuses."""
         covering = self.covering(pod)
-        if pod.health is Health.READY or not covering:
+        if not covering or pod.health is Health.READY:
             return covering
         exempt = pod.health is Health.PENDING or (len(covering) == 1 and not covering[0].guards_unready)
         return [] if exempt else covering

@@ -92,6 +92,7 @@ def test_two_pods_do_not_count_on_the_same_device():
         (asking(tolerations=[{"operator": "Exists"}]), {}, "with tolerations"),
         (asking(), {"constraints": [{"distinctAttribute": "a/b"}]}, "other than matchAttribute"),
         (asking(count=None), {"constraints": [{"matchAttribute": f"{GPU_DRIVER}/numa"}]}, "under a constraint"),
+        ([asking(A100), asking(count=None)], {}, "as an alternative"),
     ],
 )
 def test_a_claim_that_is_not_modelled_keeps_its_node(request_, fields, cause):
