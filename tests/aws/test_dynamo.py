@@ -492,7 +492,7 @@ def test_copying_to_dynamodb_and_back(installation, tables, moto):
     local.add_samples(Sample(MetricType.APP, key, at, 1) for key, at in keys.items())
     local.add_samples([Sample(MetricType.METADATA, spot_price_key("m5.large", "us-west-2a"), int(world.now()), 0.03)])
     printed = copy("sqlite", "dynamodb")
-    for words in ("copied: paused by ops", "copied: +2", "copied 2 records", "34 points of 18 metrics; 1 older than"):
+    for words in ("copied: paused by ops", "copied: +2", "copied 2 records", "38 points of 20 metrics; 1 older than"):
         assert words in printed
     assert contents(shared) == (expected := contents(local))
     assert shared.metric_keys(MetricType.APP, "") == ["default,jobs"]
