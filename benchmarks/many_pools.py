@@ -29,7 +29,7 @@ from tests.support.lab.processes import Processes
 NODES, GROUPS, TRIALS = 1000, 20, 7
 TYPE, ZONE = "m5.8xlarge", f"{aws.REGION}a"
 CHURN = 30  # pods replaced in each period
-AWS_SECONDS = 0.1  # for a description of groups
+AWS_SECONDS = 0.1  # for each read of a steady cycle
 UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
 
 
@@ -46,7 +46,7 @@ class Groups:
         cloud.door.spoil |= {
             "DescribeAutoScalingGroups": self._describe_groups,
             "DescribeInstances": self._describe_instances,
-            "DescribeTags": lambda call: (200, _xml(DescribeTagsResponse=_xml(tagSet=""))),
+            "DescribeTags": self._describe_tags,
             "DescribeScalingActivities": lambda call: aws.reply(call["Action"], _xml(Activities="")),
             "DescribeInstanceRefreshes": lambda call: aws.reply(call["Action"], _xml(InstanceRefreshes="")),
             "SetDesiredCapacity": self._resize,
@@ -78,6 +78,10 @@ class Groups:
             if each.startswith("i-")
         )
         return 200, _xml(DescribeInstancesResponse=_xml(reservationSet=_xml(item=_xml(instancesSet="".join(items)))))
+
+    def _describe_tags(self, call):
+        time.sleep(AWS_SECONDS)
+        return 200, _xml(DescribeTagsResponse=_xml(tagSet=""))
 
     def _resize(self, call):
         self.desired[call["AutoScalingGroupName"]] = call["DesiredCapacity"]
