@@ -36,8 +36,8 @@ def test_every_single_valued_option_refuses_two_values(path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["disable", "--pool", "ci"], "--pool takes one value, but was given 'ci' and 'web'"),
-        (["disable", "--role=ci"], "--pool takes one value"),
+        (["offset", "1", "--pool", "ci"], "--pool takes one value, but was given 'ci' and 'web'"),
+        (["offset", "1", "--role=ci"], "--pool takes one value"),
         (["--env-config-path", "other.yaml", "disable"], "--env-config-path takes one value"),
         (["--env-config-path", "other.yaml", "metrics", "list"], "--env-config-path takes one value"),
         (["history", "--dry-runs", "--live"], "--dry-runs and --live contradict each other"),
