@@ -4,7 +4,7 @@ from clusterman.core.drain_lease import DrainLease
 from clusterman.core.pods import Needs, PodTerm
 from clusterman.core.selectors import selector_of
 from tests.support import priced
-from tests.support.builders import ZONE, codes, deploy, desired, generous, once, plan, pool, run_on
+from tests.support.builders import ZONE, Asks, codes, deploy, desired, generous, minutes, once, plan, pool, run_on
 from tests.support.node_faults import fail
 
 
@@ -116,3 +116,14 @@ def test_the_node_that_another_process_drains_is_the_one_above_the_desired_capac
     world.cloud.launch(group)
     world.cluster.lease_drain("node-001", DrainLease(1, int(world.now())), world.now())
     assert autoscaler.run().removals == ()
+
+
+def test_our_protection_is_removed_although_a_heavy_instance_overshoots_the_desired_capacity():
+    world = pool(1, weight=4, launches_hang=True)
+    group = world.cloud.by_id["a"]
+    group.desired = 12
+    minutes(world, 1, Asks(cpus=2.8))
+    assert group.alive[0].shielded
+    group.desired, group.launches_hang = 5, False
+    minutes(world, 8, Asks(cpus=3.5))
+    assert not any(instance.shielded for instance in group.alive)

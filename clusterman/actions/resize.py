@@ -99,7 +99,7 @@ class RemoveScaleInProtection(Task):
         with self.context.writing_to(self.group):
             group = self.context.cloud.group(self.group)
             instances = [instance.id for instance in group.alive if instance.id in self._instances]
-            if group.fulfilled > group.desired or group.would_rebalance or not instances:
+            if group.would_scale_in or group.would_rebalance or not instances:
                 return self._outcome(Result.CALLED_OFF, f"{self.group} has changed since the plan was made")
             self._check_allowed()
             self.context.cloud.shield(self.group, instances, shielded=False)

@@ -118,6 +118,11 @@ class Group(Struct, frozen=True, dict=True):
         return tuple([instance for instance in self.instances if instance.lifecycle in _ALIVE])
 
     @property
+    def would_scale_in(self) -> bool:
+        """Whether the cloud would terminate an unprotected instance. It never goes below the desired capacity."""
+        return any(self.fulfilled - instance.weight >= self.desired for instance in self.alive)
+
+    @property
     def would_rebalance(self) -> bool:
         """Whether the cloud would terminate an instance without scale-in protection, to balance the zones."""
         if not self.rebalances:
