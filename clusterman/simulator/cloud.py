@@ -58,7 +58,6 @@ class SimulatedGroup:
     never_join: bool = False
     launch_suspended: bool = False
     refreshing: bool = False
-    upgrading: bool = False  # by its owner, as EKS upgrades a managed node group
 
     desired: int = 0
     instances: dict[str, Instance] = field(default_factory=dict)
@@ -70,6 +69,7 @@ class SimulatedGroup:
     failing_read: Read | None = None
     image: str = ""  # of new instances; `SimulatedCloud.set_image` changes it
     extra: int = 0  # weight that Capacity Rebalancing runs above the desired capacity
+    upgrading: bool = False  # by its owner, as EKS upgrades a managed node group
 
     def __setattr__(self, name: str, value: object) -> None:
         vars(self).update({"_description": None, name: value})
