@@ -55,7 +55,7 @@ def configure(lab, root, **more):
     (root / "lab").mkdir()
     for name, keys in POOLS.items():
         pool = {"resource_groups": [{"asg": {"name": name}}], **keys}
-        pool["scaling_limits"] = {"max_weight_to_remove": 10, **keys.get("scaling_limits", {})}
+        pool["scaling_limits"] = {"max_weight_to_remove": 10, "max_tasks_to_kill": 10, **keys.get("scaling_limits", {})}
         (root / f"lab/{name}.kubernetes").write_text(yaml.safe_dump(pool))
     return ["--env-config-path", str(lab.service_file), "--cluster", "lab", "--cluster-config-directory", str(root)]
 

@@ -4,9 +4,10 @@ import threading
 
 from clusterman.core.policy import ClusterLimits
 from clusterman.core.reasons import ReasonCode
+from clusterman.planner.cluster.standings import Standings
 from tests.planner.cluster.test_shared_room import unwanted, with_lender
 from tests.support.builders import Asks, codes, kept, removed
-from tests.support.priced import run
+from tests.support.priced import LARGE, run
 from tests.support.shared import Pools
 
 
@@ -110,3 +111,14 @@ def test_a_pool_whose_signal_hangs_holds_no_lock():
     answer.set()
     thread.join()
     assert (sizes, still_hung) == ({"other": 1}, True)
+
+
+def test_a_pool_that_is_always_overtaken_gives_up_its_removals(monkeypatch):
+    monkeypatch.setattr(Standings, "agrees", lambda self, policy, seen, standing, now: not standing.starts_removals)
+    pools = Pools()
+    pools.add("idle", nodes=1)
+    pools.add("busy", LARGE)
+    run(pools.world, "web", 7, 1)
+    pools.run()
+    assert ReasonCode.POOLS_CHANGED in codes(*pools.of("idle"))
+    assert pools.sizes() == {"idle": 1, "busy": 1}

@@ -147,3 +147,12 @@ class TestDisruptions:
         pools.add("idle", nodes=3)
         pools.run(30)
         assert "idle" not in pools.sizes()
+
+
+def test_the_next_free_drain_is_kept_for_the_higher_priority_though_it_decides_later():
+    pools = limited(max_disruptions=1)
+    pools.add("lender", LARGE, nodes=3, min_capacity=3)
+    for name, priority in (("low", 0), ("high", 1), ("first", 2)):
+        unwanted(pools, name, pool_priority=priority)
+    pools.run(800)
+    assert list(dict.fromkeys(record.pool for record in pools.records if record.removals)) == ["first", "high", "low"]

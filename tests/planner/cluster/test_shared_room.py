@@ -29,9 +29,9 @@ def put(pools, group, cpus, name=None, **fields):
     return workload
 
 
-def unwanted(pools, name, cpus=3, **fields):
+def unwanted(pools, name, cpus=3, pool_priority=0, **fields):
     """A pool whose signal asks for nothing, though its one node has a pod."""
-    pools.add(name, nodes=1, signal=Asks(cpus=0))
+    pools.add(name, nodes=1, signal=Asks(cpus=0), pool_priority=pool_priority)
     return put(pools, name, cpus, **fields)
 
 
