@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 from clusterman.core.departures import DrainStage, LoadBalancers
+from clusterman.core.devices import Device, DeviceRequest
 from clusterman.core.drain_lease import DrainLease
 from clusterman.core.groups import Group, Instance, InstanceType, LaunchFailure, LaunchResult, Lifecycle
 from clusterman.core.health import NodeCondition
@@ -18,7 +19,19 @@ from clusterman.core.migrations import Condition, Migration
 from clusterman.core.nodes import DRAIN_TAINT, INTERRUPTED_TAINT, Cluster, Levels, Node, NumaZone
 from clusterman.core.notices import Hook, Kind, Message, Notice
 from clusterman.core.offerings import Launch, Market, Offering, Unavailable
-from clusterman.core.pods import DisruptionBudget, Needs, Pod, PodTerm, Port, Rejection, Role, Spread
+from clusterman.core.pods import (
+    Claims,
+    DisruptionBudget,
+    Health,
+    Needs,
+    Pod,
+    PodTerm,
+    Port,
+    Rejection,
+    Role,
+    SharedVolume,
+    Spread,
+)
 from clusterman.core.record import Record
 from clusterman.core.resources import Resources
 from clusterman.core.selectors import NodeTerm, Requirement, Taint, Toleration
@@ -30,17 +43,21 @@ __all__ = [
     "DRAIN_TAINT",
     "INTERRUPTED_TAINT",
     "ActionError",
+    "Claims",
     "Clock",
     "Cloud",
     "Cluster",
     "Condition",
     "DeletionCosts",
+    "Device",
+    "DeviceRequest",
     "DisruptionBudget",
     "DrainLease",
     "DrainLeases",
     "DrainStage",
     "DrainSteps",
     "Group",
+    "Health",
     "Hook",
     "Inbox",
     "Instance",
@@ -81,6 +98,7 @@ __all__ = [
     "Sample",
     "Scheduler",
     "SettlingError",
+    "SharedVolume",
     "Spread",
     "StorageError",
     "Store",
