@@ -76,13 +76,12 @@ def _promises(ledger: Ledger, leaving: dict[str, Member], consolidation: Consoli
 
 def _lender(ledger: Ledger, reading: Reading, leaving: dict[str, Member], replacing: bool) -> Lender:
     pool, policy = ledger.pool, ledger.pool.policy
-    staying = [
-        member
-        for group in pool.groups.values()
-        for member in group.serving
-        if not (member.stale or member.name in leaving or pool.memory.just_ended(member.instance.id, pool.now))
-    ]
-    lent = [m.node for m in staying if m.node and m.instance.id not in pool.demand.reserved]
+    serving = [member for group in pool.groups.values() for member in group.serving]
+    gone = {member.instance.id for member in leaving.values()}
+    gone |= {instance for instance in pool.memory.ended if pool.memory.just_ended(instance, pool.now)}
+    going = {member.instance.id: member for member in serving if member.stale or member.instance.id in gone}
+    withheld = going.keys() | pool.demand.reserved.keys()
+    lent = [member.node for member in serving if member.node and member.instance.id not in withheld]
     names = tuple(node.name for node in lent)
     if ledger.doubt or replacing or pool.snapshot.pause or not policy.claim_unlabelled_pods:
         return Lender(policy.pool, names, None, rank_of(pool))
@@ -90,7 +89,7 @@ def _lender(ledger: Ledger, reading: Reading, leaving: dict[str, Member], replac
     # The share of the pool that it would keep, if no delay or budget held its removals back.
     goal, target = ledger.goal, max(ledger.targets.total, 1)
     share = 1.0 if goal.holds else min(round_up(max(goal.wanted, policy.min_capacity)) / target, 1.0)
-    supply = Resources.total(map(pool.size_of, staying)).capped(ledger.targets.resources * share)
+    supply = (pool.total - Resources.total(map(pool.size_of, going.values()))).capped(ledger.targets.resources * share)
     asked = reading.request.stated()
     need = need_for(pool, {name: max(asked.get(name, 0), pool.allocated[name]) for name in RESOURCES})
     most = (supply - need) * policy.setpoint + Resources.total(node.load.allocated for node in lent)

@@ -6,7 +6,7 @@ from typing import Final
 
 from msgspec import structs
 
-from clusterman.core.groups import Group, InstanceType
+from clusterman.core.groups import Group, Instance, InstanceType
 from clusterman.core.lazy import cached_property
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.memory import Backoff, GroupMemory, Template, back_off
@@ -180,6 +180,15 @@ class GroupState:
     def _model(self) -> Template | None:
         """The measured node that has the fewest taints, since some types get their own, as GPU types do."""
         return min(self.seen_templates, key=lambda template: len(template.taints), default=None)
+
+    @cached_property
+    def alike(self) -> list[tuple[Instance, int, bool]]:
+        """For each type and price: one instance, how many there are, and whether they are stale or draining."""
+        found: dict[tuple[object, ...], list[Instance]] = {}
+        for member in self.members:
+            each, outgoing = member.instance, member.stale or member.state is State.DRAINING
+            found.setdefault((outgoing, each.type, each.weight, each.price, each.estimated_price), []).append(each)
+        return [(same[0], len(same), bool(key[0])) for key, same in found.items()]
 
     @cached_property
     def zone_counts(self) -> Counter[str]:

@@ -7,8 +7,7 @@ from clusterman.core.groups import Group, Instance, InstanceType
 from clusterman.core.offerings import Offering
 from clusterman.core.policy import HOURLY_COST
 from clusterman.core.resources import TOLERANCE, Resources
-from clusterman.planner.pool.group_state import GroupState, weight_of
-from clusterman.planner.pool.members import Member, State
+from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.state import PoolState
 
 
@@ -30,10 +29,10 @@ class CostLimit:
         self._staying: dict[str, tuple[int, float]] = {}
         self.outgoing = 0.0
         for group, group_state in pool.groups.items():
-            members = [m for m in group_state.members if not m.stale and m.state is not State.DRAINING]
-            self._staying[group] = weight_of(members), self._total(members)
+            staying = [(instance, number) for instance, number, outgoing in group_state.alike if not outgoing]
+            self._staying[group] = sum(each.weight * number for each, number in staying), self._total(group, staying)
             if of_cluster:
-                self.outgoing += self._total(m for m in group_state.members if m.stale or m.state is State.DRAINING)
+                self.outgoing += self._total(group, ((each, n) for each, n, outgoing in group_state.alike if outgoing))
         self.limit = limit - self.outgoing
 
     def of_node(self, group: str, instance_type: str, price: float | None) -> float:
@@ -43,10 +42,10 @@ class CostLimit:
             self._sizes[key] = Resources.of(self._groups[group].counted_in_limits(instance_type))[self.name]
         return self._sizes[key]
 
-    def _total(self, members: Iterable[Member]) -> float:
+    def _total(self, group: str, instances: Iterable[tuple[Instance, int]]) -> float:
         if self.name == HOURLY_COST:
-            return math.fsum(_cost_of(m.instance, self._groups[m.group].cloud, self._rates[m.group]) for m in members)
-        return math.fsum(self.of_node(m.group, m.instance.type, None) for m in members)
+            return math.fsum(_cost_of(each, self._groups[group].cloud, self._rates[group]) * n for each, n in instances)
+        return math.fsum(self.of_node(group, each.type, None) * n for each, n in instances)
 
     def _rate_of(self, group: GroupState) -> float | None:
         if self.name == HOURLY_COST:
