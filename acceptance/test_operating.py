@@ -157,11 +157,13 @@ def test_doctor_gives_a_hint_for_each_problem(lab):
         findings = lines(result.stdout)
         assert result.returncode == 1
         assert all(finding["cure"] for finding in findings if finding["level"] in ("warn", "fail"))
-        return {finding["check"]: finding["level"] for finding in findings if finding["level"] != "ok"}
+        concerns.output = result.stdout
+        worst_last = sorted(findings, key=lambda finding: finding["level"] == "fail")
+        return {finding["check"]: finding["level"] for finding in worst_last if finding["level"] != "ok"}
 
     try:
         warnings = dict.fromkeys(("IAM tag", "nodes", "scale-in protection", "AZRebalance"), "warn")
-        assert concerns() == {"signals": "fail", "claims": "fail", **warnings}
+        assert concerns() == {"signals": "fail", "claims": "fail", "shared pods": "warn", **warnings}
     finally:
         twin.unlink()
     lab.aws.autoscaling.suspend_processes(AutoScalingGroupName="workers", ScalingProcesses=["AZRebalance"])
@@ -171,6 +173,7 @@ def test_doctor_gives_a_hint_for_each_problem(lab):
     lab.configure(lab.kubeconfig("nobody"))
     skipped = dict.fromkeys(("signals", "nodes", "other autoscalers"), "skip")
     assert concerns() == {"cluster": "fail", "rbac": "fail", "IAM tag": "warn", **skipped}
+    assert "list csinodes" in concerns.output
 
 
 def test_a_wrong_name_time_or_file_gets_the_choices_and_changes_nothing(lab, tmp_path):
