@@ -42,8 +42,10 @@ class PodClass:
         spreads = pod.owner and pod.role is Role.SERVICE and not needs.spread
         self.siblings = (pod.namespace, pod.owner) if spreads else None
         devices = sum(amount for name, amount in needs.requests if is_extended(name))
-        # The largest go first, while there is most room. A pod with an affinity follows those that it may need.
-        self.order = (bool(needs.affinity), -devices, -(self.cpu + self.memory / _BYTES_PER_MILLICORE))
+        # Those that can use few nodes go first, while there is most room, and then the largest.
+        # A pod with an affinity follows those that it may need.
+        anywhere = not (rules.wide_keys or rules.keeps_replicas_apart)
+        self.order = (bool(needs.affinity), -devices, anywhere, -(self.cpu + self.memory / _BYTES_PER_MILLICORE))
 
 
 class Mover(Struct, eq=False, gc=False):
