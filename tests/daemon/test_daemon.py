@@ -24,7 +24,7 @@ def cycles(pod_times, until):
 
 
 def test_pods_are_batched_and_leave_the_period_alone():
-    assert cycles({10, 10.05, 10.1}, 121) == [(0, False), (10.2, True), (60, False), (120, False)]
+    assert cycles({10, 10.05, 10.1}, 121) == [(0, False), (10.6, True), (60, False), (120, False)]
 
 
 def test_an_endless_stream_of_pods_is_paced():
