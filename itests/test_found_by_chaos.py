@@ -1,10 +1,24 @@
 """Faults that the random runs found, each reduced to a small case."""
 
 from clusterman.core.drain_lease import DrainLease
+from clusterman.core.offerings import Market
 from clusterman.core.pods import Needs, PodTerm
 from clusterman.core.selectors import selector_of
 from tests.support import priced
-from tests.support.builders import ZONE, Asks, codes, deploy, desired, generous, minutes, once, plan, pool, run_on
+from tests.support.builders import (
+    ZONE,
+    Asks,
+    codes,
+    deploy,
+    desired,
+    generous,
+    instance_of,
+    minutes,
+    once,
+    plan,
+    pool,
+    run_on,
+)
 from tests.support.node_faults import fail
 
 
@@ -127,3 +141,20 @@ def test_our_protection_is_removed_although_a_heavy_instance_overshoots_the_desi
     group.desired, group.launches_hang = 5, False
     minutes(world, 8, Asks(cpus=3.5))
     assert not any(instance.shielded for instance in group.alive)
+
+
+def test_an_instance_that_is_protected_while_the_answer_about_its_group_is_slow_stays():
+    world = pool(1)
+    instance = instance_of(world, "node-001")
+    world.faults.slow("group", 40)
+    world.after(35, lambda: world.cloud.change(instance, protection="it is tagged"))
+    once(world)
+    assert desired(world) == [1]
+
+
+def test_a_pod_is_not_given_up_because_its_new_node_could_not_be_labelled():
+    market = {"karpenter.sh/capacity-type": "on-demand"}
+    world = priced.estate("direct", offered=[priced.SMALL], market_labels={Market.ON_DEMAND: market})
+    priced.run(world, "picky", 1, 1, needs=Needs(node_selector=selector_of(market)))
+    world.faults.deny("label")
+    assert "pod_not_helped" not in codes(*priced.play(world, priced.tight(), 10))

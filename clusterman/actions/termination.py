@@ -45,11 +45,13 @@ class Termination:
         """
         context, removal = self._context, self._removal
         with context.terminating_in(removal.group):
-            writes = context.writes(removal.group)
+            # A slow answer about the group or the node may be out of date itself, so it is asked for once more.
+            writes, began = context.writes(removal.group), context.elapsed()
             choice = self._check_group(may_protect)
+            if not isinstance(choice, Attempt) and context.elapsed() - began > FRESH_SECONDS:
+                choice = self._check_group(may_protect)
             if isinstance(choice, Attempt):
                 return choice
-            # A slow answer about the node may be out of date itself, so it is asked for once more.
             for _ in range(2):
                 began = context.elapsed()
                 check_node(choice[0])

@@ -130,12 +130,20 @@ class NewNodesComeFirst(Check):
 class NothingLeaks(Check):
     """At the end no launch or replacement is open, and a direct group has no empty node that the pool can spare."""
 
+    def satisfied(self):
+        return not any(self._spare_nodes())
+
     def finish(self):
-        memory, cluster = stored_memory(self.world), self.world.cluster
+        memory = stored_memory(self.world)
         if memory.launches.open:
             self.run.fail("a launch is still open")
         if memory.consolidation.replacement:
             self.run.fail("a replacement is still open")
+        for name in self._spare_nodes():
+            self.run.fail(f"{name} is empty and not needed, and was never removed")
+
+    def _spare_nodes(self):
+        cluster = self.world.cluster
         stale = {i.id for group in self.world.cloud.by_id.values() for i in group.alive if i.stale}
         usable = [node for node in cluster.nodes.values() if not (node.taints or node.instance_id in stale)]
         total = sum(node.allocatable[CPU] - node.load.daemons.get(CPU, 0) for node in usable)
@@ -144,7 +152,7 @@ class NothingLeaks(Check):
         for node in () if cluster.pending else usable:
             spare = total - node.allocatable[CPU] > need / (1 - 2 * self.policy.target_capacity_margin)
             if node.instance_id in direct and not node.load.tasks and spare:
-                self.run.fail(f"{node.name} is empty and not needed, and was never removed")
+                yield node.name
 
 
 def _cpus(pods):

@@ -141,8 +141,12 @@ class PendingPodsGetLaunches(Check):
         lives = (world.lives[instance.id] for instance in group.alive)
         now = world.true_time()
         booting = sum(life.ready > now and now - life.launched < patience for life in lives)
+        if isinstance(group, DirectGroup):
+            # One that ends before any read has listed it looks like one that is not listed yet.
+            recent = (life for life in world.lives.values() if now - life.launched < UPCOMING_SECONDS + 60)
+            booting += sum(life.group == group.id and life.ended < life.ready for life in recent)
         known_to_fail = group.last_failure and group.launch_error and group.failing_read is not Read.ACTIVITIES
-        known_to_fail = known_to_fail and world.now() - now < 600  # otherwise the failure looks old
+        known_to_fail = known_to_fail and world.now() <= now  # otherwise the failure looks old
         if known_to_fail or world.monotonic() - self._unfilled_since.get(group.id, math.inf) > patience:
             return booting
         return booting + math.ceil(max(group.desired - group.fulfilled, 0) / group.weight)

@@ -238,7 +238,7 @@ class _Assessment:
             if member is None:
                 self._filters.setdefault(bin.name, {})[packing.rules.node_kind] = packing.rules
             for pod in pods:
-                if state is not State.SERVING:
+                if state is not State.SERVING or (member and member.labels_to_set):
                     self._trials.awaits_node(pod)
                     expected.append(pod)
                 elif self._trials.fits(pod, bin).futile_at is not None:
