@@ -171,7 +171,7 @@ def test_doctor_gives_a_hint_for_each_problem(lab):
         AutoScalingGroupName="workers", InstanceIds=lab.aws.instances(), ProtectedFromScaleIn=True
     )
     lab.configure(lab.kubeconfig("nobody"))
-    skipped = dict.fromkeys(("signals", "nodes", "other autoscalers"), "skip")
+    skipped = dict.fromkeys(("signals", "nodes", "other autoscalers", "shared pods"), "skip")
     assert concerns() == {"cluster": "fail", "rbac": "fail", "IAM tag": "warn", **skipped}
     assert "list csinodes" in concerns.output
 
