@@ -89,7 +89,7 @@ class Journey:
         """Plays the kubelets until every pod runs and the nodes have stayed the same for a while. Returns the bill."""
         began = changed = shown = time.monotonic()
         before = None
-        while time.monotonic() - changed < quiet_seconds or (daemon and not self.has_decided(daemon, changed)):
+        while time.monotonic() - changed < quiet_seconds or (daemon and not self.is_done(daemon, changed)):
             if daemon and daemon.process.poll() is not None:
                 sys.exit(f"the daemon has exited:\n{daemon.log()[-4000:]}")
             self.lab.kubelets.sync()
@@ -103,16 +103,19 @@ class Journey:
             if time.monotonic() - began > self.most_seconds:
                 print(f"  not settled after {self.most_seconds} s")
                 break
-            time.sleep(0.5 + len(nodes) / 100)
+            for _ in range(2 + len(nodes) // 30):  # a whole sync is slow, and a drain waits for each pod to start
+                time.sleep(0.25)
+                self.lab.kubelets.start_pods()
         if daemon:
             daemon.terminate()
         return bill(self.lab.kube.list(kube.NODES))
 
-    def has_decided(self, daemon, since):
-        """On a busy machine, a daemon that has not had its turn would look settled."""
+    def is_done(self, daemon, since):
+        """A daemon that has not had its turn only looks settled. So does a Job that waits to replace evicted pods."""
         start = time.time() - (time.monotonic() - since)
         cycles = Counter(record["pool"] for record in daemon.records() if record["timestamp"] > start)
-        return all(cycles[file.stem] >= 3 for file in self.home.glob("*/*/*.kubernetes"))
+        pools = [file.stem for file in self.home.glob("*/*/*.kubernetes")]
+        return all(cycles[pool] >= 3 for pool in pools) and self.running() >= self.pods
 
     def waiting(self):
         return len(self.lab.kube.list("/api/v1/pods?fieldSelector=status.phase=Pending&resourceVersion=0"))
@@ -177,7 +180,7 @@ def main():
     parser.add_argument("--nodes", type=int, default=300)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--quiet-seconds", type=int, default=120, help="without a change, after which it has settled")
-    parser.add_argument("--most-seconds", type=int, default=3600, help="to wait for that")
+    parser.add_argument("--most-seconds", type=int, default=7200, help="to wait for that")
     parser.add_argument("--keep", type=Path, help="a new folder for the files and logs")
     args = parser.parse_args()
     folder = contextlib.nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory()

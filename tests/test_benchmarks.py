@@ -24,7 +24,7 @@ def test_every_import_works(file):
 def test_make_bench_runs_every_benchmark():
     listed = re.search(r"for name in (.+?);", (ROOT / "Makefile").read_text())[1].split()
     runnable = {file.stem for file in FILES if '__name__ == "__main__"' in file.read_text()}
-    assert set(listed) == runnable - NEED_OUTSIDE_DATA
+    assert set(listed) == runnable - NEED_OUTSIDE_DATA - {"journey"}  # which takes an hour
 
 
 @pytest.mark.parametrize("case", planning.CASES)

@@ -52,6 +52,11 @@ class Kubelets(threading.Thread):
                 self._sync_nodes(groups, pods)
                 self._sync_pods(pods)
 
+    def start_pods(self):
+        """The cheap part of a sync."""
+        with self.lock:
+            self._sync_pods(self._api.list("/api/v1/pods?fieldSelector=status.phase=Pending&resourceVersion=0"))
+
     @cached_property
     def _ec2(self):
         session = boto3.Session("testing", "testing", region_name=REGION)
