@@ -59,7 +59,12 @@ class Journey:
         words, redirected = (words[:-2], words[-1]) if ">" in words else (words, None)
         print(f"$ {shlex.join([program, *words, *more])}", flush=True)
         command = [TOOLS / program if program == "kubectl" else CLUSTERMAN, *words, *more]
-        result = subprocess.run(command, cwd=self.home, env=self.lab.env, capture_output=True, text=True, check=False)
+        for _ in range(3):  # on a busy machine, moto can be slower than a read's time limit
+            result = subprocess.run(
+                command, cwd=self.home, env=self.lab.env, capture_output=True, text=True, check=False
+            )
+            if not (result.returncode and "AWS did not answer in time" in result.stdout):
+                break
         if result.returncode:
             sys.exit(f"{result.stdout}{result.stderr}exit status {result.returncode}")
         if redirected:
