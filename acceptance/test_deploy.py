@@ -222,5 +222,6 @@ def test_the_command_of_the_unit_for_all_pools_names_the_cluster(tmp_path):
 def test_the_iam_policy_allows_nothing_that_is_never_called():
     source = "".join(path.read_text() for path in (DEPLOY.parent / "clusterman/aws").rglob("*.py")).replace("_", "")
     for statement in json.loads((DEPLOY / "iam-policy.json").read_text())["Statement"]:
-        actions = set(statement["Action"]) - {"ec2:RunInstances", "iam:PassRole"}  # CreateFleet needs these two
+        # EC2 checks these itself: two for CreateFleet, and one to resolve an image that a parameter names.
+        actions = set(statement["Action"]) - {"ec2:RunInstances", "iam:PassRole", "ssm:GetParameters"}
         assert [action for action in actions if action.partition(":")[2].lower() not in source] == []
