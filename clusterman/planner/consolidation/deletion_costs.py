@@ -1,10 +1,11 @@
 """Telling ReplicaSets which pods to delete first, so that a scale-down empties whole nodes without any eviction."""
 
+import heapq
 import math
 import zlib
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import islice
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 from typing import Final
 
 from clusterman.core.nodes import Node
@@ -19,37 +20,65 @@ _LEVEL: Final = 10**7
 _HIGHEST_LEVEL: Final = 99
 _LEVELS_PER_DOUBLING: Final = 4
 _DRIFT: Final = 2  # in levels. Pods are annotated again only when their node has changed by more
-_PRICE_POWER: Final = 0.5
+_PRICE_POWER: Final = 0.5  # below 1, because a large node loses less to DaemonSets and to gaps between pods
+_CLOSE_ENOUGH: Final = 1.1
 # A ReplicaSet normally keeps its pods apart as it shrinks. These pods, each on its own node, are deleted last.
 _KEPT_APART: Final = 2
 _LAST: Final = 10**9
 
+_Workload = tuple[str, str]
 _Replicas = list[tuple[int, Pod]]  # each pod with the cost for its node
 
 
 def deletion_costs(pool: PoolState) -> tuple[DeletionCost, ...]:
-    """Pods go first from the nodes that have few pods for their price, since those take fewest evictions to remove."""
+    """Pods go last from the nodes that together hold the first few replicas of as many workloads as possible."""
     enabled = pool.policy.consolidation.sets_deletion_costs
-    workloads: defaultdict[tuple[str, str], _Replicas] = defaultdict(list)
-    for member in pool.members():
-        if member.node:
-            cost = _cost_for(member.node, member.instance.price) if enabled else 0
-            for pod in member.node.load.tasks:
-                if (enabled or pod.deletion_cost) and pod.owner.startswith("ReplicaSet/") and not pod.terminating:
-                    workloads[pod.namespace, pod.owner].append((cost, pod))
+    members = [(member.node, member.instance.price or 1) for member in pool.members() if member.node]
+    costs = {node.name: _cost_for(node, worth) for node, worth in _best_to_keep(members)} if enabled else {}
+    workloads: defaultdict[_Workload, _Replicas] = defaultdict(list)
+    for node, _ in members:
+        for pod in node.load.tasks:
+            if (enabled or pod.deletion_cost) and pod.owner.startswith("ReplicaSet/") and not pod.terminating:
+                workloads[pod.namespace, pod.owner].append((costs.get(node.name, 0), pod))
     changes = (change for replicas in workloads.values() for change in _changes(replicas, enabled))
     by_cost: dict[int | None, list[str]] = {}
-    for pod, new_cost in islice(changes, _MOST_PODS):
-        by_cost.setdefault(new_cost, []).append(pod.key)
+    for pod, cost in islice(changes, _MOST_PODS):
+        by_cost.setdefault(cost, []).append(pod.key)
     return tuple(DeletionCost(cost, tuple(pods)) for cost, pods in by_cost.items())
 
 
-def _cost_for(node: Node, price: float | None) -> int:
-    tasks = node.load.tasks
-    # Only the root of the price counts, because a large node loses less to DaemonSets and to gaps between pods.
-    worth = 100 * (len(tasks) or 1) / (price or 1) ** _PRICE_POWER
-    level = min(max(round(_LEVELS_PER_DOUBLING * math.log2(worth)), 1), _HIGHEST_LEVEL)
-    before = next((pod.deletion_cost % _LAST // _LEVEL for pod in tasks if pod.deletion_cost), 0)
+def _best_to_keep(members: Sequence[tuple[Node, float]]) -> Iterator[tuple[Node, float]]:
+    """Each node with the evictions that keeping it would spare for its price, once the earlier ones are kept.
+
+    A workload's first replica always outlives a scale-down, and each further one is less likely to.
+    """
+    owners = [[(pod.namespace, pod.owner) for pod in node.load.tasks] for node, _ in members]
+    replicas, kept = Counter(chain.from_iterable(owners)), dict[_Workload, int]()
+
+    def worth(position: int) -> float:
+        survivors, here = 0.0, dict[_Workload, int]()
+        for owner in owners[position]:
+            earlier = here.get(owner) or kept.get(owner, 0)
+            here[owner] = earlier + 1
+            survivors += (1 - earlier / replicas[owner]) ** 2
+        return survivors / float(members[position][1] ** _PRICE_POWER)
+
+    # A node's worth only falls, so it is worked out again only when it would be next.
+    queue = sorted((-worth(position), position) for position in range(len(members)))
+    while queue:
+        position = heapq.heappop(queue)[1]
+        now = worth(position)
+        if queue and now * _CLOSE_ENOUGH < -queue[0][0]:
+            heapq.heappush(queue, (-now, position))
+            continue
+        for owner in owners[position]:
+            kept[owner] = kept.get(owner, 0) + 1
+        yield members[position][0], now
+
+
+def _cost_for(node: Node, worth: float) -> int:
+    level = min(round(_LEVELS_PER_DOUBLING * math.log2(100 * worth + 2)), _HIGHEST_LEVEL)
+    before = next((pod.deletion_cost % _LAST // _LEVEL for pod in node.load.tasks if pod.deletion_cost), 0)
     if before and abs(before - level) <= _DRIFT:
         level = before
     return level * _LEVEL + zlib.crc32(node.name.encode()) % _LEVEL
