@@ -80,7 +80,7 @@ def decide(
     recycling = review_recycling(marking, ledger.kept)
     plan = write_plan(ledger, reading, (*doubts, *orphans.alerts), recycling, consolidation, growth_only=growth_only)
     if routine:
-        plan = structs.replace(plan, deletion_costs=deletion_costs(pool))
+        plan = structs.replace(plan, deletion_costs=searched.plan.deletion_costs if searched else deletion_costs(pool))
     memory = next_memory(pool, plan, goal, growth, lost_orphans, recycling.memory, consolidation.memory)
     standing = standing_of(ledger, reading, growth, consolidation.memory) if pool.snapshot.neighbours else None
     return Decision(plan, memory, standing)

@@ -69,6 +69,14 @@ class Repairs:
         untried = [option for option in options if option[1] not in tried]
         return min(untried or options[:1], key=lambda option: option[0])[1]
 
+    def fewer_removals(self, trial: Trial) -> Move | None:
+        """The move without the nodes whose pods found no place."""
+        origins = {mover.origin.name for mover, _ in trial.forecast.left if mover.origin}
+        rest = [
+            position for position in trial.move.remove if self._problem.candidates[position].bin.name not in origins
+        ]
+        return trial.move.changed(rest) if rest else None
+
     def cheapest(self, size: Vector, mask: int) -> int | None:
         cpu, memory = size[:2]
         for position, kind in enumerate(self._problem.kinds):

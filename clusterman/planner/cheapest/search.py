@@ -36,7 +36,9 @@ class Search:
             # The solver would fit many small nodes to one order of the pods, and the scheduler takes another.
             return self._repaired(Move(), -math.inf)
         for move in dict.fromkeys(map(self._totals.solve, _FILLS)):
-            if move and (trial := self._repaired(move, floor - self._slack(move))):
+            if best and self._exhausted:
+                break
+            if move and (trial := self._repaired(move, floor - self._slack(move), may_shrink=True)):
                 trial = self._tightened(trial)
                 if problem.value(trial.move) > floor + _LEAST_GAIN:
                     best, floor = trial, problem.value(trial.move)
@@ -75,9 +77,13 @@ class Search:
         positions = {int(len(move.add) * self._draw()) for _ in range(drops)}
         return move.changed(list(changed ^ set(move.remove)), [move.add[position] for position in positions])
 
-    def _repaired(self, move: Move, floor: float) -> Trial | None:
-        """The move with as many new nodes as its pods turn out to need, unless its value falls to `floor`."""
-        for _ in range(_MOST_REPAIRS + len(self._problem.pending) // 4):
+    def _repaired(self, move: Move, floor: float, *, may_shrink: bool = False) -> Trial | None:
+        """The move with as many new nodes as its pods turn out to need, unless its value falls to `floor`.
+
+        With `may_shrink`, the nodes whose pods are still left after that are kept instead.
+        """
+        rounds = _MOST_REPAIRS + len(self._problem.pending) // 4
+        for number in range(rounds * (1 + may_shrink)):
             if self._problem.value(move) <= floor:
                 return None
             trial = self._judge(move)
@@ -86,6 +92,8 @@ class Search:
                 repair = self._repairs.within_limits(move)
             elif not trial.forecast.left:
                 return trial
+            elif may_shrink and (repair is None or number >= rounds - 1):
+                repair = self._repairs.fewer_removals(trial)
             if repair is None:
                 return None
             move = repair

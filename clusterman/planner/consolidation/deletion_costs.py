@@ -21,7 +21,6 @@ _HIGHEST_LEVEL: Final = 99
 _LEVELS_PER_DOUBLING: Final = 4
 _DRIFT: Final = 2  # in levels. Pods are annotated again only when their node has changed by more
 _PRICE_POWER: Final = 0.5  # below 1, because a large node loses less to DaemonSets and to gaps between pods
-_CLOSE_ENOUGH: Final = 1.1
 # A ReplicaSet normally keeps its pods apart as it shrinks. These pods, each on its own node, are deleted last.
 _KEPT_APART: Final = 2
 _LAST: Final = 10**9
@@ -34,7 +33,7 @@ def deletion_costs(pool: PoolState) -> tuple[DeletionCost, ...]:
     """Pods go last from the nodes that together hold the first few replicas of as many workloads as possible."""
     enabled = pool.policy.consolidation.sets_deletion_costs
     members = [(member.node, member.instance.price or 1) for member in pool.members() if member.node]
-    costs = {node.name: _cost_for(node, worth) for node, worth in _best_to_keep(members)} if enabled else {}
+    costs = dict(_node_costs(members)) if enabled else {}
     workloads: defaultdict[_Workload, _Replicas] = defaultdict(list)
     for node, _ in members:
         for pod in node.load.tasks:
@@ -47,41 +46,38 @@ def deletion_costs(pool: PoolState) -> tuple[DeletionCost, ...]:
     return tuple(DeletionCost(cost, tuple(pods)) for cost, pods in by_cost.items())
 
 
-def _best_to_keep(members: Sequence[tuple[Node, float]]) -> Iterator[tuple[Node, float]]:
-    """Each node with the evictions that keeping it would spare for its price, once the earlier ones are kept.
+def _node_costs(members: Sequence[tuple[Node, float]]) -> Iterator[tuple[str, int]]:
+    """A node ranks by the evictions that keeping it would spare, for its price, once the higher ones are kept.
 
     A workload's first replica always outlives a scale-down, and each further one is less likely to.
     """
     owners = [[(pod.namespace, pod.owner) for pod in node.load.tasks] for node, _ in members]
     replicas, kept = Counter(chain.from_iterable(owners)), dict[_Workload, int]()
 
-    def worth(position: int) -> float:
+    def cost(position: int) -> int:
         survivors, here = 0.0, dict[_Workload, int]()
         for owner in owners[position]:
             earlier = here.get(owner) or kept.get(owner, 0)
             here[owner] = earlier + 1
             survivors += (1 - earlier / replicas[owner]) ** 2
-        return survivors / float(members[position][1] ** _PRICE_POWER)
+        node, price = members[position]
+        level = round(_LEVELS_PER_DOUBLING * math.log2(100 * survivors / price**_PRICE_POWER + 2))
+        return min(level, _HIGHEST_LEVEL) * _LEVEL + zlib.crc32(node.name.encode()) % _LEVEL
 
-    # A node's worth only falls, so it is worked out again only when it would be next.
-    queue = sorted((-worth(position), position) for position in range(len(members)))
+    # Nodes keep their order and their costs unless much has changed, so that few pods are annotated again.
+    before = [next((pod.deletion_cost % _LAST for pod in n.load.tasks if pod.deletion_cost), 0) for n, _ in members]
+    queue = sorted((-(old or cost(position)), position) for position, old in enumerate(before))
     while queue:
         position = heapq.heappop(queue)[1]
-        now = worth(position)
-        if queue and now * _CLOSE_ENOUGH < -queue[0][0]:
+        now, old = cost(position), before[position]
+        if old and abs(now // _LEVEL - old // _LEVEL) <= _DRIFT:
+            now = old
+        if queue and now < -queue[0][0]:
             heapq.heappush(queue, (-now, position))
             continue
         for owner in owners[position]:
             kept[owner] = kept.get(owner, 0) + 1
-        yield members[position][0], now
-
-
-def _cost_for(node: Node, worth: float) -> int:
-    level = min(round(_LEVELS_PER_DOUBLING * math.log2(100 * worth + 2)), _HIGHEST_LEVEL)
-    before = next((pod.deletion_cost % _LAST // _LEVEL for pod in node.load.tasks if pod.deletion_cost), 0)
-    if before and abs(before - level) <= _DRIFT:
-        level = before
-    return level * _LEVEL + zlib.crc32(node.name.encode()) % _LEVEL
+        yield members[position][0].name, now
 
 
 def _changes(replicas: _Replicas, enabled: bool) -> Iterator[tuple[Pod, int | None]]:

@@ -44,7 +44,9 @@ class PodClass:
         devices = sum(amount for name, amount in needs.requests if is_extended(name))
         # Those that can use few nodes go first, while there is most room, and then the largest.
         # A pod with an affinity follows those that it may need.
-        anywhere = not (rules.wide_keys or rules.keeps_replicas_apart)
+        terms = [needs.node_selector, *(term.labels for term in needs.node_affinity or ())]
+        one_zone = pod.claims or any(each.key in ZONE_LABELS for term in terms for each in term)
+        anywhere = not (one_zone or rules.wide_keys or rules.keeps_replicas_apart)
         self.order = (bool(needs.affinity), -devices, anywhere, -(self.cpu + self.memory / _BYTES_PER_MILLICORE))
 
 

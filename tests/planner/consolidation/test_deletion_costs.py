@@ -60,8 +60,10 @@ def test_pods_go_first_from_the_node_that_has_fewer_of_them():
 
 
 def test_a_small_change_on_a_node_annotates_no_other_pod_again():
-    world, web = two_full_nodes()
-    web.replicas = 7
+    world = estate("direct", [LARGE, LARGE])
+    web = run(world, "web", 0.5, 32, owner="ReplicaSet/web")
+    play(world, consolidating(), 2)
+    web.replicas = 31
     world.sleep(30)
     assert not play(world, consolidating(), 1)[0].deletion_costs
 

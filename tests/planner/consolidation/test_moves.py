@@ -3,9 +3,9 @@
 import pytest
 
 from clusterman.core.offerings import Market
-from clusterman.core.pods import Role
+from clusterman.core.pods import Needs, Role
 from clusterman.core.replacements import Stage
-from clusterman.core.selectors import selector_of
+from clusterman.core.selectors import ZONE_LABELS, selector_of
 from clusterman.simulator.cluster import Budget
 from clusterman.simulator.instance_types import SimulatedType
 from tests.support.builders import codes, message, size
@@ -180,3 +180,12 @@ def test_without_prices_turning_it_on_changes_no_decision():
     before = decisions(tight())
     assert any(removals for _, removals in before)
     assert decisions(consolidating()) == before
+
+
+def test_pods_that_are_tied_to_a_zone_are_evicted_before_larger_ones():
+    world, evicted = estate("direct", [LARGE], [SMALL]), []
+    run(world, "large", 1, 1)
+    run(world, "zonal", 0.1, 1, needs=Needs(node_selector=selector_of({ZONE_LABELS[0]: "zone-a"})))
+    world.cluster.on_leave = lambda pod: evicted.append(pod.owner)
+    play(world, consolidating())
+    assert evicted == ["zonal", "large"]
