@@ -62,7 +62,7 @@ def measure(cache, with_claims):
         cluster = cache.cluster(0)
         seconds.append(time.process_time() - began)
         assert len(cluster.nodes) == NODES + 1 - turn % 2
-    assert bool(cluster.nodes[0].taken_devices) == with_claims
+    assert any(node.taken_devices for node in cluster.nodes) == with_claims
     return megabytes, min(seconds)
 
 
