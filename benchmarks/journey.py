@@ -28,6 +28,7 @@ from tests.support.lab.processes import TOOLS
 
 PAGE = Path(__file__).parents[1] / "docs/getting-started.md"
 TOLERANCE = 0.1
+QUIET_CYCLES = 8  # longer than consolidation waits for steady demand
 SHORTER_WAITS = (
     "autoscale_signal.period_minutes=0.1",
     "autoscaling.scale_down_delay_seconds=20",
@@ -120,7 +121,7 @@ class Journey:
         start = time.time() - (time.monotonic() - since)
         cycles = Counter(record["pool"] for record in daemon.records() if record["timestamp"] > start)
         pools = [file.stem for file in self.home.glob("*/*/*.kubernetes")]
-        return all(cycles[pool] >= 3 for pool in pools) and self.running() >= self.pods
+        return all(cycles[pool] >= QUIET_CYCLES for pool in pools) and self.running() >= self.pods
 
     def waiting(self):
         return len(self.lab.kube.list("/api/v1/pods?fieldSelector=status.phase=Pending&resourceVersion=0"))
