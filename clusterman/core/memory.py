@@ -90,6 +90,7 @@ class GroupMemory(Struct, frozen=True, omit_defaults=True):
     unavailable: Mapping[str, Backoff] = {}  # offerings that failed to launch, by key
     desired: int | None = None  # the most that the desired capacity can be, unless somebody else raises it
     surge: Surge | None = None
+    booting: tuple[str, ...] = ()  # in a direct group: instances that we saw launch, and that have no node yet
 
 
 class DrainHistory(Struct, frozen=True):

@@ -81,5 +81,10 @@ def _group_memory(pool: PoolState, change: GroupChange, lost_orphans: Mapping[st
         target=change.target,
         desired=None if change.direct else max(change.desired, change.current_desired),
         surge=group.surge,
+        booting=tuple(
+            member.instance.id
+            for member in (group.not_serving if change.direct else ())
+            if member.never_joined and member.instance.launched is not None
+        ),
         unavailable={key: backoff for key, backoff in before.unavailable.items() if now < backoff.until},
     )

@@ -121,7 +121,9 @@ def _group_notes(pool: PoolState) -> Iterator[Reason]:
             effect = "does not grow" if backoff.forbids_growth else "is the last resort"
             message = f"{group.id} {effect} for {duration(backoff.until - pool.now)}: {backoff.cause}"
             yield Reason(ReasonCode.GROUP_BACKOFF, message)
-        stuck = group.launch_problem or (backoff and backoff.forbids_growth and backoff.cause)
+        # A direct group has no desired capacity to fall short of, so its repeated failures show that it is stuck.
+        lasting = backoff and (backoff.forbids_growth or (group.cloud.direct and backoff.strikes > 1))
+        stuck = group.launch_problem or (backoff and lasting and backoff.cause)
         if stuck and all(other.last_resort or other.cannot_grow for other in pool.groups.values()):
             yield Reason(ReasonCode.STUCK_POOL, f"no group is delivering capacity; in {group.id}, {stuck}")
 

@@ -140,3 +140,55 @@ def test_another_group_takes_over_at_once_when_launches_are_refused():
     other = world.add_typed_group("asg", SMALL)
     world.cycle(world.autoscaler(generous(), ONLY_PODS), period=10)
     assert other.desired == 2
+
+
+def ending_at_once(world, group, seconds):
+    """As when EC2 may not use the key of the image's volume."""
+    boot = world.cloud.on_launch
+
+    def on_launch(owner, instance):
+        boot(owner, instance)
+        if owner is group:
+            world.after(seconds, lambda: world.cloud.interrupt(instance.id))
+
+    world.cloud.on_launch = on_launch
+
+
+@pytest.mark.parametrize(
+    ("seconds", "settings"),
+    [(20, {"terminate_seconds": 300}), (90, {"terminate_seconds": 0}), (20, {"terminate_seconds": 0})],
+    ids=["listed as ending", "listed and then gone", "never listed"],
+)
+def test_another_group_takes_over_when_new_instances_end_before_they_join(seconds, settings):
+    world, group = needing_two_nodes(priority=1, unlisted_seconds=0, **settings)
+    world.add_typed_group("asg", SMALL, join_seconds=40)
+    ending_at_once(world, group, seconds)
+    records = minutes(world, 8, ONLY_PODS)
+    assert not world.cluster.pending
+    assert any("2 instances ended before joining" in reason.message for each in records for reason in each.reasons)
+
+
+def test_the_only_group_still_launches_after_that():
+    world, group = needing_two_nodes(unlisted_seconds=0)
+    minutes(world, 1, ONLY_PODS)
+    for instance in group.alive:
+        world.cloud.interrupt(instance.id)
+    minutes(world, 4, ONLY_PODS)
+    assert not world.cluster.pending
+
+
+def test_a_booting_instance_that_we_terminate_is_no_failed_launch():
+    world, group = needing_two_nodes(unlisted_seconds=0, join_seconds=600)
+    minutes(world, 2, ONLY_PODS)
+    world.cluster.retire("web")
+    records = minutes(world, 5, Asks(cpus=0))
+    assert not group.alive
+    assert "group_backoff" not in codes(*records)
+
+
+def test_one_lost_instance_is_no_failed_launch_if_another_has_joined():
+    world, group = needing_two_nodes(unlisted_seconds=0, join_seconds=90)
+    records = [*minutes(world, 1, ONLY_PODS), once(world, ONLY_PODS)]
+    world.cloud.interrupt(group.alive[0].id)
+    world.sleep(60)
+    assert "group_backoff" not in codes(*records, once(world, ONLY_PODS))

@@ -69,10 +69,13 @@ class Instances:
             described = self._of_pool("instance-state-name", states)
         else:
             unchanged, described = self._read_changes(earlier)
+        with self._lock:
+            new = {name for name, (_, time) in self._launched.items() if started - time < _LAG_SECONDS}
+        # A new one is listed even if terminated. Otherwise the planner would go on waiting for it to appear.
         listed = unchanged | {
             name: owned
             for name, entry in described.items()
-            if entry["State"]["Name"] != _TERMINATED and (owned := self._owned(entry))
+            if (entry["State"]["Name"] != _TERMINATED or name in new) and (owned := self._owned(entry))
         }
         with self._lock:
             if self._listed is not None and started < self._listed_at:

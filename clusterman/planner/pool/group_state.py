@@ -41,7 +41,10 @@ def net_size(size: Resources, daemons: Amounts, policy: Policy, *, follows_pods:
 
 
 class GroupState:
-    def __init__(self, group: Group, members: list[Member], now: float, policy: Policy, memory: GroupMemory) -> None:
+    def __init__(
+        self, group: Group, members: list[Member], now: float, policy: Policy, memory: GroupMemory, lost: list[float]
+    ) -> None:
+        """`lost` is what `lost_launches` returned."""
         self.cloud, self.members, self.id = group, members, group.id
         self._now, self._policy, self._memory = now, policy, memory
         self.remembered = remembered_templates(group, memory, policy)
@@ -76,7 +79,7 @@ class GroupState:
         self.launch_problem = self._launch_problem()
         self.stuck = min(self.unfilled, self.target) if self.launch_problem else 0
         self.failing_to_join = self._failing_to_join()
-        self.backoff = self._backoff()
+        self.backoff = self._backoff(self._ended_early(lost))
         self.backed_off = self.backoff if self.backoff and now < self.backoff.until else None
         self.last_resort = bool(self.backed_off or self.launch_problem or self.failing_to_join)
         self.avoided_zones: Collection[str] = ()
@@ -247,17 +250,23 @@ class GroupState:
             return None
         return f"{count(len(self.late), 'instance')} did not become ready within {duration(self._policy.boot_deadline)}"
 
+    def _ended_early(self, lost: list[float]) -> str | None:
+        if not lost or self._has_delivered_since(max(lost) - CLOCK_SLACK_SECONDS):
+            return None
+        return f"{count(len(lost), 'instance')} ended before joining; see the state transition reason in EC2"
+
     def _has_delivered_since(self, time: float) -> bool:
         return any((member.instance.launched or 0) >= time for member in self.serving)
 
-    def _backoff(self) -> Backoff | None:
+    def _backoff(self, ended_early: str | None) -> Backoff | None:
         backoff = self._memory.backoff
         if backoff and (
             self._now > backoff.until + _STRIKES_EXPIRE_SECONDS or self._has_delivered_since(backoff.since)
         ):
             backoff = None
-        if self.launch_problem and not self.cloud.cannot_launch and (backoff is None or backoff.until <= self._now):
-            return back_off(backoff, self._now, self.launch_problem, self._policy)
+        problem = self.launch_problem or ended_early
+        if problem and not self.cloud.cannot_launch and (backoff is None or backoff.until <= self._now):
+            return back_off(backoff, self._now, problem, self._policy)
         return backoff
 
 

@@ -37,7 +37,7 @@ from clusterman.planner.pool.members import Member, State, members_of
 from clusterman.planner.pool.offers import Offers
 from clusterman.planner.pool.other_pools import Report, with_every_reason
 from clusterman.planner.pool.unusable import unusable_room
-from clusterman.planner.pool.upcoming import with_upcoming
+from clusterman.planner.pool.upcoming import lost_launches, with_upcoming
 
 _REJECTIONS_REPORTED_SECONDS = 900
 _MOST_REJECTIONS = 200
@@ -60,6 +60,7 @@ class PoolState:
                 self.now,
                 policy,
                 memory.groups.get(group.id, GroupMemory()),
+                lost_launches(group, memory),
             )
             for group in sorted(clouds, key=lambda group: group.id)
         }

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from clusterman.core.groups import Group, Instance, Lifecycle
 from clusterman.core.launches import Launched, OpenLaunch
+from clusterman.core.memory import GroupMemory, Memory
 
 _NOT_LISTED: Final = "the cloud does not list it yet"
 
@@ -44,6 +45,21 @@ def with_upcoming(group: Group, launches: Sequence[OpenLaunch], now: float) -> G
     if not upcoming:
         return group
     return structs.replace(group, instances=(*group.instances, *upcoming), desired=group.desired + len(upcoming))
+
+
+def lost_launches(group: Group, memory: Memory) -> list[float]:
+    """The launch times of the instances that the cloud has ended before they joined, since the last cycle.
+
+    The launch itself succeeded, so no error shows this. `group` includes its upcoming instances.
+    """
+    if not group.direct:
+        return []
+    booting, launches = memory.groups.get(group.id, GroupMemory()).booting, memory.launches
+    expected = {name: memory.absences[name].since for name in booting if name in memory.absences}
+    for each in (each for each in launches.open if each.launch.group == group.id):
+        expected |= {new.id: launches.tokens.get(each.launch.token, 0) for new in each.unlisted or ()}
+    explained = {*memory.leaving, *memory.ended, *memory.joined, *(i.id for i in group.alive)} if expected else set()
+    return [time for name, time in expected.items() if name not in explained]
 
 
 def _missing(group: Group, each: OpenLaunch) -> list[Launched]:

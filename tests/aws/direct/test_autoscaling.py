@@ -130,3 +130,11 @@ def test_a_fault_in_the_launch_call_neither_doubles_nor_loses_it(fault):
     run(ec2, 12)
     assert len(ec2.launched) == 1
     assert waiting(ec2) == 0
+
+
+def test_an_instance_that_is_terminated_before_its_first_listing_is_replaced_in_the_next_cycle():
+    ec2 = pool(hardware={"terminate_seconds": 5})
+    autoscaler = start(ec2)
+    ec2.world.after(30, lambda: ec2.world.cloud.interrupt(ec2.group.alive[0].id))
+    run(ec2, 2, autoscaler)
+    assert waiting(ec2) == 0
