@@ -6,7 +6,8 @@ from clusterman.core.notices import Hook, Kind
 from clusterman.core.pods import Needs, Role
 from clusterman.core.policy import DrainMode, DrainPolicy
 from clusterman.core.selectors import Toleration, selector_of
-from clusterman.simulator.cluster import make_pod
+from clusterman.simulator.cluster import Budget, make_pod
+from tests.support import priced
 from tests.support.builders import Asks, deploy, generous, kept, minutes, nodes, once, pool, run_on, tainted
 from tests.support.departing import with_drain_steps
 from tests.support.notices import Scene
@@ -224,3 +225,29 @@ def test_it_is_evicted_after_the_other_pods():
 def test_any_other_pod_that_tolerates_everything_keeps_its_node(cpus, fields):
     world, node = with_an_operator(cpus, **fields)
     assert kept(once(world))[node] == "tolerates_drain"
+
+
+def least_available(world, workload, autoscaler):
+    """The fewest replicas that ran, as seen at each termination. A pod takes half a minute to be ready."""
+    seen, shut_down = [workload.replicas], world.cloud.on_end
+
+    def on_end(instance, by):
+        shut_down(instance, by)
+        seen.append(workload.replicas - 1 + world.cluster.allowance(world.cluster.budgets[0]))
+
+    world.cloud.on_end, world.cluster.pod_ready_seconds = on_end, 30
+    for _ in range(20):
+        world.cycle(autoscaler)
+    return min(seen)
+
+
+@pytest.mark.parametrize("policy", [priced.tight(), priced.consolidating()], ids=["surplus", "consolidation"])
+@pytest.mark.parametrize("count", [1, 3], ids=["together", "apart"])
+def test_the_pods_that_end_with_their_instances_stay_within_their_disruption_budget(policy, count):
+    world = priced.estate("groups", [priced.LARGE] * count)
+    proxy = priced.run(world, "proxy", 0.05, 3, needs=ANY_TAINT)
+    world.cluster.budgets.append(Budget("proxy", selector_of({"app": "proxy"}), 1))
+    world.add_typed_group("kept", priced.SMALL, 1)
+    run_on(world, nodes(world, "kept"), 1, protection="has no controller")
+    assert least_available(world, proxy, world.autoscaler(policy)) >= 2
+    assert count == 1 or len(nodes(world)) < 4

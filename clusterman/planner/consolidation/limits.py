@@ -54,6 +54,7 @@ def move_limits(
         yield Limit(max(policy.max_hourly_cost - (pool.running_cost[0] or 0), 0), added=lambda offer: offer.price)
 
     yield from _cluster_limits(ledger)
+    yield from _ending_limits(ledger, members)
 
     supplies = {each: supplied_by(pool, member, follows_pods=follows_pods) for each, member in members.items()}
     gains: dict[int, Resources] = {}
@@ -88,6 +89,16 @@ def move_limits(
         if group.cloud.min_size:
             yield min_size(group.id)
         yield from (resource_limit(group.id, *entry) for entry in ledger.targets.limits_left(group.id).items())
+
+
+def _ending_limits(ledger: Ledger, members: Mapping[Candidate, Member]) -> Iterator[Limit]:
+    """One for each disruption budget whose pods may end with their instances."""
+    ending = {candidate: ledger.budgets.ending_with(member) for candidate, member in members.items()}
+
+    def limit(key: str, left: int) -> Limit:
+        return Limit(left, removed=lambda candidate: ending[candidate].get(key, (0, 0))[0])
+
+    return (limit(*each) for each in sorted({(k, left) for found in ending.values() for k, (_, left) in found.items()}))
 
 
 def _cluster_limits(ledger: Ledger) -> Iterator[Limit]:

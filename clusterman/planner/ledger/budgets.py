@@ -9,6 +9,7 @@ from clusterman.core.filler import is_expendable
 from clusterman.core.pods import Pod
 from clusterman.core.policy import DISRUPTIONS, DrainMode
 from clusterman.core.reasons import ReasonCode
+from clusterman.core.tolerating import may_end_with
 from clusterman.core.wording import count
 from clusterman.planner.blockers import Blocker, Scope
 from clusterman.planner.cluster.usage import disrupts
@@ -23,6 +24,7 @@ class Budgets:
         self._policy, self._index = pool.policy, pool.budgets
         self._weight_left, self._tasks_left = pool.policy.max_weight_to_remove, pool.policy.max_tasks_to_kill
         self._evictions: Counter[str] = Counter()  # by PodDisruptionBudget
+        self._ending: Counter[str] = Counter()  # pods that may end with their instances, by PodDisruptionBudget
         self._decrements: Counter[str] = Counter()  # weight, by group
         neighbours = pool.snapshot.neighbours
         self._elsewhere = neighbours.evictions if neighbours else {}
@@ -34,6 +36,7 @@ class Budgets:
     def copy(self) -> "Budgets":
         other = copy.copy(self)
         other._evictions, other._decrements = self._evictions.copy(), self._decrements.copy()
+        other._ending = self._ending.copy()
         return other
 
     @property
@@ -103,10 +106,28 @@ class Budgets:
             if allowed[key] < (1 if evicting else evictions):
                 message = f"{key} allows {count(allowed[key], 'more eviction')}, not {evictions}"
                 return Blocker(ReasonCode.DISRUPTION_BUDGET, message)
+        for key, (pods, left) in sorted(self.ending_with(member).items()):
+            if pods > left and not member.interrupted:
+                message = f"{key} allows {left} more, and {count(pods, 'pod')} could come back and end with the node"
+                return Blocker(ReasonCode.DISRUPTION_BUDGET, message)
         return None
+
+    def ending_with(self, member: Member) -> dict[str, tuple[int, int]]:
+        """By PodDisruptionBudget: the member's pods that may end with it, and how many more may do so.
+
+        Their replacements can land on a draining node and become ready, so the API server does not pace them.
+        """
+        node, found = member.node, dict[str, tuple[int, int]]()
+        for pod in node.load.tasks if node and self._policy.draining.mode is not DrainMode.WAIT else ():
+            if node and not pod.terminating and may_end_with(node, pod):
+                for budget in self._index.limiting(pod):
+                    left = budget.allowed - self._elsewhere.get(budget.key, 0) - self._ending[budget.key]
+                    found[budget.key] = found.get(budget.key, (0, 0))[0] + 1, max(left, 0)
+        return found
 
     def charge(self, member: Member, evicted: Sequence[Pod]) -> None:
         self._weight_left -= 0 if member.interrupted_and_empty else member.instance.weight
+        self._ending.update({key: pods for key, (pods, _) in self.ending_with(member).items()})
         self.drains_left -= _starts_disruption(member)
         self._tasks_left -= 0 if member.interrupted else self._tasks(member, evicted)
         for pod in (*evicted, *self._filler(member)):
