@@ -18,6 +18,7 @@ class Candidates:
 
     def __init__(self, ledger: Ledger, members: Iterable[Member]) -> None:
         self._ledger, self._pool = ledger, ledger.pool
+        self._priced_by = _common_resource(ledger)
         self._positions = {name: position for position, name in enumerate(ledger.pool.groups)}
         self._zones = {name: Counter(group.zone_counts) for name, group in ledger.pool.groups.items()}
         for member, _ in ledger.removals:
@@ -83,8 +84,7 @@ class Candidates:
         )
 
     def _price_band(self, member: Member) -> int:
-        """Of the price for each unit of the resource that decides the pool's size."""
-        price, resource = decision_price(member.instance), self._ledger.goal.most_constrained or "cpus"
+        price, resource = decision_price(member.instance), self._priced_by
         if price is None or not self._pool.offers.priced:
             return 0
         return price_band(price / max(self._pool.size_of(member)[resource], 1e-6))
@@ -106,3 +106,15 @@ class Candidates:
             below,
             instance_id,
         )
+
+
+def _common_resource(ledger: Ledger) -> str:
+    """The most constrained resource that every node has. Prices are compared for each unit of it.
+
+    Compared by GPUs, every node without one would go first, and a surplus GPU node would then be needed for its cpus.
+    """
+    pool = ledger.pool
+    sizes = [size for each in pool.groups.values() if each.members for size in each.node_sizes(pool.sizes[each.id])]
+    rows = (row for row in ledger.goal.usage if row.wanted and all(size[row.resource] > 0 for size in sizes))
+    best = max(rows, key=lambda row: row.wanted or 0, default=None)
+    return best.resource if best else "cpus"

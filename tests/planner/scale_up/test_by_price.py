@@ -3,7 +3,7 @@
 import pytest
 
 from clusterman.simulator.instance_types import SimulatedType
-from tests.support.builders import Asks, desired, size
+from tests.support.builders import GPU, Asks, desired, size
 from tests.support.priced import (
     KINDS,
     LARGE,
@@ -110,3 +110,11 @@ def test_one_large_node_is_chosen_where_it_costs_less_than_several_small_ones(ki
     run(world, "web", 1.3, 3)
     play(world, tight(), 3)
     assert types(world) == ["medium"]
+
+
+@each_kind
+def test_a_surplus_gpu_node_goes_before_cheaper_nodes_that_its_cpus_would_make_surplus(kind):
+    gpu = SimulatedType("gpu", size(8, **{GPU: 1}), 0.75)
+    world = estate(kind, [gpu] * 2 + [CHEAP] * 8)
+    play(world, tight(), 3, Asks(cpus=16, gpus=1))
+    assert types(world) == ["gpu"] + ["thrifty"] * 2
