@@ -21,7 +21,7 @@ from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.removal import try_remove
-from clusterman.planner.scale_down.safety import unremovable_now
+from clusterman.planner.scale_down.safety import unremovable, unremovable_now
 from clusterman.planner.scale_up.cluster_limits import within_cluster_limits
 
 # A resize or a taint that was sent in one cycle may not show in the next.
@@ -76,7 +76,8 @@ def wait_or_drain(ledger: Ledger, replacement: Replacement, context: Context) ->
     blocker = blocker or start_drains(ledger, replacement, old, context)
     if blocker is None:
         return structs.replace(replacement, stage=Stage.DRAINING, draining_since=pool.now, note="")
-    if blocker.code is ReasonCode.NO_ROOM and replacement.topped_up_at is None and not any(coming.values()):
+    may_top_up = replacement.topped_up_at is None and not any(coming.values())
+    if blocker.code is ReasonCode.NO_ROOM and may_top_up and not any(_must_stay(pool, member) for member in old):
         # Pods have come and gone while the new nodes booted. One more node costs less than starting again.
         larger = top_up(ledger, replacement, old, context)
         if larger and _launch_nodes(ledger, larger.new[len(replacement.new) :]):
@@ -168,6 +169,11 @@ def _still_leaving(pool: PoolState, replacement: Replacement) -> list[Member]:
         and not (member.stale or member.drained_by_other or _terminated(pool, member))
         and (member.state is State.DRAINING or (member.state is State.SERVING and just_begun))
     ]
+
+
+def _must_stay(pool: PoolState, member: Member) -> bool:
+    blocker = unremovable(pool, member)
+    return blocker is not None and blocker.scope is not Scope.MOMENT
 
 
 def _terminated(pool: PoolState, member: Member) -> bool:

@@ -8,7 +8,7 @@ from tests.support.priced import KINDS, LARGE, PODS_ONLY, SMALL, consolidating, 
 pytestmark = pytest.mark.parametrize("kind", KINDS)
 
 
-def resized_while_launching(kind, **settings):
+def resized_while_launching(kind, protected=False, **settings):
     """Four pods that fill two small nodes become three that need a node each, with less demand in total."""
     world = estate(kind, [LARGE], [SMALL])
     web = run(world, "web", 1, 4)
@@ -17,6 +17,8 @@ def resized_while_launching(kind, **settings):
     web.replicas = 0
     world.sleep(5)
     run(world, "api", 1.3, 3)
+    if protected:
+        world.cluster.change("node-001", protection="it is annotated as not to be disrupted")
     return world, finished([world.cycle(autoscaler) for _ in range(6)])[0]
 
 
@@ -31,3 +33,9 @@ def test_it_is_abandoned_if_one_more_node_would_not_pay(kind):
     world, replacement = resized_while_launching(kind, min_saving_per_eviction=0.035)
     assert replacement.stage is Stage.ABANDONED
     assert world.cluster.evictions == 0
+
+
+def test_no_node_is_added_if_an_old_one_must_stay(kind):
+    world, replacement = resized_while_launching(kind, protected=True)
+    assert replacement.stage is Stage.ABANDONED
+    assert world.cloud.launches == 2
