@@ -48,10 +48,13 @@ class NoEarlyScaleDown(Check):
         super().__init__(run)
         self._wanted = []  # (when, capacity, whether the store has it)
         self._cycle_began, self._saved = 0.0, False
-        self._clock_error_at_save = 0.0
+        self._clock_error_at_save, self._restarted = 0.0, False
 
     def before_cycle(self, growth_only):
         self._cycle_began, self._saved = self.world.monotonic(), False
+        if self._restarted:
+            self._restarted = False
+            self._forget_what_a_new_process_cannot_know()
 
     def after_call(self, call):
         if call.name == "save_memory" and call.error is None:
@@ -59,7 +62,10 @@ class NoEarlyScaleDown(Check):
             self._saved, self._clock_error_at_save = True, self._clock_error()
 
     def on_restart(self):
-        """A new process knows only what was stored, and can tell its age only from the wall clock."""
+        self._restarted = True
+
+    def _forget_what_a_new_process_cannot_know(self):
+        """It knows only what was stored, and can tell its age only from the wall clock at its first cycle."""
         unseen_step = max(self._clock_error() - self._clock_error_at_save, 0)
         self._wanted = [(when - unseen_step, capacity, True) for when, capacity, stored in self._wanted if stored]
 
