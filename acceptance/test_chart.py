@@ -149,3 +149,24 @@ def test_a_mistake_fails_and_is_named(values, words):
     result = template(**values)
     assert result.returncode != 0
     assert words in result.stderr
+
+
+ON = {"consolidation": {"enabled": True}}
+
+
+@pytest.mark.parametrize(
+    ("values", "patches"),
+    [
+        ({}, False),
+        ({"pools": {"ci": None, "web": POOL | ON}}, True),
+        ({"pools": {"ci": POOL | ON, "web": POOL}, "allPools": True}, True),
+        ({"pools": {"web": POOL | ON}, "dryRun": True}, False),
+        ({"pools": {"web": POOL | {"consolidation": {"enabled": "Yes", "pod_deletion_cost": "false"}}}}, False),
+        ({"pools": {"web": POOL | {"consolidation": None}}, "service": ON}, True),
+        ({"pools": {"web": POOL | {"consolidation": {"enabled": False}}}, "service": ON}, False),
+        ({"pools": {"web": POOL | ON}, "service": {"consolidation": {"pod_deletion_cost": False}}}, False),
+    ],
+)
+def test_pods_may_be_patched_exactly_when_a_pool_sets_deletion_costs(values, patches):
+    (role,) = rendered(**values)["ClusterRole"]
+    assert any("pods" in rule["resources"] and "patch" in rule["verbs"] for rule in role["rules"]) is patches

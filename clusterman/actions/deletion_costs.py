@@ -35,8 +35,11 @@ class SetDeletionCosts(Task):
 
     def _give_up(self, error: ClustermanError) -> Outcome:
         self.context.annotate_after = self.context.elapsed() + _REST_SECONDS
+        verb, otherwise = "set", "set consolidation.pod_deletion_cost to false"
+        if all(cost is None for _, cost in self._left):
+            verb, otherwise = "remove", "wait until those pods are replaced"
         message = (
-            f"cannot set the deletion cost of pods, and will try again in {duration(_REST_SECONDS)}: {error}. "
-            "Allow the verb patch on pods, or set consolidation.pod_deletion_cost to false"
+            f"cannot {verb} the deletion cost of pods, and will try again in {duration(_REST_SECONDS)}: {error}. "
+            f"Allow the verb patch on pods, or {otherwise}"
         )
         return self._outcome(Result.DEFERRED, message)

@@ -96,6 +96,15 @@ def test_a_refusal_is_reported_once_and_fails_no_cycle():
     assert all(record.ok for record in records)
 
 
+def test_a_refusal_to_remove_the_costs_does_not_advise_turning_them_off():
+    world = estate("direct", [LARGE, LARGE])
+    run(world, "web", 2, 8, owner="ReplicaSet/web")
+    play(world, consolidating(), 2)
+    world.faults.deny("annotate")
+    (outcome,) = (each for record in play(world, consolidating(enabled=False), 2) for each in record.outcomes)
+    assert outcome.message.endswith("or wait until those pods are replaced")
+
+
 def decoded(annotations):
     raw = {
         "metadata": {"name": "a", "namespace": "b", "annotations": annotations},

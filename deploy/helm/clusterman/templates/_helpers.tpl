@@ -15,6 +15,11 @@ read as `(.Values.section).key`, which allows it to be missing.
 {{ include "clusterman.poolName" (dict "root" . "pool" "all pools") }}
 {{- end }}
 
+{{/* Empty unless the value means true in a pool's file, where it may also be a word. */}}
+{{- define "clusterman.isTrue" -}}
+{{ if has (toString . | trim | lower) (list "y" "yes" "t" "true" "on" "1") }}true{{ end }}
+{{- end }}
+
 {{- define "clusterman.serviceAccount" -}}
 {{- if eq (toString .Values.serviceAccount.create) "false" -}}
 {{ required "set serviceAccount.name to the account that exists" .Values.serviceAccount.name | quote }}

@@ -28,7 +28,7 @@ rules:
   {{- $patchesPods := false }}
   {{- range $pool := .Values.pools }}
   {{- $settings := mergeOverwrite (deepCopy (dig "consolidation" dict ($.Values.service | default dict))) (dig "consolidation" dict ($pool | default dict)) }}
-  {{- $patchesPods = or $patchesPods (and $settings.enabled (dig "pod_deletion_cost" true $settings)) }}
+  {{- $patchesPods = or $patchesPods (and (include "clusterman.isTrue" $settings.enabled) (include "clusterman.isTrue" (dig "pod_deletion_cost" true $settings))) }}
   {{- end }}
   {{- if $patchesPods }}
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
