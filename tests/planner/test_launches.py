@@ -177,6 +177,14 @@ def test_the_only_group_still_launches_after_that():
     assert not world.cluster.pending
 
 
+def test_an_alert_fires_if_the_only_group_goes_on_losing_them():
+    world, group = needing_two_nodes(unlisted_seconds=0)
+    ending_at_once(world, group, 20)
+    records = minutes(world, 8, ONLY_PODS)
+    assert "stuck_pool" not in codes(*records[:4])
+    assert "stuck_pool" in codes(records[-1])
+
+
 def test_a_booting_instance_that_we_terminate_is_no_failed_launch():
     world, group = needing_two_nodes(unlisted_seconds=0, join_seconds=600)
     minutes(world, 2, ONLY_PODS)
