@@ -178,7 +178,7 @@ def test_the_only_group_still_launches_after_that():
 
 
 def test_an_alert_fires_if_the_only_group_goes_on_losing_them():
-    world, group = needing_two_nodes(unlisted_seconds=0)
+    world, group = needing_two_nodes(unlisted_seconds=0, terminate_seconds=300)
     ending_at_once(world, group, 20)
     records = minutes(world, 8, ONLY_PODS)
     assert "stuck_pool" not in codes(*records[:4])
