@@ -2,9 +2,11 @@
 
 python -m benchmarks.many_pools [PERIOD_SECONDS [PERIODS]]
 
-The API server is a stand-in. So is AWS for groups and instances, and moto answers its other calls.
+The two daemons run side by side, so that a busy machine slows both alike. Each has its own API server, which is a
+stand-in. So is AWS for groups and instances, and moto answers its other calls.
 """
 
+import contextlib
 import itertools
 import os
 import queue
@@ -133,7 +135,6 @@ class Site:
         for n in range(pools):
             pool = {"resource_groups": [{"asg": {"names": self._groups.names[n::pools]}}]}
             (home / f"bench/pool-{n}.kubernetes").write_text(yaml.safe_dump(pool))
-        self._groups.desired, self._events = {}, queue.SimpleQueue()
         env = {"PATH": os.defpath, **aws.ENVIRONMENT, "XDG_STATE_HOME": str(home), "HOME": str(home)}
         env |= {key: os.environ[key] for key in ("PYTHONPATH",) if key in os.environ}
         arguments = ["autoscale", "--env-config-path", home / "clusterman.yaml", "--cluster", "bench"]
@@ -167,67 +168,68 @@ def used(daemon):
     ) / 1e6
 
 
-def steady(site, daemon, pools, period, periods):
-    """Returns the CPU seconds and the AWS calls of a period, and the memory."""
-    daemon.wait_for(lambda: len(daemon.records()) >= 2 * pools, "two cycles of each pool", 600)
-    time.sleep(period / 2)
-    before, calls = used(daemon)[0], len(site.cloud.door.calls)
+def steady(runs, period, periods):
+    """Notes each daemon's CPU seconds and AWS calls in a period, and its memory."""
+    for run in runs:
+        run.daemon.wait_for(lambda run=run: len(run.daemon.records()) >= 2 * run.pools, "two cycles of each pool", 600)
+    time.sleep(period / 6)
+    before = [(used(run.daemon)[0], len(run.site.cloud.door.calls)) for run in runs]
     for n in range(periods):
-        site.replace_pods(range(n * CHURN, (n + 1) * CHURN))
+        for run in runs:
+            run.site.replace_pods(range(n * CHURN, (n + 1) * CHURN))
         time.sleep(period)
-    seconds, megabytes = used(daemon)
-    assert all(record["ok"] and record["joined_capacity"] == NODES // pools for record in daemon.records())
-    return (seconds - before) / periods, (len(site.cloud.door.calls) - calls) / periods, megabytes
+    for run, (seconds, calls) in zip(runs, before, strict=True):
+        total, run.megabytes = used(run.daemon)
+        run.seconds, run.calls = (total - seconds) / periods, (len(run.site.cloud.door.calls) - calls) / periods
+        assert all(record["ok"] and record["joined_capacity"] == NODES // run.pools for record in run.daemon.records())
 
 
-def reaction(site, daemon):
-    delays, calls = [], site.cloud.door.calls
-    for n in range(TRIALS):
-        time.sleep(3)
-        calls.clear()
-        began = time.monotonic()
-        site.add_pending_pod(f"late-{n}")
-        resizes = daemon.wait_for(lambda: [call for call in calls if call[0] == "SetDesiredCapacity"], "growth")
-        delays.append(resizes[0][2] - began)
-    return statistics.median(delays), max(delays)
+def reaction(run, name):
+    calls = run.site.cloud.door.calls
+    calls.clear()
+    began = time.monotonic()
+    run.site.add_pending_pod(name)
+    resizes = run.daemon.wait_for(lambda: [call for call in calls if call[0] == "SetDesiredCapacity"], "growth")
+    return resizes[0][2] - began
 
 
-def measure(site, pools, period, periods):
+def start(stack, pools, period):
+    directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    server, processes = stack.enter_context(StandIn(directory)), Processes(directory, {**os.environ, **aws.ENVIRONMENT})
+    stack.callback(processes.stop)
+    site = Site(directory, server, aws.Aws(processes))
     daemon = site.start(pools, period)
-    try:
-        seconds, calls, megabytes = steady(site, daemon, pools, period, periods)
-        median, most = reaction(site, daemon)
-    finally:
-        daemon.terminate()
-    return SimpleNamespace(seconds=seconds, calls=calls, megabytes=megabytes, median=median, most=most)
+    stack.callback(daemon.terminate)
+    return SimpleNamespace(site=site, daemon=daemon, pools=pools, delays=[])
 
 
 def compare(one, many, period):
     def delay(found):
-        return f"median {found.median:.2f} s, most {found.most:.2f} s"
+        return f"median {statistics.median(found.delays):.2f} s, most {max(found.delays):.2f} s"
 
     row("baseline: one pool's memory", f"{one.megabytes:.0f} MB")
     row(f"baseline: one pool, in a period of {period:g} s", f"{one.seconds:.2f} CPU s, {one.calls:.0f} AWS calls")
     row("baseline: one pool, from a new pod to the AWS call", delay(one))
     memory, cpu = many.megabytes / one.megabytes, many.seconds / one.seconds
     cycle = f"{many.seconds:.2f} CPU s, {many.calls:.0f} AWS calls"
+    prompt = statistics.median(many.delays) <= 1
     return all(
         [
             row(f"{GROUPS} pools: memory", f"{many.megabytes:.0f} MB, {memory:.2f} times", "1.3 times", memory <= 1.3),
             row(f"{GROUPS} pools: a period", f"{cycle}, {cpu:.2f} times", "2 times", cpu <= 2),
-            row(f"{GROUPS} pools: from a new pod to the AWS call", delay(many), "median 1 s", many.median <= 1),
+            row(f"{GROUPS} pools: from a new pod to the AWS call", delay(many), "median 1 s", prompt),
         ]
     )
 
 
-def main(period=60, periods=3):
-    with tempfile.TemporaryDirectory() as name, StandIn(directory := Path(name)) as server:
-        processes = Processes(directory, {**os.environ, **aws.ENVIRONMENT})
-        try:
-            site = Site(directory, server, aws.Aws(processes))
-            return compare(*(measure(site, pools, period, periods) for pools in (1, GROUPS)), period)
-        finally:
-            processes.stop()
+def main(period=60, periods=2):
+    with contextlib.ExitStack() as stack:
+        runs = [start(stack, pools, period) for pools in (1, GROUPS)]
+        steady(runs, period, periods)
+        for n, run in itertools.product(range(TRIALS), runs):
+            time.sleep(1.5)
+            run.delays.append(reaction(run, f"late-{n}"))
+    return compare(*runs, period)
 
 
 if __name__ == "__main__":

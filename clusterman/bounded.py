@@ -1,12 +1,18 @@
 """A timeout for calls that have no timeout argument."""
 
 import contextvars
+import functools
+import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
 
 _T = TypeVar("_T")
+StartJob = Callable[[Callable[[], Any]], Future[Any]]
+_Jobs = queue.SimpleQueue[Callable[[], None]]
+_SPARE: Final[list[_Jobs]] = []  # one for each thread that waits for a job
+_MOST_SPARE: Final = 32
 
 
 class Bounded:
@@ -28,7 +34,34 @@ class Bounded:
 def on_thread(call: Callable[[], _T]) -> Future[_T]:
     """Unlike an executor's thread, this one does not delay the exit of the process."""
     future: Future[_T] = Future()
+    threading.Thread(target=_job(call, future), name="clusterman-call", daemon=True).start()
+    return future
 
+
+def on_spare_thread(call: Callable[[], _T]) -> Future[_T]:
+    """For calls that are so short and frequent that starting a thread would cost more.
+
+    It never waits for a free thread. Its threads stay until the process ends, so the library must not use it.
+    """
+    future: Future[_T] = Future()
+    try:
+        jobs = _SPARE.pop()
+    except IndexError:
+        jobs = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=(jobs,), name="clusterman-spare", daemon=True).start()
+    jobs.put(_job(call, future))
+    return future
+
+
+def _serve(jobs: _Jobs) -> None:
+    while True:
+        jobs.get()()
+        if len(_SPARE) >= _MOST_SPARE:
+            return
+        _SPARE.append(jobs)
+
+
+def _job(call: Callable[[], _T], future: Future[_T]) -> Callable[[], None]:
     def run() -> None:
         try:
             future.set_result(call())
@@ -36,5 +69,4 @@ def on_thread(call: Callable[[], _T]) -> Future[_T]:
             future.set_exception(error)
 
     # The context says which pool a log entry is about.
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="clusterman-call", daemon=True).start()
-    return future
+    return functools.partial(contextvars.copy_context().run, run)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from clusterman.actions.runners import Runner, ThreadedRunner
 from clusterman.aws.inbox import SqsInbox
+from clusterman.bounded import StartJob, on_spare_thread
 from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
 from clusterman.cycle.coordinator import Coordinator
 from clusterman.daemon.mode import Mode
-from clusterman.daemon.periodic import StartJob, start_on_thread
+from clusterman.daemon.periodic import start_on_thread
 from clusterman.kubernetes.events import Events
 from clusterman.kubernetes.lease import LeaseElector
 from clusterman.kubernetes.migrations import Migrations
@@ -56,7 +57,9 @@ def connect(
     return Connections(
         cloud=adapters.cloud,
         scheduler=scheduler,
-        store=adapters.store_for(lambda: elector is None or elector.leading, dry_run=mode.dry_run),
+        store=adapters.store_for(
+            lambda: elector is None or elector.leading, dry_run=mode.dry_run, start=on_spare_thread
+        ),
         clock=SystemClock(),
         new_cloud=new_cloud,
         elector=elector,

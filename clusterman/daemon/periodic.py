@@ -5,18 +5,16 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Final
 
-from clusterman.bounded import on_thread
+from clusterman.bounded import StartJob, on_spare_thread
 from clusterman.core.record import Record
 from clusterman.cycle.overlapping import Steps
 
 # Most steps finish within this time. The cycle then runs from start to end with nothing in between.
 _WAIT_SECONDS: Final = 0.1
 
-StartJob = Callable[[Callable[[], Any]], Future[Any]]
-
 
 def start_on_thread(call: Callable[[], Any]) -> Future[Any]:
-    future = on_thread(call)
+    future = on_spare_thread(call)
     concurrent.futures.wait([future], _WAIT_SECONDS)
     return future
 

@@ -55,6 +55,7 @@ class ClusterCache:
         self._rejections: dict[str, Rejection] = {}
         self._protected_for_a_time: dict[str, Placed] = {}
         self._built: dict[str, Node] = {}
+        self._listed: tuple[Node, ...] = ()  # kept, so that the pools share what they derive from it
         self._changed: set[str] = set()
         self._selecting_namespaces = 0
 
@@ -88,9 +89,11 @@ class ClusterCache:
             self._changed |= self.claims.update(failed)
             for name in self._changed:
                 self._rebuild(name)
+            if self._changed:
+                self._listed = tuple(self._built.values())
             self._changed.clear()
             return Cluster(
-                nodes=tuple(self._built.values()),
+                nodes=self._listed,
                 pending=self._with_claims(self._pending),
                 rejections=tuple(self._rejections.values()),
                 budgets=tuple(self.budgets.items.values()),

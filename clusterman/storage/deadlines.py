@@ -1,12 +1,12 @@
 """Limits how long a cycle waits for its store."""
 
 import math
-import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, Final, TypeVar
 
+from clusterman.bounded import StartJob, on_thread
 from clusterman.core.memory import Memory
 from clusterman.core.metrics import MetricType, Point, Sample
 from clusterman.core.record import Record
@@ -34,8 +34,8 @@ class _Lane:
 class DeadlineStore:
     """A store that hangs costs one deadline. After that, calls fail quickly until it answers again."""
 
-    def __init__(self, store: Store, name: str, seconds: float = _SECONDS) -> None:
-        self._store, self._name, self._seconds = store, name, seconds
+    def __init__(self, store: Store, name: str, seconds: float = _SECONDS, start: StartJob = on_thread) -> None:
+        self._store, self._name, self._seconds, self._start = store, name, seconds, start
         # Separate lanes, so that a problem with writes or with history never stops the pause from being read.
         self._state, self._writes, self._history = _Lane(), _Lane(), _Lane()
 
@@ -79,20 +79,18 @@ class DeadlineStore:
             raise StorageError(f"the store ({self._name}) has still not answered an earlier request")
         short = self._seconds * _SHORT_SHARE
         seconds = factor * (short if lane.slow or self._state.slow else self._seconds)
-        result: Future[_T] = Future()
 
-        def run() -> None:
+        def run() -> _T:
             began = time.monotonic()
             try:
                 value = call()
-            except Exception as error:
+            except Exception:
                 lane.slow = time.monotonic() - began > short
-                result.set_exception(error)
-            else:
-                lane.slow = False
-                result.set_result(value)
+                raise
+            lane.slow = False
+            return value
 
-        threading.Thread(target=run, name="clusterman-store", daemon=True).start()
+        result: Future[_T] = self._start(run)
         try:
             return result.result(seconds)
         except TimeoutError:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from clusterman.actions.context import ActionContext
 from clusterman.autoscaler import Autoscaler
+from clusterman.bounded import StartJob, on_thread
 from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
 from clusterman.core.metrics import MetricType
@@ -91,9 +92,9 @@ class Adapters:
         """The store for metrics only. It never needs the cluster."""
         return self._stores.for_metrics()
 
-    def store_for(self, leading: Callable[[], bool], *, dry_run: bool = False) -> Store:
+    def store_for(self, leading: Callable[[], bool], *, dry_run: bool = False, start: StartJob = on_thread) -> Store:
         """The store for cycles. `leading` says whether this replica is the leader."""
-        return self._stores.for_cycles(leading, dry_run=dry_run)
+        return self._stores.for_cycles(leading, start, dry_run=dry_run)
 
     def store_in(self, backend: str, leading: Callable[[], bool] = lambda: True, *, in_bulk: bool = False) -> Store:
         return self._stores.in_backend(backend, leading, in_bulk=in_bulk)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from clusterman.bounded import StartJob
 from clusterman.clock import SystemClock
 from clusterman.config.settings import Settings
 from clusterman.core.metrics import MetricType, pool_key
@@ -40,11 +41,11 @@ class Stores:
             return self._local
         return DryRunStore(self.in_backend("dynamodb", in_bulk=True), self._local, dry_run=False)
 
-    def for_cycles(self, leading: Callable[[], bool], *, dry_run: bool) -> Store:
+    def for_cycles(self, leading: Callable[[], bool], start: StartJob, *, dry_run: bool) -> Store:
         store = self.in_backend(self._settings.storage.backend, leading)
         if dry_run and self.uses_dynamodb:
             store = DryRunStore(store, self._local, dry_run=True)
-        return DeadlineStore(store, self.name_of(self._settings.storage.backend))
+        return DeadlineStore(store, self.name_of(self._settings.storage.backend), start=start)
 
     def in_backend(self, backend: str, leading: Callable[[], bool] = lambda: True, *, in_bulk: bool = False) -> Store:
         settings = self._settings
