@@ -1,5 +1,6 @@
 """One pool's settings, from its files and flags."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Final
@@ -33,6 +34,14 @@ _UPTIME_CAP_SECONDS: Final = 900
 _STANDARD_SAFE_TO_EVICT: Final = (schema.Layered().safe_to_evict_key, schema.Cluster().pod_safe_to_evict_annotation)
 
 
+class BrokenPoolFile(ConfigError):
+    """`remains` is good only for pausing the pool and for its alerts. It has no groups, and defaults for its limits."""
+
+    def __init__(self, message: str, remains: Settings) -> None:
+        super().__init__(message)
+        self.remains = remains
+
+
 def load_settings(
     service_file: Path | None,
     cluster: str,
@@ -42,6 +51,27 @@ def load_settings(
     overrides: Sequence[str] = (),
 ) -> Settings:
     """`overrides` are like `autoscaling.setpoint=0.8`. Raises one ConfigError that lists every error."""
+    load = functools.partial(_load, service_file, cluster, pool, scheduler, directory, overrides)
+    try:
+        return load(remains=False)
+    except ConfigError as error:
+        try:
+            remains = load(remains=True)
+        except ConfigError:
+            raise error from None
+        raise BrokenPoolFile(str(error), remains) from None
+
+
+def _load(
+    service_file: Path | None,
+    cluster: str,
+    pool: str,
+    scheduler: str | None,
+    directory: Path | None,
+    overrides: Sequence[str],
+    *,
+    remains: bool,
+) -> Settings:
     service_file, findings = find_service_file(service_file), Findings()
     layers = [read_layer(service_file, schema.ServiceFile, findings)]
     readable = bool(layers[0].values) or not findings.errors
@@ -59,8 +89,8 @@ def load_settings(
         findings.raise_errors()
         raise
     earlier = len(findings.errors)
-    layers.append(read_layer(pool_file, schema.PoolFile, findings))
-    groups_are_valid = not any(
+    layers.append(_remains_of(pool_file) if remains else read_layer(pool_file, schema.PoolFile, findings))
+    groups_are_valid = not remains and not any(
         "resource_groups" in error or not layers[1].values for error in findings.errors[earlier:]
     )
     layers += [override_layer(text, findings) for text in overrides]
@@ -73,7 +103,7 @@ def load_settings(
     _check_limits(merged, layers, findings)
     storage = storage_of(service, merged, layers, findings)
     site = service.clusters.get(cluster, schema.Cluster())
-    alerts = _alerts([*service.sensu_config, *site.sensu_config], merged, layers, findings)
+    alerts = _alerts([*service.sensu_config, *site.sensu_config], merged, layers, Findings() if remains else findings)
     findings.raise_errors()
 
     markers = (merged.safe_to_evict_key, site.pod_safe_to_evict_annotation, *_STANDARD_SAFE_TO_EVICT)
@@ -115,6 +145,15 @@ def load_settings(
         files=(service_file, pool_file, *filter(None, [alerts.webhook_url_file])),
         warnings=_warnings(merged, findings),
     )
+
+
+def _remains_of(pool_file: Path) -> Layer:
+    """The valid keys that say where the pool's pause and alerts go, and how often it writes a record."""
+    layer = read_layer(pool_file, schema.PoolFile, Findings())
+    values = {key: value for key, value in layer.values.items() if key in ("storage", "alerts", "sensu_config")}
+    if period := layer.values.get("autoscale_signal", {}).get("period_minutes"):
+        values["autoscale_signal"] = {"period_minutes": period}
+    return Layer(layer.origin, values)
 
 
 def load_simulation(

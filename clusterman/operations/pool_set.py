@@ -3,9 +3,11 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Final, TypeVar
 
 from clusterman.bounded import on_thread
+from clusterman.config.loading import BrokenPoolFile
 from clusterman.config.selection import Selection
 from clusterman.config.settings import Settings
 from clusterman.core.plan import Reason
@@ -44,14 +46,12 @@ class PoolSet:
     def each(self, work: Callable[[Adapters], _T]) -> dict[PoolId, _T]:
         """Runs it side by side for the pools that have not failed, so that one that hangs delays no other's work."""
         usable = {pool: adapters for pool, adapters in self.pools.items() if pool not in self.failed}
-        attempts = {pool: on_thread(functools.partial(work, adapters)) for pool, adapters in usable.items()}
-        results = {}
-        for pool, attempt in attempts.items():
-            try:
-                results[pool] = attempt.result()
-            except ClustermanError as error:
-                self.failed[pool] = error
-        return results
+        return self._gather({pool: on_thread(functools.partial(work, adapters)) for pool, adapters in usable.items()})
+
+    def each_broken(self, work: Callable[[BrokenPoolFile], _T]) -> dict[PoolId, _T]:
+        """As `each`, for the pools that were set aside for their own file. One for which it works has not failed."""
+        broken = {pool: error for pool, error in self.failed.items() if isinstance(error, BrokenPoolFile)}
+        return self._gather({pool: on_thread(functools.partial(work, error)) for pool, error in broken.items()})
 
     def inputs(self) -> list[Inputs]:
         """What each pool would decide from now, with its share of the pending pods."""
@@ -74,6 +74,16 @@ class PoolSet:
             return pool.settings.pool, state, lambda state: _UNASKED
 
         return [(each.pool, each.pool_state(), errors[each.pool]) for each in self._together(self.each(observe))]
+
+    def _gather(self, attempts: dict[PoolId, Future[_T]]) -> dict[PoolId, _T]:
+        results = {}
+        for pool, attempt in attempts.items():
+            try:
+                results[pool] = attempt.result()
+                self.failed.pop(pool, None)
+            except ClustermanError as error:
+                self.failed[pool] = error
+        return results
 
     def _together(self, observed: dict[PoolId, Observed]) -> list[Inputs]:
         """A Mesos pool has no pending pods to share."""

@@ -80,7 +80,8 @@ def _end(until: str, now: float) -> float | None:
 
 def _set_pause(named: options.PoolsOptions, pause: Pause | None, as_json: bool) -> None:
     from clusterman.cli.views.output import print_json, say, warn
-    from clusterman.operations.pause import set_pause
+    from clusterman.config.loading import BrokenPoolFile
+    from clusterman.operations.pause import set_pause, set_pause_despite
 
     def confirm(pool: str) -> None:
         until = moment(pause.until) if pause and pause.until is not None else None
@@ -90,7 +91,10 @@ def _set_pause(named: options.PoolsOptions, pause: Pause | None, as_json: bool) 
             say(f"{named.cluster}/{pool} is " + (f"paused until {until or 'it is enabled'}" if pause else "enabled"))
 
     if named.single:
-        warnings = set_pause(named.single.adapters(), pause)
+        try:
+            warnings = set_pause(named.single.adapters(), pause)
+        except BrokenPoolFile as broken:
+            warnings = set_pause_despite(broken, pause)
         confirm(named.single.pool)
         warn(*warnings)
         return
@@ -98,6 +102,7 @@ def _set_pause(named: options.PoolsOptions, pause: Pause | None, as_json: bool) 
 
     pools = named.pool_set()
     done = pools.each(lambda pool: set_pause(pool, pause))
+    done |= pools.each_broken(lambda broken: set_pause_despite(broken, pause))
     for pool in done:
         confirm(pool.pool)
     warn_by_pool(done)

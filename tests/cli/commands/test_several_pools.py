@@ -77,6 +77,29 @@ def test_disable_pauses_the_other_pools_and_names_the_one_that_it_could_not(esta
     assert result.exit_code == 1
 
 
+@pytest.mark.parametrize("which", [["--all-pools"], ["--pool", "ci"]])
+@pytest.mark.parametrize(
+    ("keys", "broken"),
+    [({}, "["), ({"storage": {"path": "own/db"}}, "{storage: {path: own/db}, scaling_limits: {max_capacity: many}}")],
+)
+def test_disable_pauses_a_pool_whose_file_broke_while_it_ran(estate, which, keys, broken):
+    estate.configure("ci", **keys)
+    estate("autoscale", "--pool", "ci", "--once")
+    estate.file("ci").write_text(broken)
+    result = estate("disable", *which)
+    assert result.exit_code == 0
+    assert "file is broken" in result.stderr
+    estate.configure("ci", **keys)
+    assert records(estate("status", "--pool", "ci", "--json"))[0]["disabled"]
+
+
+def test_disable_fails_if_a_broken_file_hides_the_pools_own_store(estate):
+    estate.configure("ci", storage={"path": "own/db"})
+    estate("autoscale", "--pool", "ci", "--once")
+    estate.file("ci").write_text("[")
+    assert "may have no effect" in estate("disable", "--pool", "ci").error
+
+
 def test_a_misspelt_pool_pauses_none(estate):
     assert "has no pool cj" in estate("disable", "--pool", "web", "--pool", "cj").error
     assert not records(estate("status", "--pool", "web", "--json"))[0]["disabled"]
