@@ -172,6 +172,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     launches: Launches = Launches()
     served: frozenset[int] = frozenset()  # among several pools: checksums of the pending pods that this one serves
     unhealthy: Mapping[str, Unhealthy] = {}  # by instance id
+    cluster_usage: Mapping[str, float] = {}  # among several pools: what this one uses of each cluster limit
 
     def just_ended(self, instance_id: str, now: float) -> bool:
         return instance_id in self.ended and now - self.ended[instance_id] < TERMINATION_ECHO_SECONDS

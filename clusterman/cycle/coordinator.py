@@ -14,9 +14,11 @@ from typing import Final
 
 from msgspec import structs
 
+from clusterman.core.memory import Memory
 from clusterman.core.neighbours import Neighbours
 from clusterman.core.nodes import Cluster
 from clusterman.core.plan import Reason
+from clusterman.core.policy import Policy
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.snapshot import Reading
 from clusterman.planner.cluster.board import Board
@@ -52,12 +54,17 @@ class Coordinator:
         """The pool takes no pods and lends no room, until its next cycle."""
         with self._lock:
             self._board.excuse(pool, why)
-        self._release()
+        self.release()
 
     def forget(self, pool: str) -> None:
         with self._lock:
             self._board.forget(pool)
             self._wakers.pop(pool, None)
+
+    def absent(self) -> set[str]:
+        """The pools that get no pods until they have been read, for the first time or again."""
+        with self._lock:
+            return self._board.absent(self._elapsed())
 
     def wanted(self) -> list[str]:
         """The pools that have been handed pods, and have not looked at them yet."""
@@ -80,7 +87,8 @@ class Coordinator:
             handed = self._board.settle(asker, errand, answer, self._elapsed())
         self._wake(handed)
 
-    def _release(self) -> None:
+    def release(self) -> None:
+        """Wakes the pools that need no longer wait for another to start. Call it often, since that one may hang."""
         with self._lock:
             released = self._board.release(self._elapsed())
         self._wake(released)
@@ -97,13 +105,19 @@ class Seat:
         self._coordinator, self._pool = coordinator, pool
         self._lock, self._board, self._elapsed = coordinator._lock, coordinator._board, coordinator._elapsed
 
+    def recall(self, policy: Policy, memory: Memory) -> None:
+        """Call it with the stored memory before reading the groups, which can hang."""
+        with self._lock:
+            self._board.recall(policy, memory, self._elapsed())
+        self._coordinator.release()
+
     def announce(self, state: PoolState) -> None:
         with self._lock:
             absent = self._board.is_absent(self._pool, self._elapsed())
         at_rest = standing_at_rest(state.among(Neighbours())) if absent else None
         with self._lock:
             self._board.see(state, at_rest, self._elapsed())
-        self._coordinator._release()
+        self._coordinator.release()
 
     def leave(self, why: str) -> None:
         self._coordinator.excuse(self._pool, why)

@@ -61,6 +61,8 @@ class Observer:
 
     def own_state(self, keeper: MemoryKeeper) -> PoolState:
         """As if there were no other pools."""
+        if self._seat and keeper.was_read:
+            self._seat.recall(self.policy, keeper.current)
         groups, cluster = self._manager.observe()
         journal = self._journal
         keeper.current, now = self._manager.align(keeper.current)

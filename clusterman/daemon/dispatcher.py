@@ -3,6 +3,7 @@
 import logging
 import time
 
+from clusterman.core.pods import Pod
 from clusterman.cycle.coordinator import Coordinator
 from clusterman.daemon.roster import Roster
 from clusterman.daemon.runtime import Runtime
@@ -27,9 +28,17 @@ class Dispatcher:
             self._coordinator.forget(name)
         self._known = names
 
+    def pod_arrived(self, pod: Pod) -> None:
+        """May be called from any thread. A pool that failed or is late gets no pods, so it must look for itself."""
+        absent = self._coordinator.absent()
+        for runtime in self._seated() if absent else ():
+            if runtime.settings.pool.pool in absent and runtime.leading:
+                runtime.pod_arrived(pod)
+
     def dispatch(self) -> None:
         # Before a pool has been observed, reading the cluster would wait for the first listing.
-        observed = [runtime for runtime in self._seated() if runtime.latest and runtime.leading]
+        absent = self._coordinator.absent()
+        observed = [each for each in self._seated() if each.leading and each.settings.pool.pool not in absent]
         if not observed:
             return
         try:

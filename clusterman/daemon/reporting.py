@@ -50,6 +50,9 @@ class Reporter:
     def configure(self, settings: Settings) -> None:
         for warning in settings.warnings:
             logger.warning("%s", warning)
+        self.direct_alerts(settings)
+
+    def direct_alerts(self, settings: Settings) -> None:
         alerts = self._alerts = settings.alerts
         self._gauges.alert_on_max_capacity, self._gauges.period_seconds = (
             alerts.on_max_capacity,
@@ -112,6 +115,12 @@ class Reporter:
     def report_crash(self, message: str) -> None:
         self._failure = message
         self._gauges.count_crash()
+        self._alert(to_sensu=True)
+
+    def report_left_out(self, cause: str | None) -> None:
+        """For a pool that runs no cycles, because of its config. None resolves the alert."""
+        self._failure = cause and f"the pool is left out: {cause}"
+        self._bad_config = {BAD_CONFIG: self._failure} if self._failure else {}
         self._alert(to_sensu=True)
 
     def close(self, seconds: float) -> None:

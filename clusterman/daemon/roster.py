@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from clusterman.config.selection import Selection, label_of
@@ -11,6 +11,7 @@ from clusterman.config.settings import Settings
 from clusterman.config.watching import stamp_of
 from clusterman.core.record import PoolId
 from clusterman.daemon.left_out import LeftOut
+from clusterman.daemon.mode import Mode
 from clusterman.daemon.pool_log import logging_for
 from clusterman.daemon.running_pool import RunningPool
 from clusterman.errors import ConfigError
@@ -36,12 +37,11 @@ class Roster:
         load: Callable[[str, str | None], Settings],
         open_pool: Callable[[Settings, Load], RunningPool],
         elapsed: Callable[[], float],
-        *,
-        dry_run: bool,
+        mode: Mode,
     ) -> None:
         """`load` takes a pool's name and scheduler."""
         self._selection, self._load, self._open_pool = selection, load, open_pool
-        self._elapsed, self._dry_run = elapsed, dry_run
+        self._elapsed, self._mode = elapsed, mode
         self.running: dict[PoolId, RunningPool] = {}
         self.left_out: dict[PoolId, LeftOut] = {}
         self._stamps: list[object] = []
@@ -93,7 +93,7 @@ class Roster:
         with logging_for(label_of(pool)):
             opened = self._open_pool(settings, lambda: self._reload(pool))
         self.running = self.running | {pool: opened}
-        self.left_out = {other: out for other, out in self.left_out.items() if other != pool}
+        self._keep_left_out(self.left_out.keys() - {pool})
 
     def _reload(self, pool: PoolId) -> Settings:
         """On the pool's thread. If every file is gone, as when a volume fails, each pool keeps its last config."""
@@ -125,7 +125,7 @@ class Roster:
             pools = self._selection.pools(self._installation)
         except ConfigError:
             return
-        self.left_out = {pool: out for pool, out in self.left_out.items() if pool in pools}
+        self._keep_left_out(pools)
         for pool in pools:
             if pool not in self.running and pool not in self.left_out:
                 self._leave_out(pool, None)
@@ -134,7 +134,7 @@ class Roster:
         with logging_for(label_of(pool)):
             try:
                 try:
-                    settings = self._load(pool.pool, pool.scheduler)
+                    out.settings = settings = self._load(pool.pool, pool.scheduler)
                 finally:
                     unchanged = out.files.confirm_load()
                 if unchanged:
@@ -145,11 +145,16 @@ class Roster:
         return pool in self.running
 
     def _leave_out(self, pool: PoolId, error: Exception | None) -> None:
-        out = LeftOut(pool, self._files_of(pool), self._elapsed, dry_run=self._dry_run)
+        out = LeftOut(pool, self._files_of(pool), self._elapsed, self._mode)
         if error:
             with logging_for(label_of(pool)):
                 out.failed(error)
         self.left_out = self.left_out | {pool: out}
+
+    def _keep_left_out(self, pools: Collection[PoolId]) -> None:
+        before, self.left_out = self.left_out, {pool: out for pool, out in self.left_out.items() if pool in pools}
+        for pool in before.keys() - self.left_out.keys():
+            before[pool].close()
 
     def _files_of(self, pool: PoolId) -> tuple[Path, Path]:
         installation = self._installation

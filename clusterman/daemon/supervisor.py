@@ -61,7 +61,7 @@ class Supervisor:
         self._clients = ClientCache(ClusterReads.LIST_EACH_TIME if listing else ClusterReads.WATCH)
         self._identity = f"{socket.gethostname()}_{os.getpid()}_{secrets.token_hex(4)}"
         self.lease: LeaseElector | None = None  # of the whole process, if it runs several pools
-        self.roster = Roster(selection, load, self._open_pool, loop.elapsed, dry_run=mode.dry_run)
+        self.roster = Roster(selection, load, self._open_pool, loop.elapsed, mode)
         self._started_at = loop.elapsed()
         self.queues, self.coordinator = Queues(), Coordinator()
         self.dispatcher = Dispatcher(self.coordinator, self.roster)
@@ -99,7 +99,10 @@ class Supervisor:
     def advance(self) -> float:
         for running in self.roster.update():
             running.start(self._loop.wake)
+        for out in self.roster.left_out.values():
+            out.alert(leading=self.lease is None or self.lease.leading)
         self.dispatcher.follow_roster()
+        self.coordinator.release()
         self.overlaps.advance()
         self.queues.serve(running.runtime for running in self.roster.running.values())
         return math.inf
@@ -173,6 +176,7 @@ class Supervisor:
     def _pod_arrived(self, pod: Pod) -> None:
         if self.selection.several:
             self._loop.pod_arrived()  # the dispatcher wakes the pool that gets it
+            self.dispatcher.pod_arrived(pod)
             return
         for running in self.roster.running.values():
             running.runtime.pod_arrived(pod)

@@ -83,6 +83,9 @@ def decide(
         plan = structs.replace(plan, deletion_costs=searched.plan.deletion_costs if searched else deletion_costs(pool))
     memory = next_memory(pool, plan, goal, growth, lost_orphans, recycling.memory, consolidation.memory)
     standing = standing_of(ledger, reading, growth, consolidation.memory) if pool.snapshot.neighbours else None
+    usage = standing.usage if standing and pool.policy.cluster_limits.amounts else {}
+    if usage != memory.cluster_usage:
+        memory = structs.replace(memory, cluster_usage=usage)
     return Decision(plan, memory, standing)
 
 

@@ -79,6 +79,7 @@ class SharedWorld:
         now = self.world.monotonic
         end = now() + seconds
         while now() < end - 1e-6:
+            self.coordinator.release()
             delay = min((self._step(name) for name, pool in self.pools.items() if not pool.hung), default=math.inf)
             if delay > 0 and not any(self._growth_due.get(name, math.inf) <= now() for name in self._awake()):
                 self.world.sleep(max(min(delay, end - now()), 0))

@@ -2,13 +2,15 @@
 
 import threading
 
+import pytest
+
 from clusterman.core.policy import ClusterLimits
 from clusterman.core.reasons import ReasonCode
 from clusterman.planner.cluster.standings import Standings
 from tests.planner.cluster.test_shared_room import unwanted, with_lender
 from tests.support.builders import Asks, codes, kept, removed
 from tests.support.priced import LARGE, run
-from tests.support.shared import Pools
+from tests.support.shared import POOL, Pools
 
 
 def announced(pools):
@@ -122,3 +124,65 @@ def test_a_pool_that_is_always_overtaken_gives_up_its_removals(monkeypatch):
     pools.run()
     assert ReasonCode.POOLS_CHANGED in codes(*pools.of("idle"))
     assert pools.sizes() == {"idle": 1, "busy": 1}
+
+
+class TestAPoolThatHangsAfterARestart:
+    """It has read its store, and is waiting for AWS."""
+
+    def restarted(self, pools, monkeypatch):
+        def hang():
+            raise TimeoutError
+
+        pools.restart()
+        autoscaler = pools.process.autoscalers["hung"]
+        monkeypatch.setattr(autoscaler.manager, "observe", hang)
+        with pytest.raises(TimeoutError):
+            autoscaler.run()
+        pools.pools["hung"].hung = True
+        return pools
+
+    def two(self, nodes=0, **shared):
+        pools = Pools(**shared)
+        pools.add("hung", nodes=nodes, min_capacity=nodes, pool_priority=1, group={"join_seconds": 200})
+        pools.add("other")
+        return pools
+
+    def test_a_pod_that_it_bought_for_is_not_bought_for_again(self, monkeypatch):
+        pools = self.two()
+        run(pools.world, "web", 3, 1)
+        pools.run()
+        self.restarted(pools, monkeypatch).run(150)
+        assert pools.sizes() == {"hung": 1}
+
+    def test_a_node_that_it_asked_for_long_ago_is_not_waited_for(self, monkeypatch):
+        pools = self.two()
+        pools.world.cloud.by_id["hung"].join_seconds = 10**6
+        run(pools.world, "web", 3, 1)
+        pools.run()
+        pools.world.sleep(7200)
+        self.restarted(pools, monkeypatch).run(2)
+        pools.run()
+        assert pools.sizes() == {"hung": 1, "other": 1}
+
+    def test_another_pod_waits_two_seconds(self, monkeypatch):
+        pools = self.two()
+        run(pools.world, "web", 3, 1)
+        self.restarted(pools, monkeypatch).run(2)
+        assert pools.sizes() == {}
+        pools.run()
+        assert pools.sizes() == {"other": 1}
+
+    def test_a_pod_that_names_another_pool_does_not_wait(self, monkeypatch):
+        pools = self.two()
+        run(pools.world, "web", 3, 1, labels={POOL: "other"})
+        self.restarted(pools, monkeypatch).run()
+        assert pools.sizes() == {"other": 1}
+
+    def test_its_nodes_count_for_the_limits_and_growth_does_not_wait(self, monkeypatch):
+        pools = self.two(nodes=2, cluster_limits=ClusterLimits(max_cpus=12))
+        pools.run()
+        run(pools.world, "web", 3, 6, labels={POOL: "other"})
+        self.restarted(pools, monkeypatch).run()
+        assert pools.sizes() == {"hung": 2, "other": 1}
+        pools.run(300)
+        assert pools.sizes() == {"hung": 2, "other": 1}

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from unittest import mock
 
 import pytest
 from prometheus_client import generate_latest
@@ -11,7 +12,9 @@ from clusterman.core.record import PoolId
 from clusterman.daemon import left_out, loop, roster, runtime
 from clusterman.daemon.runtime import Runtime
 from clusterman.errors import ConfigError, ObservationError
+from clusterman.planner.cluster import board
 from clusterman.wiring.host_lock import sole_writer
+from tests.support import receivers
 from tests.support.builders import *
 from tests.support.in_process import records
 from tests.support.lab.processes import wait_for
@@ -64,6 +67,41 @@ def test_a_broken_file_raises_its_pools_alert_and_the_pool_starts_once_it_is_fix
         estate.configure("ci", **at_least(3))
         until(lambda: estate.desired()["ci"] == 3)
         assert daemon.gauge("alert", "ci", alert="bad_config") == 0
+
+
+def test_a_pool_that_is_left_out_alerts_until_its_file_is_fixed(estate):
+    estate.file("ci").write_text("[")
+    with receivers.webhook() as hook, receivers.sensu() as sensu:
+        address = {"sensu_host": "127.0.0.1", "sensu_port": sensu.port}
+        estate.configure_service(alerts={"webhook_url": hook.url}, sensu_config=[address])
+
+        def statuses():
+            checks = (check for check in sensu.received if check["name"] == "clusterman_bad_config")
+            return [check["status"] for check in checks if check["source"] == "prod_ci"]
+
+        with estate.daemon():
+            until(lambda: hook.received and statuses())
+            assert statuses() == [2]
+            estate.configure("ci")
+            until(lambda: hook.received[1:] and statuses()[-1] == 0)
+    assert [(each["pool"], each["alert"], each["status"]) for each in hook.received] == [
+        ("ci", "bad_config", "firing"),
+        ("ci", "bad_config", "resolved"),
+    ]
+
+
+def test_a_read_that_hangs_from_the_start_does_not_hold_back_growth_for_a_period(estate, monkeypatch):
+    estate.configure_service(cluster_limits={"max_cpus": 100})
+    estate.configure("web", pool_priority=1)
+    estate.add_pending(3)
+    release, groups = threading.Event(), estate.worlds["ci"].cloud.groups
+    monkeypatch.setattr(estate.worlds["ci"].cloud, "groups", lambda: release.wait(60) and groups())
+    monkeypatch.setattr(board, "_START_SECONDS", 0.3)
+    with estate.daemon():
+        try:
+            until(lambda: estate.desired()["web"] == 1)
+        finally:
+            release.set()
 
 
 def test_it_does_not_start_if_no_pool_can(estate):
@@ -242,6 +280,28 @@ def test_a_daemon_of_all_pools_warns_only_of_a_pool_that_another_process_has(emp
         assert "same pods" not in daemon.overview.render()
     with sole_writer(empty.directory / "state", PoolId("prod", "ci"), elected=False), empty.daemon() as daemon:
         until(lambda: "ci can take the same pods as web" in daemon.overview.render())
+
+
+def test_a_new_pod_is_bought_for_while_the_first_signal_of_every_pool_hangs(empty):
+    hung = {"type": "command", "timeout_seconds": 600, "parameters": {"command": ["sleep", "600"]}}
+    for name in ("ci", "big"):
+        empty.file(name).unlink()
+    empty.configure("web", autoscale_signal=hung)
+    with empty.daemon() as daemon:
+        until(lambda: daemon.supervisor.roster.running[PoolId("prod", "web")].runtime.periodic_running)
+        until(lambda: not daemon.supervisor.coordinator.absent())
+        daemon.pod_arrived(*empty.add_pending(3))
+        until(lambda: empty.desired()["web"] == 1)
+
+
+def test_a_new_pod_wakes_a_pool_whose_last_read_failed(empty, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(empty.worlds["big"].cloud, "groups", mock.Mock(side_effect=ObservationError("throttled")))
+        with empty.daemon() as daemon:
+            until(lambda: all(map(daemon.latest, empty.worlds)))
+            patch.undo()
+            daemon.pod_arrived(*empty.add_pending(6))
+            until(lambda: empty.desired()["big"] == 1)
 
 
 def test_a_signal_that_hangs_delays_neither_another_pool_nor_its_own_pods(empty):

@@ -10,20 +10,25 @@ from typing import Final
 from msgspec import Struct, structs
 
 from clusterman.core.memory import Memory
-from clusterman.core.neighbours import Neighbours
+from clusterman.core.neighbours import Lender, Neighbours
 from clusterman.core.nodes import Cluster, Node
 from clusterman.core.plan import Plan, PoolReason
 from clusterman.core.pods import Pod, Role
+from clusterman.core.policy import Policy
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import duration
 from clusterman.planner.cluster.refusals import Cause, Refusal, to_buy_for
 from clusterman.planner.cluster.routes import Given, Route, Routes, Stage, refused_by_all, retry_at
 from clusterman.planner.cluster.routing import Answer, Question, Sighting, site_of
 from clusterman.planner.cluster.standings import Standing, Standings
+from clusterman.planner.pool.demand import may_be_ours
 from clusterman.planner.pool.state import PoolState
 
 PATIENCE_SECONDS: Final = 30
+# After a start, the longest wait for a pool that has not been read, because it may have bought nodes.
 _START_SECONDS: Final = 15
+# If its store has said what it bought, it is awaited only for its priority and prices: this long after the latest pool.
+_STRAGGLER_SECONDS: Final = 2
 _SLACK_SECONDS: Final = 120
 # How long a pool's own refusal stands if nothing changes. Whether a pod fits can change without notice.
 _LIMIT_SECONDS: Final = 600
@@ -42,6 +47,9 @@ class _Pool(Struct):
     outlook: int = 0  # rises when it may be able to grow again
     wanted: bool = False
     starting: bool = False  # it is expected to be seen at any moment
+    recalled: Policy | None = None  # set once its stored memory has been read, while it is starting
+    counted: bool = False  # that memory said what it uses of each cluster limit
+    memory: Memory | None = None  # until the pods that it served have been looked for
 
     @property
     def lifetime(self) -> float:
@@ -51,7 +59,8 @@ class _Pool(Struct):
     @property
     def hold(self) -> float:
         """How long a pod waits for the node that the pool has bought, if the pool is not heard from again."""
-        return max(self.lifetime, self.sighting.policy.boot_deadline if self.sighting else 0)
+        policy = self.sighting.policy if self.sighting else self.recalled
+        return max(self.lifetime, policy.boot_deadline if policy else 0)
 
     def absence(self, elapsed: float) -> str | None:
         late = elapsed - self.seen >= self.lifetime
@@ -72,7 +81,9 @@ class Board:
         self._pools: dict[str, _Pool] = {}
         self._routes, self._standings = Routes(), Standings()
         self._started = (-math.inf, -math.inf)  # when the first pool was seen: by its snapshot, and elapsed
+        self._latest_start = -math.inf  # when a pool was last seen for the first time
         self._held: set[str] = set()  # pools that may have had to wait for the others to start
+        self._held_by_limits: set[str] = set()
 
     def enrol(self, name: str, period: float, *, wakes: bool) -> None:
         pool = self._pools.setdefault(name, _Pool())
@@ -82,7 +93,20 @@ class Board:
     def excuse(self, name: str, why: str, *, starting: bool = False) -> None:
         pool = self._pools.setdefault(name, _Pool())
         pool.excuse, pool.wanted, pool.starting = why, False, starting
+        if starting:
+            pool.recalled, pool.counted = None, False
         self._standings.stop_lending(name)
+
+    def recall(self, policy: Policy, memory: Memory, elapsed: float) -> None:
+        """What a starting pool had bought and used before. It stands even if the pool then hangs or cannot be read."""
+        pool = self._pools.get(policy.pool)
+        if pool is None or not pool.starting or pool.recalled:
+            return
+        pool.recalled, pool.memory = policy, memory
+        pool.counted = policy.cluster_limits.amounts.keys() <= memory.cluster_usage.keys()
+        if memory.cluster_usage:
+            standing = Standing(lender=Lender(policy.pool, ()), usage=memory.cluster_usage)
+            self._standings.publish(policy, standing, elapsed + pool.lifetime)
 
     def forget(self, name: str) -> None:
         self._pools.pop(name, None)
@@ -90,6 +114,9 @@ class Board:
 
     def wanted(self) -> list[str]:
         return sorted(name for name, pool in self._pools.items() if pool.wanted)
+
+    def absent(self, elapsed: float) -> set[str]:
+        return {name for name, pool in self._pools.items() if pool.absence(elapsed)}
 
     def is_absent(self, name: str, elapsed: float) -> bool:
         return name not in self._pools or self._pools[name].absence(elapsed) is not None
@@ -105,11 +132,14 @@ class Board:
         pool = self._pools.setdefault(name, _Pool())
         if all(each.excuse for each in self._pools.values()):
             self._started = state.now, elapsed
-        pool.starting = False
+        if pool.starting:
+            self._latest_start = elapsed
+        pool.starting, pool.memory = False, None
         groups = [(g.id, g.cloud.max_size, g.last_resort, not g.cannot_grow) for g in state.groups.values()]
         abilities = (state.policy, snapshot.pause, groups, [len(g.unavailable) for g in state.groups.values()])
-        if abilities != pool.abilities or state.target < pool.target:
-            pool.outlook += 1
+        changed = abilities != pool.abilities or state.target < pool.target
+        pool.outlook += changed
+        if changed or at_rest:
             self._routes.retry_refused()
         pool.abilities, pool.target, pool.seen, pool.excuse = abilities, state.target, elapsed, None
         pool.sighting = Sighting(
@@ -120,10 +150,14 @@ class Board:
             self._routes.restore(name, snapshot.cluster.pending, state.memory.served, elapsed + pool.hold)
 
     def release(self, elapsed: float) -> set[str]:
-        """Once every pool has started: those that had to wait for that."""
-        if not self._held or self._awaited(elapsed):
+        """The pools that had to wait for others to start, and now need not."""
+        if not (self._held or self._held_by_limits):
             return set()
-        released, self._held = self._held & self._pools.keys(), set()
+        released: set[str] = set()
+        for held, awaited in ((self._held, self._awaited(elapsed)), (self._held_by_limits, self._uncounted(elapsed))):
+            if not awaited:
+                released |= held & self._pools.keys()
+                held.clear()
         for name in released:
             self._pools[name].wanted = True
         return released
@@ -132,14 +166,17 @@ class Board:
         """The pods that are due to be routed, if there are any. `asker` is a pool, or empty."""
         if asker in self._pools:
             self._pools[asker].wanted = False
-        absent = {name for name in self._pools if self.is_absent(name, elapsed)}
+        absent = self.absent(elapsed)
         if len(absent) == len(self._pools):
             return None
         pods = _routable(cluster)
-        if self._awaited(elapsed):
-            # The process before this one may have bought their nodes, in a pool that has not been seen yet.
+        for name, pool in self._pools.items():
+            if pool.memory and (left := pool.hold - max(now - (pool.memory.observed_at or 0), 0)) > 0:
+                self._routes.restore(name, pods, pool.memory.served, elapsed + left)
+            pool.memory = None
+        if awaited := self._awaited(elapsed):
             self._held.update([asker] if pods else ())
-            pods = [pod for pod in pods if pod.created > self._started[0] or pod.uid in self._routes.by_uid]
+            pods = [pod for pod in pods if not self._waits_for(awaited, pod)]
         due, silent = self._routes.take_due(
             asker, pods, elapsed, elapsed + PATIENCE_SECONDS, lambda name: name in absent or name not in self._pools
         )
@@ -188,9 +225,9 @@ class Board:
         name, pods = state.policy.pool, _routable(state.snapshot.cluster)
         routes = {uid: r for uid, r in self._routes.of(name, pods).items() if r.stage is not Stage.OFFERED}
         seen, limits = self._standings.seen_by(state.policy, elapsed), state.policy.cluster_limits.amounts
-        if limits and (uncounted := self._awaited(elapsed)):
+        if limits and (uncounted := self._uncounted(elapsed)):
             seen = structs.replace(seen, taken=limits, uncounted=uncounted)
-            self._held.add(name)
+            self._held_by_limits.add(name)
         return structs.replace(
             seen,
             pods=frozenset(routes),
@@ -252,9 +289,21 @@ class Board:
         pool.sighting = Sighting(structs.replace(pool.sighting.snapshot, groups=groups), state.policy, memory)
         pool.seen, pool.target, pool.excuse = elapsed, max(pool.target, plan.applied_target or 0), None
 
-    def _awaited(self, elapsed: float) -> tuple[str, ...]:
+    def _starting(self, elapsed: float) -> dict[str, _Pool]:
         patient = elapsed < self._started[1] + _START_SECONDS
-        return tuple(name for name, pool in self._pools.items() if pool.starting) if patient else ()
+        return {name: pool for name, pool in self._pools.items() if pool.starting} if patient else {}
+
+    def _awaited(self, elapsed: float) -> list[_Pool]:
+        straggling = elapsed >= self._latest_start + _STRAGGLER_SECONDS
+        return [pool for pool in self._starting(elapsed).values() if not (pool.recalled and straggling)]
+
+    def _uncounted(self, elapsed: float) -> tuple[str, ...]:
+        return tuple(name for name, pool in self._starting(elapsed).items() if not pool.counted)
+
+    def _waits_for(self, awaited: Sequence[_Pool], pod: Pod) -> bool:
+        if pod.created > self._started[0] or pod.uid in self._routes.by_uid:
+            return False
+        return any(pool.recalled is None or may_be_ours(pod, pool.recalled) for pool in awaited)
 
     def _standing_refusals(self, route: Route, elapsed: float) -> dict[str, Refusal]:
         return {
