@@ -16,6 +16,7 @@ from clusterman.actions.label import LabelNode
 from clusterman.actions.launch import LaunchInstances
 from clusterman.actions.resize import RemoveScaleInProtection, Resize
 from clusterman.actions.runners import InlineRunner, Runner
+from clusterman.actions.single_eviction import EvictPod
 from clusterman.actions.task import Task
 from clusterman.clock import MemoryAligner, SystemClock
 from clusterman.core.clock_step import MIN_STEP_SECONDS
@@ -92,6 +93,7 @@ class PoolManager:
                 tasks.append(RemoveScaleInProtection(context, change))
         if plan.labellings and isinstance(context.scheduler, Labeller):
             tasks += [LabelNode(context, context.scheduler, labelling) for labelling in plan.labellings]
+        tasks += [EvictPod(context, pod, draining) for pod in plan.single_evictions]
         may_protect = {change.id: frozenset(change.shield) for change in plan.groups}
         for removal in plan.removals:
             drain, policy = (

@@ -82,9 +82,10 @@ class Draining(Section):
 class Consolidation(Section):
     enabled: Flag = False
     after_seconds: Seconds = 300
-    min_saving_per_eviction: Amount = 0.006
+    min_saving_per_eviction: Amount = 0.008
     payback_seconds: Interval = 3600
     pod_deletion_cost: Flag = True
+    make_room: Flag = True
 
 
 Nodes = Annotated[int | str, Meta(description="a number of nodes, or a share such as 10%")]

@@ -10,7 +10,7 @@ from clusterman.core.launches import LaunchReport
 from clusterman.core.migrations import Progress
 from clusterman.core.offerings import Launch
 from clusterman.core.reasons import ReasonCode
-from clusterman.core.replacements import ExpensiveNode, Replacement
+from clusterman.core.replacements import ExpensiveNode, MovedPod, Replacement
 from clusterman.core.resources import Request
 from clusterman.core.selectors import Labels
 from clusterman.core.wording import some
@@ -161,6 +161,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     reasons: tuple[Reason, ...] = ()
     launches: tuple[Launch, ...] = ()  # in direct groups
     labellings: tuple[Labelling, ...] = ()
+    single_evictions: tuple[MovedPod, ...] = ()
     replacement: Replacement | None = None  # under way, or finished or abandoned in this cycle
     expensive: tuple[ExpensiveNode, ...] = ()  # as of the latest search
     estimated_prices: bool = False
@@ -181,6 +182,7 @@ class Action(StrEnum):
     LAUNCH = "launch"
     LABEL = "label"
     ANNOTATE = "annotate"
+    EVICT = "evict"
 
 
 class Result(StrEnum):

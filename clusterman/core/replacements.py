@@ -41,8 +41,16 @@ class OldNode(Struct, frozen=True):
     price: float
 
 
+class MovedPod(Struct, frozen=True):
+    """A pod that is evicted from a node that stays."""
+
+    uid: str
+    key: str
+    node: str
+
+
 class Replacement(Struct, frozen=True, kw_only=True):
-    """One command: launch `new`, wait until they are ready, check again, and drain `old`."""
+    """One command: launch `new`, wait until they are ready, check again, evict `first`, and drain `old`."""
 
     stage: Stage
     since: float
@@ -57,6 +65,7 @@ class Replacement(Struct, frozen=True, kw_only=True):
     earlier: tuple[str, ...] = ()  # instances that had just launched when it began, and so are not its new nodes
     staying: tuple[str, ...] = ()  # old instances whose drains were cancelled
     topped_up_at: float | None = None  # when it launched more nodes, because its pods no longer fitted
+    first: tuple[MovedPod, ...] = ()  # they make room for the old nodes' pods, and count in `evictions`
 
 
 class ExpensiveNode(Struct, frozen=True):
@@ -93,6 +102,7 @@ class Consolidation(Struct, frozen=True, omit_defaults=True):
     offset: int = 0
     failures: int = 0  # replacements in a row that saved nothing
     retry_at: float = 0.0
+    failed_at_level: Resources = Resources()  # the demand at the latest of them
 
     @property
     def draining(self) -> frozenset[str]:

@@ -72,6 +72,7 @@ def write_plan(
         migrations=recycling.migrations,
         launches=launch_requests(ledger),
         labellings=() if pause else _labellings(pool),
+        single_evictions=ledger.single_evictions,
         replacement=consolidation.replacement,
         expensive=tuple(node for node in consolidation.memory.expensive if node.instance_id in pool.joined),
         estimated_prices=pool.estimated_prices,

@@ -26,6 +26,11 @@ def build(world, rng):
         world.cluster.deploy(make_pod("picky", 1, needs=Needs(node_selector=selector_of(labels))), rng.randint(0, 6))
         world.tick()
     consolidation = ConsolidationPolicy(enabled=rng.random() < 0.75, after_seconds=rng.choice([0, 60, 300]))
+    if rng.random() < 0.5:
+        # Unlike shapes strand cpu or memory, so single pods are evicted to make room.
+        for name, cpus, mem, most in (("cache", 0.25, 6000, 8), ("encoder", 1.5, 500, 10)):
+            world.cluster.deploy(make_pod(name, cpus, mem, owner=f"ReplicaSet/{name}"), rng.randint(2, most))
+            world.tick()
     return structs.replace(policy, consolidation=consolidation)
 
 

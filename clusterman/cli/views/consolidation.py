@@ -50,4 +50,5 @@ def _progress(replacement: Replacement, now: float) -> str:
 def _nodes(replacement: Replacement) -> list[Line]:
     old = [(Text("old", "red"), node.type, money(node.price), node.node) for node in replacement.old]
     new = [(Text("new", "green"), node.type, money(node.price), node.place) for node in replacement.new]
-    return columns([*old, *new])
+    moved = [Text(f"also moves pod {pod.key} from {pod.node}, to make room") for pod in replacement.first]
+    return [*columns([*old, *new]), *moved]

@@ -1,7 +1,8 @@
 """Which nodes to launch, and which to remove, so that every pod has a place. A move is one answer."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from msgspec import Struct
 
@@ -18,6 +19,7 @@ class Candidate(Struct, eq=False):
     bin: Bin
     worth: float  # its price, minus what its evictions count for
     movers: list[Mover]
+    movable: dict[Mover, float] = {}  # those that may be evicted while the node stays, with what that counts for
 
 
 class Limit(Struct):
@@ -26,13 +28,15 @@ class Limit(Struct):
     most: float
     removed: Callable[[Candidate], float] = lambda candidate: 0
     added: Callable[[Offer], float] = lambda offer: 0
+    each_first: float = 0  # for each pod that is evicted from a node that stays
 
 
 class Move(Struct, frozen=True, cache_hash=True):
-    """Both fields are sorted positions: in the problem's candidates, and in its kinds."""
+    """`remove` and `add` are sorted positions: in the problem's candidates, and in its kinds."""
 
     remove: tuple[int, ...] = ()
     add: tuple[int, ...] = ()
+    first: tuple[Mover, ...] = ()  # evicted beforehand from candidates that stay, to make room there
 
     def changed(
         self, remove: Sequence[int] | None = None, without: Sequence[int] = (), add: Sequence[int] = ()
@@ -40,7 +44,7 @@ class Move(Struct, frozen=True, cache_hash=True):
         kinds = [*self.add, *add]
         for kind in without:
             kinds.remove(kind)
-        return Move(self.remove if remove is None else tuple(sorted(remove)), tuple(sorted(kinds)))
+        return Move(self.remove if remove is None else tuple(sorted(remove)), tuple(sorted(kinds)), self.first)
 
 
 class Trial(Struct):
@@ -50,6 +54,7 @@ class Trial(Struct):
     offers: list[Offer]
     bins: list[Bin]  # one for each of the move's new nodes
     forecast: Forecast
+    first: Sequence[Mover] = ()  # those of the move's whose nodes stay
 
 
 class Problem:
@@ -72,6 +77,7 @@ class Problem:
         """
         self.prediction, self.pending, self.candidates, self.staying = prediction, pending, candidates, staying
         self.limits, self.overlap = limits, overlap
+        self._homes = {mover: position for position, each in enumerate(candidates) for mover in each.movable}
         self._zone_counts, self._allows = zone_counts or Counter(), allows
         movers = [*pending, *(mover for candidate in candidates for mover in candidate.movers)]
         self.classes = list(dict.fromkeys(mover.kind for mover in movers))
@@ -87,7 +93,25 @@ class Problem:
     def value(self, move: Move) -> float:
         """What the move gains, for an hour, if every pod finds a place."""
         new = sum(self.kinds[kind].price for kind in move.add) * (1 + self.overlap)
-        return sum(self.candidates[position].worth for position in move.remove) - new
+        first = sum(map(self.eviction_cost, self.first(move)))
+        return sum(self.candidates[position].worth for position in move.remove) - new - first
+
+    def first(self, move: Move) -> list[Mover]:
+        """The move's `first` pods, except those whose node it removes."""
+        return [mover for mover in move.first if self._homes[mover] not in move.remove]
+
+    def eviction_cost(self, mover: Mover) -> float:
+        return self.candidates[self._homes[mover]].movable[mover]
+
+    @contextmanager
+    def without(self, movers: Sequence[Mover]) -> Iterator[None]:
+        """Their nodes have the room that these pods use."""
+        rooms = [(self.candidates[self._homes[mover]].bin, mover.kind.rules.needs.requests) for mover in movers]
+        for bin, requests in rooms:
+            bin.charge(requests, None, 1)
+        yield
+        for bin, requests in rooms:
+            bin.charge(requests, None, -1)
 
     def try_out(self, move: Move, variant: int = 0) -> Trial | None:
         """None if the move exceeds a limit."""
@@ -95,14 +119,17 @@ class Problem:
         if added is None or not self._allows(removed, added):
             return None
         offers = [offer for offer, _ in added]
+        kept = [*self.staying, *(each.bin for n, each in enumerate(self.candidates) if n not in move.remove)]
+        bins = [offer.bin(f"planned-{number}", zone, 0) for number, (offer, zone) in enumerate(added)]
+        first = self.prediction.settling(self.first(move), kept, bins, [each.bin for each in removed])
         for limit in self.limits:
-            used = sum(map(limit.removed, removed)) + sum(map(limit.added, offers))
+            used = sum(map(limit.removed, removed)) + sum(map(limit.added, offers)) + limit.each_first * len(first)
             if used > limit.most + abs(limit.most) * TOLERANCE + TOLERANCE:
                 return None
         movers = sorted([*self.pending, *(m for each in removed for m in each.movers)], key=lambda mover: mover.turn)
-        kept = [each.bin for position, each in enumerate(self.candidates) if position not in move.remove]
-        bins = [offer.bin(f"planned-{number}", zone, 0) for number, (offer, zone) in enumerate(added)]
-        return Trial(move, offers, bins, self.prediction.run(movers, [*self.staying, *kept], bins, variant))
+        with self.without(first):
+            forecast = self.prediction.run([*first, *movers], kept, bins, variant)
+        return Trial(move, offers, bins, forecast, first)
 
     def resolve(self, move: Move) -> list[tuple[Offer, str]] | None:
         """An offer and a zone for each new node. Among equal offers, it takes the zone that has the fewest nodes."""

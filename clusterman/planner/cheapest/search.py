@@ -5,13 +5,15 @@ import math
 from collections.abc import Iterator
 from typing import Final
 
+from msgspec import structs
+
 from clusterman.planner.cheapest.kinds import total
 from clusterman.planner.cheapest.problem import Move, Problem, Trial
 from clusterman.planner.cheapest.repairs import Repairs
+from clusterman.planner.cheapest.stranded import pods_in_the_way
 from clusterman.planner.cheapest.totals import Totals
 
 _FILLS: Final = (0.99, 0.95, 0.89)
-_VARIANTS: Final = (1,)
 _MOST_REPAIRS: Final = 4
 _MOST_SAVINGS_TRIED: Final = 8
 _WORK_PER_TRIAL: Final = 60
@@ -20,33 +22,45 @@ _LEAST_GAIN: Final = 1e-6
 
 
 class Search:
-    def __init__(self, problem: Problem, work: int) -> None:
-        """`work` bounds the effort, in units of one node scored for one pod."""
+    def __init__(self, problem: Problem, work: int, variants: int = 1) -> None:
+        """`work` bounds the effort, in units of one node scored for one pod.
+
+        A removal must also work in `variants` runs of the scheduler that have some chance in them.
+        """
         self._problem, self._totals = problem, Totals(problem)
         self._repairs = Repairs(problem, self._totals)
         self._stop_at = problem.prediction.work + work
         self._trials: dict[Move, Trial | None] = {}
         self._dimensions = len(problem.names)
-        self._draws = 1
+        self._draws, self._variants = 1, range(1, variants + 1)
+        self._in_the_way = pods_in_the_way(problem)
 
     def best(self) -> Trial | None:
         """The move with the highest value in which every pod finds a place. None if no removal gains anything."""
-        problem, best, floor = self._problem, None, 0.0
-        if problem.pending:
+        if self._problem.pending:
             # The solver would fit many small nodes to one order of the pods, and the scheduler takes another.
             return self._repaired(Move(), -math.inf)
-        for move in dict.fromkeys(map(self._totals.solve, _FILLS)):
+        best = self._solved(self._totals, None)
+        if self._in_the_way and not self._exhausted:
+            best = self._solved(Totals(self._problem, self._in_the_way), best)
+        return self._improved(best)
+
+    def _solved(self, totals: Totals, best: Trial | None) -> Trial | None:
+        """The solver's best move, if it is better than `best`."""
+        problem = self._problem
+        floor = problem.value(best.move) if best else 0.0
+        for move in dict.fromkeys(map(totals.solve, _FILLS)):
             if best and self._exhausted:
                 break
             if move and (trial := self._repaired(move, floor - self._slack(move), may_shrink=True)):
                 trial = self._tightened(trial)
                 if problem.value(trial.move) > floor + _LEAST_GAIN:
                     best, floor = trial, problem.value(trial.move)
-        return self._improved(best)
+        return best
 
-    def removing_all(self, floor: float) -> Trial | None:
-        """The cheapest move that removes every candidate. None if its value would be `floor` or less."""
-        trial = self._repaired(Move(tuple(range(len(self._problem.candidates)))), floor)
+    def completed(self, move: Move, floor: float) -> Trial | None:
+        """The move with the cheapest new nodes that it needs. None if its value would be `floor` or less."""
+        trial = self._repaired(move, floor)
         return trial and self._tightened(trial)
 
     def _improved(self, best: Trial | None) -> Trial | None:
@@ -57,6 +71,8 @@ class Search:
                 break
             move, floor = (best.move, problem.value(best.move)) if best else (Move(), 0.0)
             proposal = self._with_removals_changed(best, move, changed)
+            if self._in_the_way and self._draw() < 0.5:
+                proposal = structs.replace(proposal, first=self._in_the_way)
             misses += 1
             if trial := self._repaired(proposal, floor - self._slack(proposal)):
                 trial = self._tightened(trial, floor)
@@ -112,6 +128,18 @@ class Search:
             if better is None:
                 break
             trial = better
+        return self._with_fewer_first(trial, floor)
+
+    def _with_fewer_first(self, trial: Trial, floor: float) -> Trial:
+        """Leave those pods where they are whose room turns out not to be needed."""
+        first = trial.first
+        if not trial.move.first or self._problem.value(structs.replace(trial.move, first=())) <= floor:
+            return trial
+        trial = structs.replace(trial, move=structs.replace(trial.move, first=tuple(first)))
+        for unneeded in (first, *([mover] for mover in reversed(first))) if first else ():
+            rest = tuple(mover for mover in trial.first if mover not in unneeded)
+            if (fewer := self._judge(structs.replace(trial.move, first=rest))) and not fewer.forecast.left:
+                trial = structs.replace(fewer, move=structs.replace(fewer.move, first=tuple(fewer.first)))
         return trial
 
     def _cheaper_moves(self, trial: Trial) -> list[Move]:
@@ -142,7 +170,7 @@ class Search:
             self._problem.prediction.work += _WORK_PER_TRIAL
             trial = self._problem.try_out(move)
             if trial and not trial.forecast.left and move.remove:
-                variants = (self._problem.try_out(move, variant) for variant in _VARIANTS)
+                variants = (self._problem.try_out(move, variant) for variant in self._variants)
                 trial = next((each for each in variants if each and each.forecast.left), trial)
             self._trials[move] = trial
         return self._trials[move]
@@ -153,7 +181,8 @@ class Search:
 
     def _slack(self, move: Move) -> float:
         """How much tightening might still gain."""
-        return 0.1 * max((self._problem.kinds[kind].price for kind in move.add), default=0)
+        first = sum(map(self._problem.eviction_cost, self._problem.first(move)))
+        return 0.1 * max((self._problem.kinds[kind].price for kind in move.add), default=0) + first / 2
 
     @property
     def _exhausted(self) -> bool:

@@ -22,8 +22,9 @@ _Users = tuple[int, str | None]
 class Totals:
     """For each set of pods, the nodes that the set can use must have room for it and for every choosier set."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._dimensions = problem, len(problem.names)
+    def __init__(self, problem: Problem, first: tuple[Mover, ...] = ()) -> None:
+        """`first` are the pods that every move evicts, even from nodes that stay."""
+        self._problem, self._dimensions, self._first = problem, len(problem.names), first
         self._masks = {
             kind: sum(1 << n for n, node in enumerate(problem.kinds) if node.holds(kind, size))
             for kind, size in problem.sizes.items()
@@ -35,10 +36,11 @@ class Totals:
         # By set, and then by the candidate that the pods are on.
         self._demand: dict[_Users, dict[int, list[float]]] = {}
         self._classes: dict[_Users, set[PodClass]] = {}
-        self._count(_PENDING, problem.pending)
+        self._count(_PENDING, [*problem.pending, *first])
         for position, candidate in enumerate(problem.candidates):
-            self._count(position, candidate.movers)
-        self._rows = self._room_rows()
+            self._count(position, (mover for mover in candidate.movers if mover not in first))
+        with problem.without(first):
+            self._rows = self._room_rows()
 
     def mask(self, kind: PodClass, refused_zones: Iterable[str] = ()) -> int:
         """The kinds of node that could hold such a pod, as bits."""
@@ -64,7 +66,7 @@ class Totals:
         if not costs or (found := minimise(costs, most, rows)) is None:
             return None
         added = (kind for kind, number in enumerate(found[first:]) for _ in range(number))
-        return Move(tuple(position for position in range(first) if found[position]), tuple(added))
+        return Move(tuple(position for position in range(first) if found[position]), tuple(added), self._first)
 
     def _count(self, source: int, movers: Iterable[Mover]) -> None:
         for mover in movers:

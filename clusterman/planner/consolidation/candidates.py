@@ -54,12 +54,23 @@ class Appraisal:
 
     def disruption(self, member: Member, pods: Sequence[Pod]) -> float:
         """The least that evicting these pods must save."""
+        return sum(self.disruptions(member, pods))
+
+    def disruptions(self, member: Member, pods: Sequence[Pod]) -> list[float]:
+        """The same for each pod."""
         if not pods or member.node is None:
-            return 0.0
+            return []
         each = self._pool.policy.consolidation.min_saving_per_eviction
         sizes = [_bulk(Resources.of(dict(pod.needs.requests))) for pod in pods]
         rate = _SHARE_OF_POD * self._least_cost(member.node) / (sum(sizes) or 1)
-        return sum(self._weight(pod) * (each + rate * size) for pod, size in zip(pods, sizes, strict=True))
+        return [self._weight(pod) * (each + rate * size) for pod, size in zip(pods, sizes, strict=True)]
+
+    def may_move_alone(self, pod: Pod) -> bool:
+        """Whether it may be evicted from a node that stays. Only one of several plain replicas may."""
+        plain = (
+            pod.role is Role.SERVICE and pod.owner.startswith("ReplicaSet/") and not (pod.claims or pod.needs.claims)
+        )
+        return self._pool.policy.consolidation.make_room and plain and self._replicas[pod.namespace, pod.owner] > 1
 
     def _weight(self, pod: Pod) -> float:
         if pod.role is Role.BATCH:

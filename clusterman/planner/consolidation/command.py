@@ -8,10 +8,11 @@ from msgspec import structs
 
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.plan import Reason
+from clusterman.core.pods import Pod
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import NewNode, Replacement, Stage
 from clusterman.core.resources import Resources
-from clusterman.core.wording import duration, per_hour
+from clusterman.core.wording import count, duration, per_hour
 from clusterman.planner.blockers import Blocker, Scope
 from clusterman.planner.consolidation.layout import Layout
 from clusterman.planner.consolidation.limits import keeps_zones_balanced, lasting_supply, supplied_by
@@ -28,6 +29,7 @@ from clusterman.planner.scale_up.cluster_limits import within_cluster_limits
 _ECHO_SECONDS: Final = 30
 
 Turns = Mapping[str, Mapping[str, int]]  # by instance id, and then by pod uid
+_Pods = Sequence[tuple[Member, Pod]]
 
 
 def launch(ledger: Ledger, replacement: Replacement) -> Replacement | None:
@@ -73,7 +75,7 @@ def wait_or_drain(ledger: Ledger, replacement: Replacement, context: Context) ->
             return abandon(replacement, f"the launch failed in {name}: {group and group.launch_shortfall}")
 
     blocker = Blocker(ReasonCode.STILL_NEEDED, "the new nodes are not ready", Scope.MOMENT) if missing else None
-    blocker = blocker or start_drains(ledger, replacement, old, context)
+    blocker = blocker or _make_room_or_drain(ledger, replacement, old, context)
     if blocker is None:
         return structs.replace(replacement, stage=Stage.DRAINING, draining_since=pool.now, note="")
     may_top_up = replacement.topped_up_at is None and not any(coming.values())
@@ -88,8 +90,34 @@ def wait_or_drain(ledger: Ledger, replacement: Replacement, context: Context) ->
     return abandon(replacement, f"after {duration(waited)}, {blocker.message}" if may_clear else blocker.message)
 
 
-def start_drains(ledger: Ledger, replacement: Replacement, old: Sequence[Member], context: Context) -> Blocker | None:
-    """Check the replacement against the pool as it is now, and remove all of its old nodes or none."""
+def _make_room_or_drain(
+    ledger: Ledger, replacement: Replacement, old: Sequence[Member], context: Context
+) -> Blocker | None:
+    """The `first` pods are evicted only while the drains cannot start without that, and could after it."""
+    wanted = {pod.uid: pod for pod in replacement.first}
+    hosts = {pod.node for pod in replacement.first}
+    members = (m for group in ledger.pool.groups.values() for m in group.serving if m.name in hosts and not m.stale)
+    there = [(m, pod) for m in members if m.node for pod in m.node.load.tasks if pod.uid in wanted]
+    blocker = start_drains(ledger, replacement, old, context)
+    if blocker is None or blocker.code is not ReasonCode.NO_ROOM or not there:
+        return blocker
+    first = [(m, pod) for m, pod in there if not pod.terminating and not unremovable_now(ledger, m)]
+    leaving = any(pod.terminating for _, pod in there)
+    if not leaving:
+        if blocker := start_drains(ledger.fork(), replacement, old, context, first):
+            return blocker
+        ledger.single_evictions = tuple(wanted[pod.uid] for _, pod in first)
+    message = f"moving {count(len(there), 'pod')} to make room on the nodes that stay"
+    return Blocker(ReasonCode.STILL_NEEDED, message, Scope.MOMENT)
+
+
+def start_drains(
+    ledger: Ledger, replacement: Replacement, old: Sequence[Member], context: Context, first: _Pods = ()
+) -> Blocker | None:
+    """Check the replacement against the pool as it is now, and remove all of its old nodes or none.
+
+    With `first`, it checks the pool as it would be once those pods had moved.
+    """
     pool, fork = ledger.pool, ledger.fork()
     lost = Resources.total(supplied_by(pool, member, follows_pods=context.follows_pods) for member in old)
     left = lasting_supply(pool) - lost
@@ -102,7 +130,7 @@ def start_drains(ledger: Ledger, replacement: Replacement, old: Sequence[Member]
         return Blocker(ReasonCode.STILL_NEEDED, "a schedule will soon raise min_capacity")
     if not keeps_zones_balanced(pool, list(old), []):
         return Blocker(ReasonCode.ZONE_BALANCE, "the zones of a group would be left unbalanced")
-    turns, homeless = _predict(Layout(pool, across_pools=replacement.across_pools), old)
+    turns, homeless = _predict(Layout(pool, across_pools=replacement.across_pools), old, first)
     if homeless:
         return Blocker(ReasonCode.NO_ROOM, f"pod {homeless[0].pod.key} would no longer fit on the other nodes")
     for member in old:
@@ -186,9 +214,9 @@ def _remove(ledger: Ledger, replacement: Replacement, member: Member, turns: Tur
     return unremovable_now(ledger, member) or try_remove(ledger, member, reason, turns=turns[member.instance.id])
 
 
-def _predict(layout: Layout, old: Sequence[Member]) -> tuple[Turns, list[Mover]]:
+def _predict(layout: Layout, old: Sequence[Member], first: _Pods = ()) -> tuple[Turns, list[Mover]]:
     """When each pod is to be evicted, and the pods that the scheduler would find no place for."""
-    movers, forecast = layout.evictions(old)
+    movers, forecast = layout.evictions(old, first)
     classes = {kind: turn for turn, kind in enumerate(dict.fromkeys(mover.kind for mover in movers))}
     by_node: dict[str, dict[str, int]] = {member.name: {} for member in old}
     for mover in movers:

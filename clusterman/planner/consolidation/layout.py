@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from typing import Final
 
+from clusterman.core.pods import Pod
 from clusterman.core.resources import CPU, MEMORY
 from clusterman.planner.cluster.lent_room import LentRoom
 from clusterman.planner.fit.bins import Bin
@@ -44,23 +45,34 @@ class Layout:
         moving = [(pod, m.node) for m in members if m.node for pod in pods_to_move(self._pool.policy, m)]
         return self.prediction.movers([pod for pod, _ in moving], {pod.uid: node for pod, node in moving})
 
-    def evictions(self, members: Sequence[Member]) -> tuple[list[Mover], Forecast]:
+    def evictions(
+        self, members: Sequence[Member], first: Sequence[tuple[Member, Pod]] = ()
+    ) -> tuple[list[Mover], Forecast]:
         """An order in which to evict the members' pods, and where the scheduler would then put them.
 
         The order is all that we control. A workload that finds no place goes earlier in the next try.
+        The `first` pods leave nodes that stay, before any other.
         """
         movers = self.movers(members)
         bins = self.destinations({member.instance.id for member in members}, _MOST_DESTINATIONS + MOST_CANDIDATES)
+        early = self.prediction.movers([pod for _, pod in first], {pod.uid: m.node for m, pod in first if m.node})
+        hosts = {pod.uid: self.bins[member.instance.id] for member, pod in first}
+        bins = list(dict.fromkeys([*bins, *hosts.values()]))
+        if early:
+            leaving = [self.bins[member.instance.id] for member in members]
+            early = self.prediction.settling(early, bins, (), leaving)
+        for mover in early:
+            hosts[mover.pod.uid].charge(mover.kind.rules.needs.requests, None, 1)
         ranks = {kind: float(rank) for rank, kind in enumerate(dict.fromkeys(mover.kind for mover in movers))}
         tries = []
         for _ in range(_MOST_ORDERS):
-            runs = (self.prediction.run(movers, bins, variant=variant) for variant in range(_VARIANTS))
+            runs = (self.prediction.run([*early, *movers], bins, variant=variant) for variant in range(_VARIANTS))
             plain = next(runs)
             failures = [run for run in (plain, *(() if plain.left else runs)) if run.left]
             tries.append(((len(plain.left), len(failures)), movers, plain))
             if not failures:
                 break
-            for kind in {mover.kind for mover, _ in failures[0].left}:
+            for kind in {mover.kind for mover, _ in failures[0].left} & ranks.keys():
                 ranks[kind] = ranks[kind] / 2 - 1
             movers = sorted(movers, key=lambda mover: (ranks[mover.kind], mover.turn))
         return min(tries, key=lambda each: each[0])[1:]

@@ -42,7 +42,7 @@ def move_limits(
 
     yield Limit(ledger.budgets.weight_left, removed=weight)
     if math.isfinite(tasks := ledger.budgets.tasks_left):
-        yield Limit(tasks, removed=lambda candidate: len(candidate.movers))
+        yield Limit(tasks, removed=lambda candidate: len(candidate.movers), each_first=1)
     if math.isfinite(nodes := nodes_left(pool)):
         yield Limit(nodes, removed=lambda candidate: 1)
     least = max(policy.min_capacity, ledger.goal.coming_minimum)

@@ -8,11 +8,11 @@ from msgspec import Struct, structs
 
 from clusterman.core.offerings import Offering
 from clusterman.core.reasons import ReasonCode
-from clusterman.core.replacements import ExpensiveNode, NewNode, OldNode, Replacement, Stage
+from clusterman.core.replacements import ExpensiveNode, MovedPod, NewNode, OldNode, Replacement, Stage
 from clusterman.core.resources import Resources
 from clusterman.core.wording import count, money
 from clusterman.planner.blockers import Blocker
-from clusterman.planner.cheapest.problem import Candidate, Problem, Trial
+from clusterman.planner.cheapest.problem import Candidate, Move, Problem, Trial
 from clusterman.planner.cheapest.search import Search
 from clusterman.planner.consolidation.candidates import Appraisal, why_not_replaceable
 from clusterman.planner.consolidation.layout import MOST_CANDIDATES, Layout
@@ -26,6 +26,7 @@ from clusterman.planner.scale_down.safety import pods_to_evict
 
 _WORK: Final = 400_000
 _TOP_UP_WORK: Final = 30_000
+_TOP_UP_VARIANTS: Final = 4
 _MOST_PODS: Final = 900
 _MOST_EXPENSIVE: Final = 5
 _EXPENSIVE_SHARE: Final = 0.3  # of its price that a node must waste to be reported
@@ -43,6 +44,7 @@ class Context(Struct, frozen=True):
     need: Resources
     follows_pods: bool
     added: int  # the weight that this period has added already
+    failures: int = 0  # replacements in a row that saved nothing
 
 
 def propose(ledger: Ledger, context: Context, offset: int = 0, only: Member | None = None) -> Proposal:
@@ -64,11 +66,12 @@ def propose(ledger: Ledger, context: Context, offset: int = 0, only: Member | No
 
     replacement, priorities = None, sorted({pool.groups[member.group].cloud.priority for member in members})
     layout = Layout(pool) if members else None
+    variants = 1 + 3 * min(context.failures, 2)  # so that a move that only just fitted is not chosen again
     for priority in priorities:
         # Priority comes before price: the lowest go first, and none is replaced by a lower one.
         chosen = [member for member in members if pool.groups[member.group].cloud.priority <= priority]
         problem = _problem(ledger, layout, appraisal, chosen, context, priority) if layout else None
-        if problem and (trial := Search(problem, _WORK // len(priorities)).best()):
+        if problem and (trial := Search(problem, _WORK // len(priorities), variants).best()):
             replacement = _replacement(pool, trial, [chosen[position] for position in trial.move.remove])
             break
 
@@ -97,13 +100,19 @@ def top_up(ledger: Ledger, replacement: Replacement, old: list[Member], context:
     """The replacement with more new nodes, for when its pods no longer fit. None if it would not be worth it."""
     pool = ledger.pool
     priority = max(pool.groups[member.group].cloud.priority for member in old)
-    problem = _problem(ledger, Layout(pool), Appraisal(pool), old, context, priority)
+    uids, names = {pod.uid for pod in replacement.first}, {pod.node for pod in replacement.first}
+    serving = (member for group in pool.groups.values() for member in group.serving if not member.stale)
+    hosts = [member for member in serving if member.name in names and not why_not_replaceable(ledger, member)]
+    problem = _problem(ledger, Layout(pool), Appraisal(pool), [*old, *hosts], context, priority)
+    first = [mover for each in problem.candidates for mover in each.movable if mover.pod.uid in uids]
+    move = Move(tuple(range(len(old))), (), tuple(sorted(first, key=lambda mover: mover.turn)))
     spent = sum(new.price for new in replacement.new)
-    trial = Search(problem, _TOP_UP_WORK).removing_all(spent)
+    trial = Search(problem, _TOP_UP_WORK, _TOP_UP_VARIANTS).completed(move, spent)
     if trial is None or not trial.offers:
         return None
     more = _replacement(pool, trial, old)
-    return structs.replace(replacement, new=(*replacement.new, *more.new), saving=round(more.saving - spent, 6))
+    new, saving = (*replacement.new, *more.new), round(more.saving - spent, 6)
+    return structs.replace(replacement, new=new, saving=saving)
 
 
 def _problem(
@@ -113,14 +122,7 @@ def _problem(
     movers: dict[str, list[Mover]] = {member.name: [] for member in members}
     for mover in layout.movers(members):
         movers[mover.origin.name if mover.origin else ""].append(mover)
-    candidates = {
-        Candidate(
-            layout.bins[member.instance.id],
-            (decision_price(member.instance) or 0) - appraisal.disruption(member, pods_to_evict(pool.policy, member)),
-            movers[member.name],
-        ): member
-        for member in members
-    }
+    candidates = {_candidate(pool, layout, appraisal, member, movers[member.name]): member for member in members}
     offers = [
         offer
         for offer in pool.offers.available
@@ -138,6 +140,14 @@ def _problem(
         overlap=(_boot_seconds(pool) + _DRAIN_SECONDS) / pool.policy.consolidation.payback_seconds,
         allows=lambda removed, added: keeps_zones_balanced(pool, [candidates[each] for each in removed], added),
     )
+
+
+def _candidate(pool: PoolState, layout: Layout, appraisal: Appraisal, member: Member, movers: list[Mover]) -> Candidate:
+    pods = pods_to_evict(pool.policy, member)
+    costs = dict(zip((pod.uid for pod in pods), appraisal.disruptions(member, pods), strict=True))
+    movable = {m: costs[m.pod.uid] for m in movers if m.pod.uid in costs and appraisal.may_move_alone(m.pod)}
+    worth = (decision_price(member.instance) or 0) - sum(costs.values())
+    return Candidate(layout.bins[member.instance.id], worth, movers, movable)
 
 
 def _replacement(pool: PoolState, trial: Trial, old: Sequence[Member]) -> Replacement:
@@ -161,7 +171,8 @@ def _replacement(pool: PoolState, trial: Trial, old: Sequence[Member]) -> Replac
         old=tuple(OldNode(m.instance.id, m.name, m.instance.type, m.instance.price or 0) for m in old),
         new=tuple(new),
         saving=round(saving, 6),
-        evictions=sum(len(pods_to_evict(pool.policy, member)) for member in old),
+        evictions=sum(len(pods_to_evict(pool.policy, member)) for member in old) + len(trial.first),
+        first=tuple(MovedPod(each.pod.uid, each.pod.key, each.origin.name) for each in trial.first if each.origin),
         cost_before=pool.running_cost[0] or 0,
     )
 

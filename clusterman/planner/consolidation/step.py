@@ -10,6 +10,7 @@ from clusterman.core.plan import Reason
 from clusterman.core.policy import DrainMode
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import Consolidation, Replacement, Stage
+from clusterman.core.resources import Resources
 from clusterman.core.snapshot import Reading
 from clusterman.core.wording import duration
 from clusterman.planner.cluster.lent_room import arriving
@@ -24,6 +25,7 @@ from clusterman.planner.pool.members import State
 from clusterman.planner.pool.state import PoolState
 
 _LOOK_AGAIN_SECONDS: Final = 300
+_MUCH_LESS: Final = 0.7
 _FIRST_BACKOFF_SECONDS: Final = 15
 _LONGEST_BACKOFF_SECONDS: Final = 6 * 3600
 
@@ -67,7 +69,9 @@ def consolidate(
 
     memory = structs.replace(memory, demand=track_demand(pool, reading))
     need = need_to_keep(pool, reading, memory.demand) + arriving(pool) * (1 / pool.policy.setpoint)
-    context = Context(need, reading.follows_pods, added)
+    if memory.failures and memory.demand.level.short_of(memory.failed_at_level * _MUCH_LESS):
+        memory = structs.replace(memory, failures=0, retry_at=0.0)  # other moves are possible now
+    context = Context(need, reading.follows_pods, added, memory.failures)
     busy = any(group.stale for group in pool.groups.values()) and any(m.stale for m, _ in ledger.removals)
     if replacement and replacement.stage is Stage.LAUNCHING:
         if cause := why_not_now(pool, Disruption.CONSOLIDATION):
@@ -111,7 +115,7 @@ def _start(ledger: Ledger, proposal: Replacement, context: Context) -> Replaceme
         return None
     if len(old) > nodes_left(ledger.pool):
         return None
-    if proposal.new:
+    if proposal.new or proposal.first:
         return command.launch(ledger, proposal)
     after = handover.context_after(ledger.pool, old, context) if proposal.across_pools else context
     if after is None or command.start_drains(ledger, proposal, old, after):
@@ -208,10 +212,11 @@ def _settle(
     cost = sum(m.instance.price or 0 for m in pool.members() if not pool.memory.just_ended(m.instance.id, pool.now))
     grew = memory.demand.steady_since is not None and memory.demand.steady_since > replacement.since
     free = any(new.price < 0.02 * min(old.price for old in replacement.old) for new in replacement.new)
-    saved = cost < replacement.cost_before or (replacement.stage is Stage.DONE and (grew or free))
+    saved = round(cost, 6) < replacement.cost_before or (replacement.stage is Stage.DONE and (grew or free))
     failures = 0 if saved else memory.failures + 1
     wait = min(_FIRST_BACKOFF_SECONDS * 4 ** min(failures - 1, 10), _LONGEST_BACKOFF_SECONDS) if failures else 0
     memory = structs.replace(memory, replacement=None, failures=failures, retry_at=pool.now + wait, outline=0)
+    memory = structs.replace(memory, failed_at_level=memory.demand.level if failures else Resources())
     return Progress(memory, replacement, reasons)
 
 

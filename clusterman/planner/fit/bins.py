@@ -96,7 +96,7 @@ class Bin:
     def take(self, pod: Pod, needs: Needs) -> dict[str, int] | None:
         """Make room for a pod, and say which NUMA zone gave it."""
         zone = self.numa_zone_for(needs.requests) if self.numa and needs.guaranteed else None
-        self._charge(needs.requests, zone, -1)
+        self.charge(needs.requests, zone, -1)
         if needs.claims:
             _adjust(self.free, self.holdings.take(needs.claims, self.free), -1)
         self.ports += needs.ports
@@ -105,13 +105,13 @@ class Bin:
 
     def give_back(self, needs: Needs, zone: dict[str, int] | None) -> None:
         """Undo the latest `take`."""
-        self._charge(needs.requests, zone, 1)
+        self.charge(needs.requests, zone, 1)
         if needs.claims:
             _adjust(self.free, self.holdings.give_back(), 1)
         del self.ports[len(self.ports) - len(needs.ports) :]
         self.placed.pop()
 
-    def _charge(self, requests: Requests, zone: dict[str, int] | None, sign: int) -> None:
+    def charge(self, requests: Requests, zone: dict[str, int] | None, sign: int) -> None:
         _adjust(self.free, requests, sign)
         if zone is not None:
             _adjust(zone, requests, sign)

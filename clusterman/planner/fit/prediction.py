@@ -24,7 +24,7 @@ ZONE: Final = ZONE_LABELS[0]
 _SPREAD_WEIGHT: Final = 200
 _SPREAD_BASE: Final = 6  # the default maxSkew is 3 for nodes and 5 for zones, and each adds one less than that
 _NOISE: Final = 3.0  # in points of score. The scheduler rounds its scores, and breaks ties at random
-_BYTES_PER_MILLICORE: Final = 10 * 2**20  # about the memory that costs as much
+BYTES_PER_MILLICORE: Final = 10 * 2**20  # about the memory that costs as much
 _WORK_PER_POD: Final = 8  # placing a pod and undoing that, in units of one node scored
 
 
@@ -47,7 +47,7 @@ class PodClass:
         terms = [needs.node_selector, *(term.labels for term in needs.node_affinity or ())]
         one_zone = pod.claims or any(each.key in ZONE_LABELS for term in terms for each in term)
         anywhere = not (one_zone or rules.wide_keys or rules.keeps_replicas_apart)
-        self.order = (bool(needs.affinity), -devices, anywhere, -(self.cpu + self.memory / _BYTES_PER_MILLICORE))
+        self.order = (bool(needs.affinity), -devices, anywhere, -(self.cpu + self.memory / BYTES_PER_MILLICORE))
 
 
 class Mover(Struct, eq=False, gc=False):
@@ -98,6 +98,24 @@ class Prediction:
         for bin in new:
             topology.drop_site(bin.name)
         return forecast
+
+    def settling(
+        self, movers: Sequence[Mover], old: Sequence[Bin], new: Sequence[Bin], leaving: Sequence[Bin]
+    ) -> list[Mover]:
+        """Those of the pods that would move at once to a node that stays, while the `leaving` ones still take pods."""
+        while movers:
+            placed = self.run(movers, [*old, *leaving], new).placed
+            settled = {
+                m
+                for bin, there in placed.items()
+                if bin not in leaving
+                for m in there
+                if m.origin is None or m.origin.name != bin.name
+            }
+            if len(settled) == len(movers):
+                break
+            movers = [mover for mover in movers if mover in settled]
+        return list(movers)
 
     def _place_class(
         self,

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from clusterman.core.offerings import Offering
 from clusterman.core.plan import Lowering, Reason, Removal, Verdict
+from clusterman.core.replacements import MovedPod
 from clusterman.planner.blockers import Blocker
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.ledger.budgets import Budgets
@@ -31,6 +32,7 @@ class Ledger:
         self.kept: list[tuple[Member, Blocker]] = []
         self.reasons: list[Reason] = []
         self.launches: list[tuple[str, tuple[Offering, ...]]] = []  # in direct groups: the choices for each node
+        self.single_evictions: tuple[MovedPod, ...] = ()
 
     @property
     def goal(self) -> Goal:

@@ -152,3 +152,16 @@ def test_turning_consolidation_off_abandons_it(kind):
     records = play(world, tight(), 4)
     assert [each.note for each in finished(records)] == ["consolidation is off"]
     assert len(instances(world)) == 1
+
+
+def test_a_large_fall_in_demand_ends_the_wait_after_a_failure(kind):
+    world = leftover(kind)
+    autoscaler = world.autoscaler(consolidating(), PODS_ONLY)
+    world.cycle(autoscaler)
+    memory = world.store.memory()
+    waiting = {"failures": 5, "retry_at": world.now() + 3600, "failed_at_level": memory.consolidation.demand.level}
+    consolidation = msgspec.structs.replace(memory.consolidation, **waiting)
+    world.store.save_memory(msgspec.structs.replace(memory, consolidation=consolidation))
+    assert not finished(play(world, consolidating(), 5))
+    world.cluster.workloads["web"].replicas = 3
+    assert finished(play(world, consolidating(), 8))
