@@ -61,6 +61,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.pool }} in {{ $labels.cluster }} needs more capacity than max_hourly_cost allows."
+      - alert: ClustermanAtClusterLimit
+        expr: clusterman_alert{alert="cluster_limit", dry_run="False"} == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pool }} in {{ $labels.cluster }} needs more capacity than cluster_limits allow."
       - alert: ClustermanRecyclingHalted
         expr: clusterman_alert{alert=~"recycling_(halted|skipped)", dry_run="False"} == 1
         for: 10m
