@@ -104,8 +104,8 @@ class Budgets:
         for key, evictions in sorted(needed.items()):
             # A drain evicts as the budget allows, so one at a time is enough.
             if allowed[key] < (1 if evicting else evictions):
-                message = f"{key} allows {count(allowed[key], 'more eviction')}, not {evictions}"
-                return Blocker(ReasonCode.DISRUPTION_BUDGET, message)
+                message = f"disruption budget {key} allows {count(allowed[key], 'more eviction')}"
+                return Blocker(ReasonCode.DISRUPTION_BUDGET, message if evicting else f"{message}, not {evictions}")
         for key, (pods, left) in sorted(self.ending_with(member).items()):
             if pods > left and not member.interrupted:
                 message = f"{key} allows {left} more, and {count(pods, 'pod')} could come back and end with the node"

@@ -126,7 +126,8 @@ def test_victims_share_a_disruption_budget(allowed, expected):
     world.cluster.budgets.append(Budget("web", selector_of({"app": "web"}), allowed))
     record = plan(world)
     assert len(record.removals) == expected
-    assert "default/web allows" in message(record, "disruption_budget")
+    assert "disruption budget default/web allows 0 more evictions" in message(record, "disruption_budget")
+    assert ", not " not in message(record, "disruption_budget")  # one would be enough
 
 
 def test_a_pod_under_two_budgets_keeps_only_its_own_node():
