@@ -14,6 +14,7 @@ from clusterman.interruptions.instance_index import ServedPool
 from clusterman.simulator.faults import Crash
 from clusterman.simulator.world import World
 from itests.chaos.notices import FaultyQueue
+from itests.chaos.reporting import Reporting
 
 _GROWTH_CYCLE_SECONDS = 5  # the daemon's shortest lasting interval between growth-only cycles
 _LONGEST_SLEEP_SECONDS = 20
@@ -78,7 +79,7 @@ class _Runner(InlineRunner):
         return bool(self._results)
 
 
-class Run:
+class Run(Reporting):
     def __init__(self, seed, build, checks, trace=None, features=()):
         self.features = features
         self.rng, self.world, self._trace = random.Random(seed), World(seed=seed, tick_seconds=30), trace
@@ -98,15 +99,6 @@ class Run:
         if trace:
             for part in (self.policy, *self.world.cloud.by_id.values(), *self.world.cluster.workloads.values()):
                 trace(part)
-
-    def fail(self, message):
-        self.note(f"VIOLATION: {message}")
-        if message not in self.violations:
-            self.violations.append(message)
-
-    def note(self, message):
-        if self._trace:
-            self._trace(f"{self.world.monotonic():7.1f} {message}")
 
     @contextlib.contextmanager
     def outside_change(self, what, detail=""):

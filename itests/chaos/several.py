@@ -4,12 +4,9 @@ The pools' cycles overlap as the daemon's threads make them: each can stall betw
 With an even seed every pod fills a node, so that the checks can count nodes exactly.
 """
 
-import argparse
-import logging
 import math
 import random
 import sys
-import time
 from collections import Counter
 
 from clusterman.core.policy import ClusterLimits, ConsolidationPolicy
@@ -21,6 +18,7 @@ from clusterman.simulator.faults import Crash, Fault
 from clusterman.simulator.instance_types import SimulatedType
 from clusterman.simulator.shared_world import SharedPool, SharedWorld
 from clusterman.simulator.world import World
+from itests.chaos.reporting import Reporting, new_parser, run_seeds
 from itests.chaos.several_checks import CHECKS
 from tests.support.builders import Asks, size
 from tests.support.priced import PODS_ONLY, tight
@@ -58,7 +56,7 @@ class _Overlapping(SharedWorld):
             self._stalled[name] = cycle, job.call(), self.world.monotonic() + self._run.rng.choice((0, 0, 1, 3, 8))
 
 
-class Run:
+class Run(Reporting):
     def __init__(self, seed, trace=None):
         self.rng, self.world, self._trace = random.Random(seed), World(seed=seed, tick_seconds=15), trace
         self.whole_nodes = seed % 2 == 0
@@ -75,15 +73,6 @@ class Run:
         self.world.cluster.on_bind = lambda pod: setattr(self, "changed_at", self.world.now() + 0.001)
         self.checks = [check(self) for check in CHECKS]
         self._start()
-
-    def fail(self, message):
-        self.note(f"VIOLATION: {message}")
-        if message not in self.violations:
-            self.violations.append(message)
-
-    def note(self, message):
-        if self._trace:
-            self._trace(f"{self.world.monotonic():7.1f} {message}")
 
     def is_disturbed(self, name):
         return self._faults[name] or self.world.monotonic() < self._disturbed_until[name]
@@ -260,24 +249,7 @@ def run(seed, trace=None):
 
 
 def main():
-    parser = argparse.ArgumentParser(
-        prog="python -m itests.chaos.several", description="Run several pools under faults."
-    )
-    parser.add_argument("runs", type=int, help="the number of runs")
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--trace", action="store_true", help="print every event, to diagnose a violation")
-    options = parser.parse_args()
-    logging.disable()
-    totals, failed = Counter(), 0
-    for seed in range(options.first, options.first + options.runs):
-        result = run(seed, print if options.trace else None)
-        totals += result.counts
-        failed += bool(result.violations)
-        for violation in result.violations:
-            print(f"seed {seed}: {violation}", flush=True)
-    print(", ".join(f"{what}: {number:,}" for what, number in sorted(totals.items())))
-    print(f"{options.runs:,} runs in {time.process_time():.0f} CPU s, {failed:,} with a violation")
-    return bool(failed)
+    return run_seeds(new_parser("itests.chaos.several", "Run several pools under faults.").parse_args(), run)
 
 
 if __name__ == "__main__":
