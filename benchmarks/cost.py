@@ -7,6 +7,7 @@ and one direct group with every type. `unpriced` is `plain` without prices, and 
 
 import argparse
 import json
+import os
 import statistics
 import sys
 from collections import Counter
@@ -112,14 +113,26 @@ def meets_target(player, workload, mean):
     return sum(not row(*each) for each in rows) == 0
 
 
+def add_input_options(add):
+    data = os.environ.get("CLUSTERMAN_TEST_DATA")
+    add("--data", type=Path, default=data, help="a folder with ec2/ and pods/ (default: $CLUSTERMAN_TEST_DATA)")
+    add("--workloads", type=Path, help="a Python file whose services(seed) and jobs(seed) replace the built-in ones")
+    add("--seeds", type=seeds_of, default="1-3", help="such as 1-10 or 1,4,7 (default: %(default)s)")
+
+
+def read_inputs(args):
+    """Returns the instance types, and each workload's generator."""
+    if args.data is None:
+        raise ValueError("pass --data FOLDER, or set CLUSTERMAN_TEST_DATA")
+    return read_types(args.data), generators(args.data, args.workloads)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.cost", description=__doc__)
     add = parser.add_argument
-    add("--data", type=Path, default=Path("../shared/data"), help="a folder with ec2/ and pods/ (default: %(default)s)")
-    add("--workloads", type=Path, help="a Python file whose services(seed) and jobs(seed) replace the built-in ones")
+    add_input_options(add)
     add("--player", action="append", choices=PLAYERS, help="may be repeated (default: groups and catalogue)")
     add("--workload", action="append", choices=("services", "jobs"), help="may be repeated (default: both)")
-    add("--seeds", type=seeds_of, default="1-3", help="such as 1-10 or 1,4,7 (default: %(default)s)")
     add("--set", action="append", default=[], metavar="consolidation.KEY=VALUE", help="a Policy field, as JSON")
     add("--no-baseline", action="store_true", help="do not run plain")
     add("-v", "--verbose", action="store_true", help="show each phase's nodes and replacements")
@@ -128,7 +141,7 @@ def main():
     try:
         policies = {} if args.no_baseline else {"plain": policy_for("plain")}
         policies |= {player: with_settings(policy_for(player), args.set) for player in players}
-        types, workloads = read_types(args.data), generators(args.data, args.workloads)
+        types, workloads = read_inputs(args)
     except (OSError, ValueError, ImportError) as error:
         parser.error(str(error))
 

@@ -13,9 +13,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.cost import seeds_of, with_settings
+from benchmarks.cost import add_input_options, read_inputs, with_settings
 from benchmarks.cost_play import Game, policy_for
-from benchmarks.cost_workloads import DAEMON, MIB, PHASES, generators, lower_bound, read_types
+from benchmarks.cost_workloads import DAEMON, MIB, PHASES, lower_bound
 from benchmarks.measuring import cost_of, row
 from clusterman.core.resources import CPU, MEMORY, PODS
 from clusterman.operations.savings.converge import Terms
@@ -83,22 +83,20 @@ def speed():
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.savings", description=__doc__)
     add = parser.add_argument
-    add("--data", type=Path, default=Path("../shared/data"), help="a folder with ec2/ (default: %(default)s)")
-    add("--workloads", type=Path, help="a Python file whose services(seed) replaces the built-in one")
+    add_input_options(add)
     add("--part", action="append", choices=PARTS, help="may be repeated (default: all)")
-    add("--seeds", type=seeds_of, default="1-3", help="such as 1-10 or 1,4,7 (default: %(default)s)")
     eviction = Terms().min_saving_per_eviction
     add("--eviction", type=float, default=eviction, help="the daemon's min_saving_per_eviction (default: %(default)s)")
     args = parser.parse_args()
     parts, met = args.part or PARTS, []
     if {"bound", "daemon"} & set(parts):
         try:
-            types, services = read_types(args.data), generators(args.data, args.workloads)["services"]
-        except (OSError, ImportError) as error:
+            types, workloads = read_inputs(args)
+        except (OSError, ValueError, ImportError) as error:
             parser.error(str(error))
         for seed in args.seeds:
             met += [
-                compare(types, services(seed), seed, *start, args.eviction, daemon="daemon" in parts)
+                compare(types, workloads["services"](seed), seed, *start, args.eviction, daemon="daemon" in parts)
                 for start in STARTS
             ]
     if "speed" in parts:

@@ -13,10 +13,9 @@ import yaml
 from benchmarks import setpoint_baseline as baseline
 from benchmarks.hard_traces import noisy_cluster
 from clusterman.core.wording import moment
+from tests.support.public_data import public_file
 
 ROOT = Path(__file__).parents[1]
-SHARED = ROOT.parent / "shared"
-needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the public traces are not beside this checkout")
 DEMAND = ("--demand", ROOT / "examples/demand.csv", "--end-time", "2026-03-03T12:00:00Z")
 POOL = ("--env-config-path", ROOT / "examples/clusterman.yaml", "--cluster", "prod", "--pool", "web")
 ONE_FOR_ONE = ("--set", "autoscale_signal.parameters.pending_pods_multiplier=1")
@@ -138,9 +137,8 @@ def test_an_independent_model_agrees(tmp_path, monkeypatch):
         assert baseline.play(cpus, theirs)[:2] == pytest.approx(expected, rel=0.01)
 
 
-@needs_shared
 def test_the_public_pod_trace_and_spot_prices_replay(tmp_path):
-    history = SHARED / "data/spot/m5_large_us-east-1_spot_history.json"
+    history = public_file("spot/m5_large_us-east-1_spot_history.json")
     changes = [c for c in json.loads(history.read_text())["SpotPriceHistory"] if c["AvailabilityZone"] == "us-east-1a"]
     times, prices = sorted(c["Timestamp"] for c in changes), [float(c["SpotPrice"]) for c in changes]
     (tmp_path / "d.csv").write_text(f"time,cpus\n{times[0]},14\n{times[-1]},14\n")
@@ -152,7 +150,7 @@ def test_the_public_pod_trace_and_spot_prices_replay(tmp_path):
 
     day = ("--start-time", "1970-05-10", "--end-time", "1970-05-11")
     pods = simulate(
-        "--pods", SHARED / "data/pods/openb_pod_list_default.csv", "--node", "cpus=96,mem=412000,gpus=8", *day
+        "--pods", public_file("pods/openb_pod_list_default.csv"), "--node", "cpus=96,mem=412000,gpus=8", *day
     )
     assert pods["lower_bound_node_hours"] < pods["node_hours"]
     assert 0 == pods["median_wait_seconds"] <= pods["p99_wait_seconds"] <= 360

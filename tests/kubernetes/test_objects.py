@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -8,8 +7,8 @@ from clusterman.core.pods import Role
 from clusterman.core.quantities import amount_of
 from clusterman.kubernetes import wire
 from clusterman.kubernetes.objects import to_budget, to_node, to_pod, to_topology, to_volume
+from tests.support.public_data import public_file
 
-SHARED = Path(__file__).parents[3] / "shared/data/k8s"
 OWNED = [{"kind": "ReplicaSet", "name": "web", "controller": True}]
 
 
@@ -158,10 +157,9 @@ def test_the_older_spelling_of_the_numa_policy():
     assert to_topology(wire.ResourceTopology(topology_policies=["SingleNUMANodePodLevel"])).single_numa_node
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="the sample API responses are not beside this checkout")
 def test_real_responses():
     def items(name, kind):
-        document = json.loads((SHARED / name).read_bytes())
+        document = json.loads(public_file(f"k8s/{name}").read_bytes())
         return msgspec.convert(document["items"] if isinstance(document, dict) else document, list[kind])
 
     nodes = [to_node(raw) for raw in items("kurl_nodes.json", wire.Node)]

@@ -16,7 +16,8 @@ from clusterman.mesos.credentials import SECRET_VARIABLE, authorization
 from clusterman.mesos.nodes import Conventions
 from clusterman.mesos.scheduler import MesosScheduler
 from tests.support.builders import *
-from tests.support.lab.mesos import DOWN, RECORDED, SCHEDULE, Master, machine_id, window
+from tests.support.lab.mesos import DOWN, SCHEDULE, Master, machine_id, window
+from tests.support.public_data import public_file
 
 
 @pytest.fixture
@@ -50,7 +51,6 @@ def busy(master):
     return master.agents[0], master.agents[0]["hostname"]
 
 
-@pytest.mark.skipif(not RECORDED.exists(), reason="the recorded replies are not here")
 @pytest.mark.parametrize(
     ("name", "size", "allocated", "counts"),
     [
@@ -59,7 +59,7 @@ def busy(master):
     ],
 )
 def test_real_replies(master, name, size, allocated, counts):
-    master.serve_recorded(name)
+    master.serve_recorded(public_file(f"mesos/{name}"))
     found = mesos(master).cluster().nodes
     loads = [node.load for node in found]
     assert structs.astuple(Resources.total(node.size for node in found)) == size

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 import yaml
@@ -7,8 +6,8 @@ import yaml
 from tests.support.builders import *
 from tests.support.in_process import Site, records, run
 from tests.support.lab import kube
+from tests.support.public_data import public_file
 
-REAL = Path(__file__).parents[4] / "shared/data/k8s"
 GROUP = "eks.amazonaws.com/nodegroup"
 
 
@@ -144,13 +143,13 @@ def test_a_snapshot_replays_alone_or_under_another_config(tmp_path):
     assert "give no other file" in run(*replay, site.pool_file).error
 
 
-@pytest.mark.skipif(not REAL.is_dir(), reason="needs ../shared")
 def test_files_from_real_clusters():
-    eks = run("plan", "--json", "--from", *sorted(REAL.glob("eks_*")))
+    real = public_file("k8s")
+    eks = run("plan", "--json", "--from", *sorted(real.glob("eks_*")))
     groups = dict.fromkeys(("default", "ng-401a7ef2", "private-node-group", "unmanaged-nodes"), 2)
     assert targets_of(eks) == {"default": groups}
     assert records(eks)[0]["usage"][0]["total"] == pytest.approx(19.42)
-    (kurl,) = records(run("plan", "--json", "--from", *sorted(REAL.glob("kurl_*"))))
+    (kurl,) = records(run("plan", "--json", "--from", *sorted(real.glob("kurl_*"))))
     assert kurl["current_target"] == 2
     assert kurl["request"]["cpus"] == 0.2
     assert [removal["node"] for removal in kurl["removals"]] == ["troubleshoot-demo-002"]

@@ -9,9 +9,7 @@ import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 
-RECORDED = Path(__file__).parents[4] / "shared/data/mesos"
 SCHEDULE, DOWN, UP = "/master/maintenance/schedule", "/master/machine/down", "/master/machine/up"
 SCALARS = ("cpus", "mem", "disk", "gpus")
 
@@ -78,9 +76,9 @@ class Master(ThreadingHTTPServer):
         if not isinstance(sys.exception(), ConnectionError):  # a client may hang up on a reply that is too long
             super().handle_error(*request)
 
-    def serve_recorded(self, name):
-        data = (RECORDED / name).read_bytes()
-        state = json.loads(gzip.decompress(data) if name.endswith(".gz") else data)
+    def serve_recorded(self, path):
+        data = path.read_bytes()
+        state = json.loads(gzip.decompress(data) if path.suffix == ".gz" else data)
         self.agents, self.frameworks, self._recorded = state["slaves"], state["frameworks"], True
 
     def add_agent(self, ip, cpus=4, mem=16_000, *, hostname=None, port=5051, **fields):
