@@ -127,7 +127,7 @@ def test_odd_quantities(lab, memory, megabytes):
     assert lab.once()["request"]["mem"] == megabytes
 
 
-def test_a_drain_evicts_waits_and_leaves_daemons_and_other_taints(lab):
+def test_a_drain_evicts_waits_and_stops_daemons_last(lab):
     theirs = {"key": "theirs", "effect": "PreferNoSchedule"}
     keeper, victim = lab.add_group(2, shape={"taints": [theirs]})
     lab.add_pods(
@@ -140,7 +140,8 @@ def test_a_drain_evicts_waits_and_leaves_daemons_and_other_taints(lab):
     assert [removal["node"] for removal in lab.once()["removals"]] == [victim]
     assert time.monotonic() - began > 5
     evictions = [path for _, path in lab.audited()[earlier:] if path.endswith("/eviction")]
-    assert (evictions, lab.aws.desired()) == ([f"{kube.PODS}/slow/eviction"], 1)
+    assert evictions == [f"{kube.PODS}/slow/eviction", f"{kube.PODS}/agent/eviction"]
+    assert lab.aws.desired() == 1
 
 
 def test_a_timed_out_drain_takes_off_only_its_own_taint(lab):

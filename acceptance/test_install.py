@@ -24,5 +24,5 @@ def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     for origin in (next(tmp_path.glob("*.whl")), f"git+file://{source}"):
         run(bin / "pip", "install", "-q", "--no-compile", origin)
         assert "node-hours" in run(bin / "clusterman", "demo", "--report", "demo.html")
-        run(bin / "python", "-c", "import clusterman.cli.running, clusterman.cli.simulation_view")
+        run(bin / "python", "-c", "import clusterman.daemon.process, clusterman.cli.views.simulation, highspy")
         run(bin / "pip", "uninstall", "-qy", "clusterman")

@@ -182,7 +182,8 @@ def test_a_wrong_name_time_or_file_gets_the_choices_and_changes_nothing(lab, tmp
     for arguments, words in (
         (("manage", *named[:2], "--cluster", "lba", "--target-capacity", "9", "--yes"), "the clusters are lab"),
         (("disable", *named[:4], "--pool", "defualt"), "did you mean default?"),
-        (("disable", *named, "--pool", "other"), "--pool takes one value"),
+        (("disable", *named, "--pool", "other"), "has no pool other"),
+        (("disable", *named, "--cluster", "other"), "--cluster takes one value"),
         (("disable", *named, "--until", "teatime"), "write one like 30m"),
         (("plan", "--from", lab.pool_file), "save `kubectl get nodes,pods"),
         (

@@ -94,7 +94,10 @@ def test_a_pool_of_a_group_and_a_spot_fleet_honours_a_stored_pause_and_offset(la
     installation.run("enable", "--pool", "default", "--scheduler", "kubernetes")
     assert "autoscaler_paused" not in {item["state"] for item in installation.items(STATE)}
     grown = installation.once()
-    assert (grown["wanted_target"], sizes(), grown["hourly_cost"], grown["unpriced_instances"]) == (6, (3, 3), 1e-5, 1)
+    assert grown["wanted_target"] == 6
+    assert sizes() == (1, 5), "spot is cheaper"
+    assert grown["hourly_cost"] == 0.192
+    assert grown["unpriced_instances"] == 1, "moto's spot price is too low to be believed"
 
     lab.kubelets.sync()
     lapsed = {"timestamp": now - 60, "expiration_timestamp": now - 1}
