@@ -42,7 +42,7 @@ def next_drain_backoffs(pool: PoolState, plan: Plan) -> dict[str, float]:
     for instance in (verdict.instance_id for verdict in plan.withdrawals):
         history = memory.drains.get(instance)
         # Perhaps its own evicted pods found no other place. Draining it again at once would only evict them again.
-        if instance in pool.demand.reserved or (history and history.attempts > 1):
+        if history and (instance in pool.demand.reserved or history.attempts > 1):
             backoffs.setdefault(instance, now + memory.drain_backoff_seconds(instance, pool.policy))
     return backoffs
 
