@@ -82,7 +82,7 @@ class Draining(Section):
 class Consolidation(Section):
     enabled: Flag = False
     after_seconds: Seconds = 300
-    min_saving_per_eviction: Amount = 0.008
+    min_saving_per_eviction: Amount | None = None
     payback_seconds: Interval = 3600
     pod_deletion_cost: Flag = True
     make_room: Flag = True

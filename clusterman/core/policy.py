@@ -78,7 +78,7 @@ class DriftPolicy(Struct, frozen=True, kw_only=True):
 class ConsolidationPolicy(Struct, frozen=True, kw_only=True):
     enabled: bool = False
     after_seconds: float = 300  # how old a node must be, and how long demand must have been steady
-    min_saving_per_eviction: float = 0.008  # for an hour
+    min_saving_per_eviction: float | None = None  # for an hour; None follows what the pool's pods cost
     payback_seconds: float = 3600  # in which a replacement must repay the time that both sets of nodes run
     pod_deletion_cost: bool = True
     make_room: bool = True  # by evicting single pods from nodes that stay

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from clusterman.core.policy import ConsolidationPolicy
 from clusterman.core.wording import count, some
 from clusterman.operations.savings.results import HOURS_A_MONTH, Obstacle, Option, Savings, Step
+from clusterman.planner.pool.inference import THRIFTY_SAVING_PER_EVICTION
 
 STEP_TITLES = {"pack": "Pack today's groups", "change_types": "Change instance types"}
 
@@ -60,7 +60,7 @@ def assumptions(savings: Savings) -> list[str]:
     if savings.setpoint == 1:
         headroom = "no headroom is kept; --setpoint 0.8 would keep a fifth of each pool free"
     pace = f"consolidation.min_saving_per_eviction is {savings.min_saving_per_eviction:g}"
-    if savings.min_saving_per_eviction < ConsolidationPolicy().min_saving_per_eviction:
+    if savings.min_saving_per_eviction <= THRIFTY_SAVING_PER_EVICTION:
         pace += "; its default saves less"
     return [headroom, pace, *savings.assumptions]
 

@@ -87,6 +87,7 @@ class Problem:
             kind: tuple(kind.requests.get(name, 0) for name in self.names) for kind in self.classes
         }
         self.kinds: list[NodeKind] = node_kinds(offers, self.classes, self.names)
+        self.kinds.sort(key=lambda kind: (kind.price, kind.room, self._zone_counts[kind.zone or ""]))
         if pending:
             self.kinds = for_any_order(self.kinds, Counter(mover.kind for mover in pending), self.sizes)
 
@@ -116,7 +117,7 @@ class Problem:
     def try_out(self, move: Move, variant: int = 0) -> Trial | None:
         """None if the move exceeds a limit."""
         removed, added = [self.candidates[position] for position in move.remove], self.resolve(move)
-        if added is None or not self._allows(removed, added):
+        if added is None or not self._allows(removed, added) or self._narrows_a_spread(removed, added):
             return None
         offers = [offer for offer, _ in added]
         kept = [*self.staying, *(each.bin for n, each in enumerate(self.candidates) if n not in move.remove)]
@@ -130,6 +131,15 @@ class Problem:
         with self.without(first):
             forecast = self.prediction.run([*first, *movers], kept, bins, variant)
         return Trial(move, offers, bins, forecast, first)
+
+    def _narrows_a_spread(self, removed: list[Candidate], added: list[tuple[Offer, str]]) -> bool:
+        """The scheduler spreads pods only over zones that have nodes, so a zone's last node upholds their spread."""
+        spread = [each for each in removed if any(mover.kind.spreads_over_zones for mover in each.movers)]
+        if not spread:
+            return False
+        left = self._zone_counts + Counter(zone for _, zone in added)
+        left.subtract(each.bin.labels.get(ZONE, "") for each in removed)
+        return len(+left) < len(+self._zone_counts)
 
     def resolve(self, move: Move) -> list[tuple[Offer, str]] | None:
         """An offer and a zone for each new node. Among equal offers, it takes the zone that has the fewest nodes."""

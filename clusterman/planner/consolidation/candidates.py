@@ -19,6 +19,8 @@ from clusterman.planner.scale_down.safety import over_budget, unremovable
 
 # An eviction must also save this share of what the pod's own resources cost, so a large pod is worth more.
 _SHARE_OF_POD: Final = 0.05
+_SHARE_OF_MEAN_POD: Final = 0.27
+_HIGHEST_MIN_SAVING: Final = 0.015
 _ONLY_REPLICA: Final = 2.0
 # A job loses its progress, so it counts once more for each half hour that it has run.
 _JOB_SECONDS: Final = 1800
@@ -60,7 +62,7 @@ class Appraisal:
         """The same for each pod."""
         if not pods or member.node is None:
             return []
-        each = self._pool.policy.consolidation.min_saving_per_eviction
+        each = self._min_saving
         sizes = [_bulk(Resources.of(dict(pod.needs.requests))) for pod in pods]
         rate = _SHARE_OF_POD * self._least_cost(member.node) / (sum(sizes) or 1)
         return [self._weight(pod) * (each + rate * size) for pod, size in zip(pods, sizes, strict=True)]
@@ -85,6 +87,15 @@ class Appraisal:
             if per.gpus or not load.gpus
         )
         return min(costs, default=0.0)
+
+    @cached_property
+    def _min_saving(self) -> float:
+        """No one amount suits every pool: one that is right for large pods would never move small ones."""
+        if (chosen := self._pool.policy.consolidation.min_saving_per_eviction) is not None:
+            return chosen
+        nodes = [member.node for member in self._pool.members() if member.node]
+        mean = sum(map(self._least_cost, nodes)) / (sum(len(node.load.tasks) for node in nodes) or 1)
+        return min(_SHARE_OF_MEAN_POD * mean, _HIGHEST_MIN_SAVING)
 
     @cached_property
     def _best_value(self) -> list[Resources]:

@@ -39,6 +39,7 @@ class PodClass:
         self.only_size_matters = self.requests.keys() <= {CPU, MEMORY, PODS} and not (
             rules.involves_neighbours or needs.ports or needs.claims
         )
+        self.spreads_over_zones = any(spread.topology_key in ZONE_LABELS for spread in needs.spread)
         spreads = pod.owner and pod.role is Role.SERVICE and not needs.spread
         self.siblings = (pod.namespace, pod.owner) if spreads else None
         devices = sum(amount for name, amount in needs.requests if is_extended(name))

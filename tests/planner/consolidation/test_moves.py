@@ -3,7 +3,7 @@
 import pytest
 
 from clusterman.core.offerings import Market
-from clusterman.core.pods import Needs, Role
+from clusterman.core.pods import Needs, Role, Spread
 from clusterman.core.replacements import Stage
 from clusterman.core.selectors import ZONE_LABELS, selector_of
 from clusterman.simulator.cluster import Budget
@@ -189,3 +189,33 @@ def test_pods_that_are_tied_to_a_zone_are_evicted_before_larger_ones():
     world.cluster.on_leave = lambda pod: evicted.append(pod.owner)
     play(world, consolidating())
     assert evicted == ["zonal", "large"]
+
+
+def spread_over_zones(name):
+    return Needs(spread=(Spread(ZONE_LABELS[0], selector_of({"app": name})),))
+
+
+def zones(world):
+    return sorted(instance.zone for instance in instances(world))
+
+
+@pytest.mark.parametrize(("needs", "left"), [(Needs(), 1), (spread_over_zones("web"), 2)], ids=["plain", "spread"])
+def test_the_last_node_of_a_zone_stays_for_pods_that_spread_over_zones(needs, left):
+    world = estate("direct", [SMALL, SMALL], zones=("zone-a", "zone-b"))
+    run(world, "web", 0.25, 4, needs=needs)
+    play(world, consolidating())
+    assert len(set(zones(world))) == left
+
+
+def test_pods_that_spread_over_zones_get_their_next_node_in_another_zone():
+    world = estate("direct", [SMALL], zones=("zone-a", "zone-b"))
+    run(world, "web", 1, 3, needs=spread_over_zones("web"))
+    play(world, tight(), 3)
+    assert zones(world) == ["zone-a", "zone-b"]
+
+
+def test_without_a_minimum_many_small_pods_still_leave_a_node_that_is_half_empty():
+    world = estate("direct", [LARGE], [MEDIUM])
+    run(world, "web", 0.1, 39)
+    play(world, consolidating())
+    assert types(world) == ["medium"]
