@@ -52,12 +52,14 @@ class MemoryAligner:
         # Wall time minus elapsed time, by `Memory.observed_at`. A memory that was stored before a step and is
         # loaded again after it is therefore shifted again.
         self._offsets: dict[float, float] = {}
+        self._started = clock.now()
+        self._first_offset = self._started - self._elapsed()
 
     def align(self, memory: Memory) -> tuple[Memory, float]:
         """Returns the memory with its times on the present wall clock, and the time to observe at."""
         now = self._clock.now()
         offset = now - self._elapsed()
-        earlier = offset if memory.observed_at is None else self._offsets.get(memory.observed_at, offset)
+        earlier = offset if memory.observed_at is None else self._offset_at(memory.observed_at, offset)
         if abs(offset - earlier) >= MIN_STEP_SECONDS:
             memory = memory.after_clock_step(offset - earlier, now)
         for observed_at in (memory.observed_at, now):
@@ -67,3 +69,8 @@ class MemoryAligner:
         while len(self._offsets) > _MAX_OFFSETS:
             del self._offsets[next(iter(self._offsets))]
         return memory, now
+
+    def _offset_at(self, observed_at: float, present: float) -> float:
+        # An earlier process's memory may be first used after a step. A step back is ignored: it may be a correction.
+        unknown = min(self._first_offset, present) if observed_at <= self._started else present
+        return self._offsets.get(observed_at, unknown)
