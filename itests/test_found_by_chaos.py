@@ -158,3 +158,24 @@ def test_a_pod_is_not_given_up_because_its_new_node_could_not_be_labelled():
     priced.run(world, "picky", 1, 1, needs=Needs(node_selector=selector_of(market)))
     world.faults.deny("label")
     assert "pod_not_helped" not in codes(*priced.play(world, priced.tight(), 10))
+
+
+def test_a_pod_does_not_wait_for_an_instance_that_ended_before_any_read_listed_it():
+    world = priced.estate("direct", offered=[priced.SMALL], unlisted_seconds=50, terminate_seconds=10)
+    deploy(world, "web", 1, 1)
+    world.sleep(1)
+    once(world, priced.PODS_ONLY)
+    (group,) = world.cloud.by_id.values()
+    world.cloud.interrupt(group.alive[0].id)
+    world.sleep(60)
+    once(world, priced.PODS_ONLY)
+    assert group.alive
+
+
+def test_a_clock_step_between_a_start_and_its_first_decision_does_not_shorten_the_scale_down_delay():
+    world = pool(4)
+    minutes(world, 1, Asks(cpus=11), scale_down_delay_seconds=900)
+    restarted = world.autoscaler(generous(scale_down_delay_seconds=900), Asks(cpus=1))
+    world.step_clock(3600)
+    world.cycle(restarted)
+    assert desired(world) == [4]

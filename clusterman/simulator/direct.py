@@ -8,6 +8,7 @@ from typing import Final, overload
 from msgspec import structs
 
 from clusterman.core.groups import Group, Instance, InstanceType, LaunchResult
+from clusterman.core.launches import UPCOMING_SECONDS
 from clusterman.core.offerings import Launch, Market, Offering, Unavailable
 from clusterman.core.resources import CPU, Amounts
 from clusterman.core.selectors import Labels
@@ -190,6 +191,13 @@ class LaunchingCloud(SimulatedCloud):
             group.desired = group.fulfilled
         if any(time <= self._now() for time in group.unlisted.values()):
             group.unlisted = {name: time for name, time in group.unlisted.items() if time > self._now()}
+
+    def _end(self, group: SimulatedGroup, instance: Instance, by: str) -> None:
+        super()._end(group, instance, by)
+        if instance.alive and instance.launch_token and instance.launched is not None:
+            # EC2 goes on listing a terminated instance, and the adapter passes that on while the instance is new.
+            key = group.id, instance.id
+            self._vanish_at[key] = max(self._vanish_at[key], instance.launched + UPCOMING_SECONDS)
 
     def _create_fleet(self, launch: Launch) -> LaunchResult:
         with self._faults.write("launch", launch.group):

@@ -115,6 +115,9 @@ class NewNodesComeFirst(Check):
 
     def after_cycle(self, record):
         replacement = record.replacement
+        if record.single_evictions:
+            self.run.counts["single evictions planned"] += len(record.single_evictions)
+            self.run.counts["runs with single evictions"] = 1
         if replacement and replacement.stage in (Stage.DONE, Stage.ABANDONED):
             self.run.counts[f"replacements {replacement.stage}"] += 1
         if not replacement or replacement.draining_since != record.timestamp:

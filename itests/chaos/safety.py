@@ -5,6 +5,8 @@ import math
 from clusterman.core.plan import Lowering
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.selectors import matches
+from clusterman.simulator.store import MemoryStore
+from itests.chaos.launches import stored_memory
 from itests.chaos.runs import Check
 from itests.chaos.terminations import terminations_owed
 
@@ -98,7 +100,27 @@ class NoScaleInProtectionLeft(Check):
 
     The product keeps its protection while AWS would terminate an instance without it, by a scale-in or by
     AZRebalance. So the run takes those causes away, and then the protection must go.
+
+    A new process cannot tell our protection from an operator's, if no write to the store worked until the restart.
     """
+
+    def __init__(self, run):
+        super().__init__(run)
+        self._unsaved, self._forgotten = set(), set()
+
+    def after_cycle(self, record):
+        if any(reason.code == ReasonCode.STORE_FAILED for reason in record.reasons):
+            self._unsaved.update(*(change.shield for change in record.groups))
+
+    def after_call(self, call):
+        if call.name == "save_memory" and call.error is None:
+            self._unsaved.clear()
+
+    def on_restart(self):
+        records = MemoryStore.records(self.world.store, -math.inf, math.inf, 1000)
+        remembered = (group.shielded for group in stored_memory(self.world).groups.values())
+        recorded = (change.shield for record in records for change in record.groups)
+        self._forgotten |= self._unsaved.difference(*remembered, *recorded)
 
     def satisfied(self):
         for group in self.world.cloud.by_id.values():
@@ -115,4 +137,5 @@ class NoScaleInProtectionLeft(Check):
 
     def _wrong(self):
         groups = self.world.cloud.by_id.values()
-        return [i for group in groups for i in group.alive if i.shielded != group.shields_new_instances]
+        wrong = (i for group in groups for i in group.alive if i.shielded != group.shields_new_instances)
+        return [i for i in wrong if not (i.shielded and i.id in self._forgotten)]
