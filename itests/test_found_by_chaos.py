@@ -1,9 +1,12 @@
 """Faults that the random runs found, each reduced to a small case."""
 
+import pytest
+
 from clusterman.core.drain_lease import DrainLease
 from clusterman.core.offerings import Market
 from clusterman.core.pods import Needs, PodTerm
 from clusterman.core.selectors import selector_of
+from clusterman.simulator.cluster import make_pod
 from tests.support import priced
 from tests.support.builders import (
     ZONE,
@@ -18,6 +21,7 @@ from tests.support.builders import (
     plan,
     pool,
     run_on,
+    size,
 )
 from tests.support.node_faults import fail
 
@@ -179,3 +183,23 @@ def test_a_clock_step_between_a_start_and_its_first_decision_does_not_shorten_th
     world.step_clock(3600)
     world.cycle(restarted)
     assert desired(world) == [4]
+
+
+@pytest.mark.parametrize(("new_pods", "waiting"), [(0, ["default/small"]), (1, [])])
+def test_a_workload_waits_after_a_drain_left_its_pod_pending_unless_demand_had_grown(new_pods, waiting):
+    """The big pod fits on node-001. The scheduler prefers the emptier node-002, which both small pods need."""
+    world = pool(3, allocatable=size(8))
+    run_on(world, ["node-001", "node-001"], 2.5, protection="has no owner")
+    run_on(world, ["node-002"], 4, protection="has no owner")
+    for name, cpus, replicas in (("big", 3, 1), ("small", 2, 2)):
+        model = make_pod(name, cpus)
+        workload = world.cluster.deploy(model, replicas, grace_seconds=20, admits=lambda bin: bin.name == "node-003")
+        world.tick()
+        workload.admits = lambda bin: True
+    autoscaler = world.autoscaler(priced.tight())
+    autoscaler.run()
+    autoscaler.manager.wait(5)
+    workload.replicas += new_pods
+    world.sleep(5)
+    assert autoscaler.run().withdrawals
+    assert [name for name, evicted in world.store.memory().evicted.items() if evicted.refusals] == waiting

@@ -98,6 +98,7 @@ class DrainHistory(Struct, frozen=True):
 
     attempts: int
     last_at: float
+    live_pods: int = 0  # running or pending, when the last one began
 
 
 class Evicted(Struct, frozen=True, omit_defaults=True):

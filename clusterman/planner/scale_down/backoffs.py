@@ -56,10 +56,11 @@ def next_drain_histories(pool: PoolState, plan: Plan) -> dict[str, DrainHistory]
         if instance in pool.joined
         and now - history.last_at < memory.drain_backoff_seconds(instance, pool.policy) + _HISTORY_SECONDS
     }
-    for removal in plan.removals:
-        if removal.pods and removal.draining_since is None:
-            last = histories.get(removal.instance_id)
-            histories[removal.instance_id] = DrainHistory(last.attempts + 1 if last else 1, now)
+    begun = [removal.instance_id for removal in plan.removals if removal.pods and removal.draining_since is None]
+    live_pods = _live_pods(pool) if begun else 0
+    for instance in begun:
+        last = histories.get(instance)
+        histories[instance] = DrainHistory(last.attempts + 1 if last else 1, now, live_pods)
     return histories
 
 
@@ -70,9 +71,10 @@ def next_evicted(pool: PoolState, plan: Plan) -> dict[str, Evicted]:
         for workload, evicted in memory.evicted.items()
         if now - evicted.last_at < _REPLACEMENT_SECONDS or now - _backoff_end(pool, evicted) < _HISTORY_SECONDS
     }
-    for pod in pool.snapshot.cluster.pending if result and pool.demand.trials else ():
+    stranded = _stranded_its_pods(pool, plan)
+    for pod in pool.snapshot.cluster.pending if result and (stranded or pool.demand.trials) else ():
         trial, evicted = pool.demand.trials.get(pod.uid, Trial()), result.get(_workload(pod))
-        refused = trial.refused_through is not None or trial.futile_at is not None
+        refused = stranded or trial.refused_through is not None or trial.futile_at is not None
         if not refused or evicted is None or _backoff_end(pool, evicted) > now:
             continue
         if evicted.last_at > max(evicted.refused_at, now - _REPLACEMENT_SECONDS):
@@ -85,9 +87,27 @@ def next_evicted(pool: PoolState, plan: Plan) -> dict[str, Evicted]:
     return dict(sorted(result.items()))
 
 
+def _stranded_its_pods(pool: PoolState, plan: Plan) -> bool:
+    """Whether a drain is cancelled for pending pods although no pod was added.
+
+    The scheduler then used the room otherwise than we expected, and would do so again for the next node.
+    """
+    cancelled = (verdict.instance_id for verdict in plan.withdrawals if verdict.reason.code == ReasonCode.NEEDED_AGAIN)
+    before = {history.live_pods for instance in cancelled if (history := pool.memory.drains.get(instance))}
+    return bool(before) and _live_pods(pool) in before
+
+
+def _live_pods(pool: PoolState) -> int:
+    cluster = pool.snapshot.cluster
+    return len(cluster.pending) + sum(not pod.terminating for node in cluster.nodes for pod in node.load.tasks)
+
+
 def _workload(pod: Pod) -> str:
     return f"{pod.namespace}/{pod.owner}"
 
 
 def _backoff_end(pool: PoolState, evicted: Evicted) -> float:
-    return evicted.refused_at + doubled_backoff(evicted.refusals, pool.policy) if evicted.refusals else 0.0
+    """The pending pod starts the scale-down delay again, so a wait within that delay would change nothing."""
+    if not evicted.refusals:
+        return 0.0
+    return evicted.refused_at + pool.policy.scale_down_delay_seconds + doubled_backoff(evicted.refusals, pool.policy)
