@@ -203,3 +203,15 @@ def test_a_workload_waits_after_a_drain_left_its_pod_pending_unless_demand_had_g
     world.sleep(5)
     assert autoscaler.run().withdrawals
     assert [name for name, evicted in world.store.memory().evicted.items() if evicted.refusals] == waiting
+
+
+def test_a_cancelled_drain_does_not_go_on_because_its_taint_could_not_be_removed():
+    world, signal = pool(2), Asks(cpus=1)
+    deploy(world, "web", 1, 2, grace_seconds=600)
+    autoscaler = world.autoscaler(generous(), signal)
+    world.cycle(autoscaler)
+    world.faults.deny("untaint")
+    signal.request = {"cpus": 5.5}
+    assert world.cycle(autoscaler).withdrawals
+    signal.request = {"cpus": 1}
+    assert world.cycle(autoscaler).withdrawals

@@ -55,6 +55,10 @@ def continue_drains(ledger: Ledger, turns: Mapping[str, Mapping[str, int]] | Non
             ledger.keep(member, blocker)
         elif blocker:
             ledger.cancel_drain(member, blocker.reason)
+        elif member.instance.id in pool.memory.stuck_taints:
+            # To go on would begin a drain that no window or disruption.max_nodes has allowed.
+            reason = Reason(ReasonCode.DRAIN_BACKOFF, "its drain was cancelled, and its taint could not be removed")
+            ledger.cancel_drain(member, reason)
         elif doubt and -CLOCK_SLACK_SECONDS <= waited < pool.policy.draining.timeout_seconds:
             ledger.keep(member, Blocker(ReasonCode.DOUBT, f"its drain waits: {doubt.message}", Scope.POOL))
         elif doubt:
