@@ -32,6 +32,8 @@ _Replicas = list[tuple[int, Pod]]  # each pod with the cost for its node
 def deletion_costs(pool: PoolState) -> tuple[DeletionCost, ...]:
     """Pods go last from the nodes that together hold the first few replicas of as many workloads as possible."""
     enabled = pool.policy.consolidation.sets_deletion_costs
+    if not (enabled or pool.has_deletion_costs):
+        return ()
     members = [(member.node, member.instance.price or 1) for member in pool.members() if member.node]
     costs = dict(_node_costs(members)) if enabled else {}
     workloads: defaultdict[_Workload, _Replicas] = defaultdict(list)

@@ -242,6 +242,14 @@ class PoolState:
         return round(math.fsum(known), 6) if known else None, len(prices) - len(known)
 
     @cached_property
+    def with_drain_stages(self) -> list[Member]:
+        return [member for member in self.members() if member.node and member.node.stages]
+
+    @cached_property
+    def has_deletion_costs(self) -> bool:
+        return any(pod.deletion_cost for member in self.members() if member.node for pod in member.node.load.tasks)
+
+    @cached_property
     def resources_at_target(self) -> Resources:
         return self.resources_at({name: group.target for name, group in self.groups.items()})
 

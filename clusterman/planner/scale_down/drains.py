@@ -75,8 +75,8 @@ def continue_drains(ledger: Ledger, turns: Mapping[str, Mapping[str, int]] | Non
 def clear_abandoned_drains(ledger: Ledger) -> None:
     """A node whose taint was removed by hand would otherwise stay out of its load balancers for ever."""
     reason = Reason(ReasonCode.NEEDED_AGAIN, "its taint was removed")
-    for member in ledger.pool.members():
-        if (node := member.node) and node.stages and node.draining_since is None and not node.interrupted:
+    for member in ledger.pool.with_drain_stages:
+        if (node := member.node) and node.draining_since is None and not node.interrupted:
             ledger.withdrawals.append(Verdict(member.instance.id, member.name, member.group, reason))
 
 
