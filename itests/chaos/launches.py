@@ -4,7 +4,7 @@ import math
 
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import Stage
-from clusterman.core.resources import CPU
+from clusterman.core.resources import CPU, MEMORY
 from clusterman.simulator.direct import DirectGroup
 from clusterman.simulator.store import MemoryStore
 from itests.chaos.disturbances import CLOCK_STEP
@@ -149,13 +149,17 @@ class NothingLeaks(Check):
         cluster = self.world.cluster
         stale = {i.id for group in self.world.cloud.by_id.values() for i in group.alive if i.stale}
         usable = [node for node in cluster.nodes.values() if not (node.taints or node.instance_id in stale)]
-        total = sum(node.allocatable[CPU] - node.load.daemons.get(CPU, 0) for node in usable)
-        need = sum(node.load.requested[CPU] for node in cluster.nodes.values()) / self.policy.setpoint
         direct = {instance.id for group in direct_groups(self.world) for instance in group.alive}
         for node in () if cluster.pending else usable:
-            spare = total - node.allocatable[CPU] > need / (1 - 2 * self.policy.target_capacity_margin)
-            if node.instance_id in direct and not node.load.tasks and spare:
+            empty = node.instance_id in direct and not node.load.tasks
+            if empty and all(self._can_spare(node, usable, resource) for resource in (CPU, MEMORY)):
                 yield node.name
+
+    def _can_spare(self, node, usable, resource):
+        total = sum(each.allocatable[resource] - each.load.daemons.get(resource, 0) for each in usable)
+        requested = sum(each.load.requested.get(resource, 0) for each in self.world.cluster.nodes.values())
+        need = requested / self.policy.setpoint
+        return total - node.allocatable[resource] > need / (1 - 2 * self.policy.target_capacity_margin)
 
 
 def _cpus(pods):
