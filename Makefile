@@ -17,7 +17,7 @@ lint: .venv/installed-dev
 
 acceptance: .venv/installed-dev .tools/installed
 	acceptance/install-browser
-	$(BIN)/pytest -q -n 3 --dist loadfile acceptance
+	$(BIN)/pytest -q -n 4 --dist loadfile --no-loadscope-reorder acceptance
 
 lab: .venv/installed-dev .tools/installed
 	$(BIN)/python -m tests.support.lab .lab

@@ -2,6 +2,28 @@ import pytest
 
 from tests.support.lab import Lab
 
+# A worker takes one file at a time. The slowest start first, so that no worker is left running alone at the end.
+SLOWEST = [
+    "operating",
+    "cases",
+    "recycling",
+    "daemon",
+    "survival",
+    "scaling",
+    "estate",
+    "oracle",
+    "install",
+    "eks",
+    "pages",
+    "failures",
+    "deploy",
+]
+
+
+def pytest_collection_modifyitems(items):
+    turns = {f"test_{name}.py": turn for turn, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: turns.get(item.path.name, len(turns)))
+
 
 @pytest.fixture(scope="session")
 def servers(tmp_path_factory):
