@@ -53,6 +53,12 @@ def test_a_run_with_failing_nodes_and_drift_has_no_violation(seed):
     assert chaos.run(seed, with_prices=seed % 3 == 0, with_upkeep=True).violations == []
 
 
+def test_a_run_with_single_evictions_has_no_violation():
+    run = chaos.run(99, with_prices=True, storm_minutes=20)
+    assert run.counts["single evictions planned"]
+    assert run.violations == []
+
+
 def test_a_seed_always_gives_the_same_run():
     assert chaos.run(1).counts == chaos.run(1).counts
 

@@ -1,13 +1,25 @@
 """Seeded runs of a random pool under random faults. `python -m itests.chaos 1000` runs that many.
 
 With `--priced`, the pools have prices, direct groups and consolidation. With `--upkeep`, nodes and zones fail, images
-change and AWS upgrades groups, and the pools have repair, drift and windows.
+change and AWS upgrades groups, and the pools have repair, drift and windows. Some seeds with prices start from the pool
+in stranded.py.
 
 To cover a new feature, give the pool its settings in scenario.py, add what can go wrong to disturbances.py, and add
 what must hold to CHECKS. Then put a fault into the product in test_chaos.py, to show that the check can fail.
 """
 
-from itests.chaos import disturbances, launches, liveness, priced, safety, scenario, terminations, upkeep, upkeep_checks
+from itests.chaos import (
+    disturbances,
+    launches,
+    liveness,
+    priced,
+    safety,
+    scenario,
+    stranded,
+    terminations,
+    upkeep,
+    upkeep_checks,
+)
 from itests.chaos.runs import Run
 
 CHECKS = (
@@ -43,8 +55,10 @@ _CALM_PERIOD_MINUTES = 3  # fewer cycles make a run cheaper
 def run(seed, trace=None, *, with_prices=False, with_upkeep=False, storm_minutes=STORM_MINUTES):
     """Returns the finished run, with its `violations` and `counts`. `trace` receives a line for each event."""
 
+    pool = scenario if not with_prices else stranded if seed % 45 == 9 else priced
+
     def build(world, rng):
-        policy = (priced if with_prices else scenario).build(world, rng)
+        policy = pool.build(world, rng)
         return upkeep.with_settings(policy, rng) if with_upkeep else policy
 
     checks = UPKEEP_CHECKS * with_upkeep + PRICED_CHECKS * with_prices + CHECKS

@@ -35,7 +35,8 @@ def _next_nodes(group):
     """The zone, labels and allocatable of each node that the group could launch next."""
     if isinstance(group, DirectGroup):
         choices = itertools.product(group.zones, group.types, group.markets)
-        return [(zone, kind.labels | group.market_labels[market], kind.allocatable) for zone, kind, market in choices]
+        labels = group.market_labels
+        return [(zone, kind.labels | labels.get(market, {}), kind.allocatable) for zone, kind, market in choices]
     counts = Counter(instance.zone for instance in group.alive)
     labels = group.kind.labels if isinstance(group, TypedGroup) else {}
     return [(min(group.zones, key=counts.__getitem__), labels, group.allocatable)]

@@ -30,7 +30,7 @@ def build(world, rng, add_group=None):
     if rng.random() < 0.25:
         everything = Condition("uptime", "lt", "60")
         world.cluster.migrations = (Migration(name="all", condition=everything, created=world.now()),)
-    return _policy(rng)
+    return random_policy(rng)
 
 
 def _add_drain_steps(world):
@@ -91,7 +91,7 @@ def _port(number):
     return Needs(ports=(Port(number),))
 
 
-def _policy(rng):
+def random_policy(rng):
     return Policy(
         setpoint=rng.choice([0.6, 0.7, 0.9]),
         max_capacity=400,
