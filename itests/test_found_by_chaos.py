@@ -7,6 +7,7 @@ from clusterman.core.offerings import Market
 from clusterman.core.pods import Needs, PodTerm
 from clusterman.core.selectors import selector_of
 from clusterman.simulator.cluster import make_pod
+from clusterman.simulator.store import MemoryStore
 from tests.support import priced
 from tests.support.builders import (
     ZONE,
@@ -215,3 +216,42 @@ def test_a_cancelled_drain_does_not_go_on_because_its_taint_could_not_be_removed
     assert world.cycle(autoscaler).withdrawals
     signal.request = {"cpus": 1}
     assert world.cycle(autoscaler).withdrawals
+
+
+def test_an_instance_that_aws_launched_during_a_drain_stays_when_the_drain_is_cancelled():
+    world = pool(2)
+    group = world.cloud.by_id["a"]
+    run_on(world, ["node-001", "node-002"], protection="is precious")
+    world.cluster.taint("node-001", world.now())
+    group.extra = 1
+    world.cloud.launch(group)
+    world.sleep(130)
+    record = plan(world, Asks(cpus=2))
+    assert record.withdrawals
+    assert record.removals == ()
+
+
+def test_a_pod_does_not_wait_for_each_draining_node_in_turn_when_no_taint_can_be_removed():
+    world = pool(4)
+    run_on(world, list(world.cluster.nodes), safe_to_evict=True)
+    for node in list(world.cluster.nodes):
+        world.cluster.taint(node, world.now())
+    world.cluster.doubts = ("the drains wait",)
+    world.faults.deny("untaint")
+    deploy(world, "web", 0.2, 1)
+    minutes(world, 2, Asks(cpus=0))
+    assert world.cloud.launches == 1
+
+
+def test_the_token_of_an_instance_that_has_gone_is_not_sent_again_after_a_restart_without_the_store():
+    world = priced.estate("direct", offered=[priced.SMALL])
+    deploy(world, "web", 1, 1)
+    minutes(world, 2, priced.PODS_ONLY)
+    world.store = MemoryStore()
+    autoscaler = world.autoscaler(generous(), priced.PODS_ONLY)
+    for _ in range(6):
+        world.cycle(autoscaler)
+    world.cloud.interrupt(priced.instances(world)[0].id)
+    world.sleep(30)
+    world.cycle(autoscaler)
+    assert priced.instances(world)

@@ -42,7 +42,14 @@ def next_launches(pool: PoolState, requests: Sequence[Launch]) -> Launches:
         for token, time in pool.memory.launches.tokens.items()
         if pool.now - time <= _TOKEN_PERIOD_SECONDS or token in known
     }
-    return Launches((*earlier, *new), tokens | dict.fromkeys(sent, pool.now))
+    # The memory may have missed them. Once their instances have gone, nothing else shows that they are used up.
+    listed = {
+        instance.launch_token: instance.launched
+        for group in pool.snapshot.groups
+        for instance in (group.instances if group.direct else ())
+        if instance.launch_token and instance.launched and 0 <= pool.now - instance.launched <= _TOKEN_PERIOD_SECONDS
+    }
+    return Launches((*earlier, *new), listed | tokens | dict.fromkeys(sent, pool.now))
 
 
 def _open(pool: PoolState) -> list[OpenLaunch]:

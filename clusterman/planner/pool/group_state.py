@@ -89,6 +89,10 @@ class GroupState:
         self.avoided_zones = zones
         self.last_resort |= bool(self.cloud.zones) and all(zone in zones for zone in self.cloud.zones)
 
+    def newcomers_keeping(self, cancelled: Collection[str]) -> list[Member]:
+        """The newcomers once the drains of these instances are cancelled. Until then, those seem to be the excess."""
+        return newcomers_in(self.cloud, self.members, self.surge, self._memory, self._now, cancelled)
+
     @property
     def cannot_grow(self) -> str | None:
         if self.cloud.stale:

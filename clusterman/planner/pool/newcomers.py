@@ -1,6 +1,6 @@
 """Instances that we did not ask for. Whoever launched them is probably about to terminate others."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Final
 
 from clusterman.core.groups import Group
@@ -25,7 +25,12 @@ def surge_of(group: Group, memory: GroupMemory, now: float, policy: Policy) -> S
 
 
 def newcomers_in(
-    group: Group, members: Sequence[Member], surge: Surge | None, memory: GroupMemory, now: float
+    group: Group,
+    members: Sequence[Member],
+    surge: Surge | None,
+    memory: GroupMemory,
+    now: float,
+    cancelled: Collection[str] = (),
 ) -> list[Member]:
     """The newest members: those of the surge, and those that the cloud has launched above the desired capacity."""
     excess = group.fulfilled - group.desired
@@ -35,7 +40,7 @@ def newcomers_in(
     def launched(member: Member) -> float:
         return now if member.instance.launched is None else member.instance.launched
 
-    staying = [member for member in members if member.state is not State.DRAINING]
+    staying = [member for member in members if member.state is not State.DRAINING or member.instance.id in cancelled]
     raised = max(surge.weight + min(excess, 0), 0) if surge else 0
     extra = max(sum(member.instance.weight for member in staying) - group.desired, 0)
     ours_until = memory.shielded_at and memory.shielded_at + LATE_LAUNCH_SECONDS

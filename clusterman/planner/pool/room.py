@@ -82,4 +82,5 @@ class Room:
         return bin
 
     def _can_be_untainted(self, member: Member) -> bool:
-        return not (member.stale or member.drained_by_other or member.instance.id in self._memory.stuck_taints)
+        """While one taint cannot be removed, the others probably cannot. A pod would wait a cycle for each."""
+        return not (member.stale or member.drained_by_other or self._memory.stuck_taints)

@@ -69,8 +69,9 @@ def remove_stale_and_surplus(
 def _spare_newcomers(ledger: Ledger) -> None:
     """They count as the surplus that has to wait. Otherwise older nodes would be drained in their place."""
     surplus, removed = ledger.surplus, {member.instance.id for member, _ in ledger.removals}
+    cancelled = {verdict.instance_id for verdict in ledger.withdrawals}
     for group in ledger.pool.groups.values():
-        for member in group.newcomers:
+        for member in group.newcomers_keeping(cancelled) if cancelled else group.newcomers:
             if member.instance.id not in removed:
                 if surplus.includes(member) or surplus.is_excess(member):
                     cause = group.cloud.upgrading or "it may be meant to replace another, so it stays for now"
