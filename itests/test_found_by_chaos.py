@@ -4,9 +4,11 @@ import pytest
 
 from clusterman.core.drain_lease import DrainLease
 from clusterman.core.offerings import Market
+from clusterman.core.plan import Lowering
 from clusterman.core.pods import Needs, PodTerm
 from clusterman.core.selectors import selector_of
 from clusterman.simulator.cluster import make_pod
+from clusterman.simulator.faults import Fault
 from clusterman.simulator.store import MemoryStore
 from tests.support import priced
 from tests.support.builders import (
@@ -255,3 +257,13 @@ def test_the_token_of_an_instance_that_has_gone_is_not_sent_again_after_a_restar
     world.sleep(30)
     world.cycle(autoscaler)
     assert priced.instances(world)
+
+
+def test_an_instance_that_aws_launched_is_not_the_excess_while_a_termination_is_unconfirmed():
+    world = pool(2)
+    group, autoscaler = world.cloud.by_id["a"], world.autoscaler(generous(), Asks(cpus=2))
+    world.faults.inject("terminate", Fault.LOST_REQUEST)
+    world.cycle(autoscaler)
+    group.extra = 1
+    world.cloud.launch(group)
+    assert Lowering.EXCESS not in [removal.lowering for removal in autoscaler.run().removals]

@@ -52,6 +52,8 @@ def continue_drains(ledger: Ledger, turns: Mapping[str, Mapping[str, int]] | Non
                 ledger.surplus.use_excess(member)
             ledger.keep(member, blocker)
         elif blocker and blocker.code is ReasonCode.ENDING:
+            if ledger.surplus.is_excess(member):
+                ledger.surplus.use_excess(member)
             ledger.keep(member, blocker)
         elif blocker:
             ledger.cancel_drain(member, blocker.reason)
