@@ -6,6 +6,7 @@ from clusterman.core.drain_lease import DrainLease
 from clusterman.core.offerings import Market
 from clusterman.core.plan import Lowering
 from clusterman.core.pods import Needs, PodTerm
+from clusterman.core.policy import BadCondition, RepairPolicy
 from clusterman.core.selectors import selector_of
 from clusterman.simulator.cluster import make_pod
 from clusterman.simulator.faults import Fault
@@ -19,6 +20,7 @@ from tests.support.builders import (
     desired,
     generous,
     instance_of,
+    message,
     minutes,
     once,
     plan,
@@ -26,7 +28,7 @@ from tests.support.builders import (
     run_on,
     size,
 )
-from tests.support.node_faults import fail
+from tests.support.node_faults import fail, set_condition
 
 
 def test_a_pod_does_not_wait_for_a_node_that_another_pod_needs_from_a_failing_group():
@@ -267,3 +269,13 @@ def test_an_instance_that_aws_launched_is_not_the_excess_while_a_termination_is_
     group.extra = 1
     world.cloud.launch(group)
     assert Lowering.EXCESS not in [removal.lowering for removal in autoscaler.run().removals]
+
+
+def test_an_alert_fires_for_an_unhealthy_node_that_somebody_made_stale_and_whose_pod_fits_nowhere():
+    world = pool(10)
+    deploy(world, "web", 2.5, 10)
+    repair = RepairPolicy(enabled=True, conditions=(BadCondition("KernelReady", "False", 60),))
+    world.cloud.change(instance_of(world, "node-001"), stale=True)
+    set_condition(world, "node-001", "KernelReady", "False")
+    records = minutes(world, 5, Asks(cpus=25), repair=repair)
+    assert "would fit on no other node" in message(records[-1], "repair_blocked")

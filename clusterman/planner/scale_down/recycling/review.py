@@ -11,7 +11,7 @@ from clusterman.core.plan import Reason
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.wording import count, duration, some
 from clusterman.planner.blockers import Blocker, Scope
-from clusterman.planner.pool.members import Member
+from clusterman.planner.pool.members import Member, State
 from clusterman.planner.scale_down.recycling.causes import TRY_AGAIN_SECONDS, Cause
 from clusterman.planner.scale_down.recycling.marking import Marking
 from clusterman.planner.scale_down.recycling.report import due_nodes
@@ -30,8 +30,12 @@ def review_recycling(marking: Marking, kept: Iterable[tuple[Member, Blocker]]) -
     policy, now, halt = marking.pool.policy, marking.pool.now, marking.halt
     marks, skipped = dict(marking.memory.marks), dict(marking.memory.passed_over)
     longest_wait = policy.recycling.patience_seconds or policy.boot_deadline
+    arriving, stuck = marking.pool.in_state(State.BOOTING, State.STARTING), {}
     for member, blocker in kept:
         mark = marks.get(member.instance.id)
+        # Somebody else has made it stale, so no mark counts its wait. Only a node on its way could still help it.
+        if mark is None and member.stale and blocker.code is ReasonCode.NO_ROOM and not arriving:
+            stuck[member.instance.id] = blocker.message
         if mark is None or blocker.scope is Scope.MOMENT or now - mark.since < longest_wait:
             continue
         message = f"{member.name} waited {duration(now - mark.since)}: {blocker.message}"
@@ -41,6 +45,7 @@ def review_recycling(marking: Marking, kept: Iterable[tuple[Member, Blocker]]) -
             del marks[member.instance.id]
             skipped[member.instance.id] = now + TRY_AGAIN_SECONDS, message
 
+    marking = structs.replace(marking, obstacles={**stuck, **marking.obstacles})
     reasons, migrations = [], []
     due = {member.instance.id for cause in marking.causes for member in cause.due}
     if messages := [message for instance, (_, message) in sorted(skipped.items()) if instance in due]:
