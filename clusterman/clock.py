@@ -59,7 +59,7 @@ class MemoryAligner:
         """Returns the memory with its times on the present wall clock, and the time to observe at."""
         now = self._clock.now()
         offset = now - self._elapsed()
-        earlier = offset if memory.observed_at is None else self._offset_at(memory.observed_at, offset)
+        earlier = self._offset_of(memory, offset)
         if abs(offset - earlier) >= MIN_STEP_SECONDS:
             memory = memory.after_clock_step(offset - earlier, now)
         for observed_at in (memory.observed_at, now):
@@ -70,7 +70,9 @@ class MemoryAligner:
             del self._offsets[next(iter(self._offsets))]
         return memory, now
 
-    def _offset_at(self, observed_at: float, present: float) -> float:
-        # An earlier process's memory may be first used after a step. A step back is ignored: it may be a correction.
-        unknown = min(self._first_offset, present) if observed_at <= self._started else present
-        return self._offsets.get(observed_at, unknown)
+    def _offset_of(self, memory: Memory, present: float) -> float:
+        # The clock may step between our start and our first decision. A step back is ignored: it may be a correction.
+        at_start = min(self._first_offset, present)
+        if memory.observed_at is None:
+            return at_start if memory == Memory() else present
+        return self._offsets.get(memory.observed_at, at_start if memory.observed_at <= self._started else present)

@@ -279,3 +279,12 @@ def test_an_alert_fires_for_an_unhealthy_node_that_somebody_made_stale_and_whose
     set_condition(world, "node-001", "KernelReady", "False")
     records = minutes(world, 5, Asks(cpus=25), repair=repair)
     assert "would fit on no other node" in message(records[-1], "repair_blocked")
+
+
+def test_a_clock_step_before_the_very_first_decision_does_not_make_new_instances_look_old():
+    world = pool(1)
+    autoscaler = world.autoscaler(generous(), Asks(cpus=5))
+    world.step_clock(3600)
+    for _ in range(2):
+        world.cycle(autoscaler)
+    assert [absence.saw_launch for absence in world.store.memory().absences.values()] == [True]
