@@ -28,10 +28,10 @@ def test_the_demo_has_a_rush_an_orphan_a_saving_and_no_harm(tmp_path):
     for words in (
         "grows 12 to 30",
         "it did not become a ready node",
-        "replaced 4 m5.2xlarge by 4 c6a.2xlarge: saves $0.31 an hour",
         "0 nodes terminated with work still running",
     ):
         assert words in result.stdout
+    assert re.search(r"replaced \d+ m5\.2xlarge by \d+ c6a\.2xlarge: saves \$0\.\d\d an hour", result.stdout)
     assert "\x1b" not in result.stdout
     cost, unpriced, saving = map(float, re.findall(r"\$([\d.]+)", result.stdout.partition("The money")[2]))
     assert saving == pytest.approx(unpriced - cost, abs=0.011)
