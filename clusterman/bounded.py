@@ -65,7 +65,7 @@ def _job(call: Callable[[], _T], future: Future[_T]) -> Callable[[], None]:
     def run() -> None:
         try:
             future.set_result(call())
-        except Exception as error:
+        except BaseException as error:  # otherwise the call would seem to hang for ever
             future.set_exception(error)
 
     # The context says which pool a log entry is about.
