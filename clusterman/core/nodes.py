@@ -88,6 +88,11 @@ class Node(Struct, frozen=True, dict=True):
             return UNREACHABLE if status == "Unknown" else NOT_READY
         return UNREACHABLE if any(taint.key == UNREACHABLE_TAINT for taint in self.taints) else NOT_READY
 
+    @property
+    def ready_changed(self) -> float:
+        """When it stopped being ready, or registered without being so. 0 if it is ready, or that is not known."""
+        return next((each.changed for each in self.conditions if each.type == READY), 0.0)
+
     @cached_property
     def interrupted(self) -> bool:
         return any(taint.key == INTERRUPTED_TAINT for taint in self.taints)

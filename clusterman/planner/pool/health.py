@@ -6,8 +6,7 @@ from typing import Final
 
 from msgspec import Struct, structs
 
-from clusterman.core.health import NOT_READY, READY, UNREACHABLE, Unhealthy
-from clusterman.core.matching import CLOCK_SLACK_SECONDS
+from clusterman.core.health import UNREACHABLE, Unhealthy
 from clusterman.core.memory import Memory
 from clusterman.core.nodes import Node
 from clusterman.core.policy import Policy, RepairPolicy
@@ -15,7 +14,7 @@ from clusterman.core.selectors import ZONE_LABELS
 from clusterman.core.snapshot import Snapshot
 from clusterman.core.wording import count, duration, some
 from clusterman.planner.pool.group_state import GroupState
-from clusterman.planner.pool.members import Member, State
+from clusterman.planner.pool.members import Member, State, has_failed
 
 # No more than this counts of the time between two cycles, because a long gap may be a step of the clock.
 _LONGEST_GAP_SECONDS: Final = 600
@@ -100,8 +99,7 @@ def _is_starting(member: Member, node: Node, young_since: float) -> bool:
     """A pod that tolerates every taint can be on a node that has never been ready."""
     if member.state in (State.STARTING, State.STALLED):
         return True
-    changed = next((each.changed for each in node.conditions if each.type == READY), 0.0)
-    return node.outage == NOT_READY and node.created > young_since and changed - node.created < CLOCK_SLACK_SECONDS
+    return not node.ready and node.created > young_since and not has_failed(node)
 
 
 def _worst_problem(
@@ -123,7 +121,7 @@ def _worst_problem(
 
 def _problems(node: Node, policy: RepairPolicy) -> Iterator[tuple[str, float, float]]:
     if outage := node.outage:
-        yield outage, next((each.changed for each in node.conditions if each.type == READY), 0.0), policy.after_seconds
+        yield outage, node.ready_changed, policy.after_seconds
         return
     for bad in policy.conditions if policy.enabled else ():
         for each in node.conditions:

@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from clusterman.core.drain_lease import lease_of
 from clusterman.core.groups import Group, Instance
+from clusterman.core.health import UNREACHABLE
 from clusterman.core.matching import CLOCK_SLACK_SECONDS, NodeFinder
 from clusterman.core.memory import Absence, GroupMemory, Memory
 from clusterman.core.nodes import CORDON_TAINT, DRAIN_TAINT, INTERRUPTED_TAINT, Node
@@ -112,6 +113,11 @@ class Member(Struct, frozen=True, gc=False):
 def is_startup(taint: Taint, policy: Policy) -> bool:
     key = taint.key
     return key.startswith(_STARTUP_TAINTS) or key.endswith("not-ready") or key in policy.startup_taints
+
+
+def has_failed(node: Node) -> bool:
+    """Whether it is down, rather than still starting. A starting node's Ready condition is as old as the node."""
+    return node.outage == UNREACHABLE or (not node.ready and node.ready_changed - node.created >= CLOCK_SLACK_SECONDS)
 
 
 def is_lasting(taint: Taint, policy: Policy) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from clusterman.core.health import UNREACHABLE
 from clusterman.core.memory import Memory
 from clusterman.core.policy import Policy
 from clusterman.planner.fit.bin_list import BinList
@@ -11,7 +10,7 @@ from clusterman.planner.fit.packing import PackingState
 from clusterman.planner.pool.devices import awaited_devices
 from clusterman.planner.pool.group_choice import GroupChooser
 from clusterman.planner.pool.group_state import GroupState
-from clusterman.planner.pool.members import Member, State, is_lasting
+from clusterman.planner.pool.members import Member, State, has_failed, is_lasting
 from clusterman.planner.pool.offers import Offers
 
 
@@ -67,7 +66,7 @@ class Room:
             if instance.market and instance.market in group_state.cloud.market_labels:
                 bin.labels = {**bin.labels, **group_state.cloud.market_labels[instance.market]}
             self._packing_state.topology.add_site(bin)
-        elif state is State.STARTING and node.outage != UNREACHABLE:
+        elif state is State.STARTING and not has_failed(node):
             bin = Bin.of_node(node, group_state.id)
             usual = {taint for template in group_state.seen_templates for taint in template.taints}
             lasting = (taint for taint in node.taints if is_lasting(taint, self._policy))
