@@ -7,10 +7,11 @@ from clusterman.core.offerings import Market
 from clusterman.core.plan import Lowering
 from clusterman.core.pods import Needs, PodTerm
 from clusterman.core.policy import BadCondition, RepairPolicy
-from clusterman.core.selectors import selector_of
-from clusterman.simulator.cluster import make_pod
+from clusterman.core.selectors import Taint, selector_of
+from clusterman.simulator.cluster import Budget, make_pod
 from clusterman.simulator.faults import Fault
 from clusterman.simulator.store import MemoryStore
+from clusterman.simulator.world import World
 from tests.support import priced
 from tests.support.builders import (
     ZONE,
@@ -288,3 +289,36 @@ def test_a_clock_step_before_the_very_first_decision_does_not_make_new_instances
     for _ in range(2):
         world.cycle(autoscaler)
     assert [absence.saw_launch for absence in world.store.memory().absences.values()] == [True]
+
+
+@pytest.mark.parametrize(("has_been_ready", "launches"), [(False, 1), (True, 2)])
+def test_a_pod_waits_for_a_new_node_that_is_starting_but_not_for_one_that_has_failed(has_been_ready, launches):
+    world = pool(0, join_seconds=10, ready_seconds=600)
+    deploy(world, "web", 1, 1)
+    autoscaler = world.autoscaler(generous())
+    for _ in range(2):
+        world.cycle(autoscaler)
+    if has_been_ready:
+        fail(world, "node-001", "False")
+    world.cycle(autoscaler)
+    assert world.cloud.launches == launches
+
+
+def test_a_drain_leaves_the_room_for_tied_pods_whose_budget_makes_them_wait():
+    world = World(kube_scheduler=True)
+    world.add_group("a", 2, allocatable=size(8), labels={"group": "a"})
+    world.add_group("b", 1, allocatable=size(8), labels={"group": "b"})
+    run_on(world, ["node-002"], 1.5, protection="must stay")
+    run_on(world, ["node-003"], 5, protection="must stay")
+    for name in ("node-002", "node-003"):
+        world.cluster.change(name, taints=(Taint("closed"),))
+    deploy(world, "tied", 2, 3, needs=Needs(node_selector=selector_of({"group": "a"})))
+    deploy(world, "free", 1.5, 1)
+    world.cluster.budgets.append(Budget("tied", selector_of({"app": "tied"}), 1))
+    world.sleep(30)
+    for name in ("node-002", "node-003"):
+        world.cluster.change(name, taints=())
+    assert len(world.cluster.nodes["node-001"].pods) == 4
+    minutes(world, 5, Asks(cpus=1))
+    assert list(world.cluster.nodes) == ["node-002", "node-003"]
+    assert world.cluster.evictions == 4

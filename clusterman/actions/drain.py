@@ -31,6 +31,8 @@ from clusterman.errors import ClustermanError, ObservationError, SettlingError
 
 # The scheduler binds from a cache, so a pod can still arrive just after the taint.
 SETTLE_SECONDS: Final = 2.0
+# A workload whose evictions are refused holds the pods that come after it back for this long.
+HOLD_SECONDS: Final = 60.0
 _LONGEST_POLL_SECONDS: Final = 30.0
 _WAIT_FOR_OTHERS_SECONDS: Final = 3.0
 _CHECK_AGAIN_SECONDS: Final = 0.5
@@ -186,9 +188,13 @@ class Drain(Task):
             timer.first_eviction = began
         # The replacement of a pod that tolerates the taint may land here again, so it is evicted last.
         others_remain = not all(map(tolerates_drain, node.load.tasks))
-        for pod in self.running or ():
+        # The scheduler could give the only room that suits a pod to one that would have fitted elsewhere.
+        may_hold, refused = began - timer.first_eviction < HOLD_SECONDS and not node.interrupted, 0
+        for pod in sorted(self.running or (), key=_ties, reverse=True):
+            if may_hold and _ties(pod) < refused:
+                break
             if not (others_remain and may_end_with(node, pod)) and not self._evict(pod):
-                self._retry_evictions_at = began + self.policy.retry_seconds
+                self._retry_evictions_at, refused = began + self.policy.retry_seconds, max(refused, _ties(pod))
 
     def _evict_granted(self, timer: DrainTimer) -> None:
         granted = {pod.uid for pod in self.granted}
@@ -274,6 +280,11 @@ class Drain(Task):
             return self._undo(Result.FAILED, str(error))
         self.context.terminations.refused(self.group, str(error))
         return structs.replace(self._undo(Result.FAILED, str(error)), refused_by=self.group)
+
+
+def _ties(pod: Pod) -> int:
+    """How many conditions tie it to some of the nodes."""
+    return len(pod.needs.node_selector) + bool(pod.needs.node_affinity) + bool(pod.claims)
 
 
 class CancelDrain(Task):

@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Final
 
-from clusterman.actions.drain import Drain
+from clusterman.actions.drain import HOLD_SECONDS, Drain
 from clusterman.core.pods import Pod
 
 # The scheduler needs this long to bind the pod that replaces an evicted one.
 BIND_SECONDS: Final = 0.2
-# A workload whose evictions are refused holds later turns back for this long.
-HOLD_SECONDS: Final = 60.0
 _FIRST_RETRY_SECONDS: Final = 0.5
 
 
