@@ -166,7 +166,7 @@ class Seat:
         refusals = over | refusals_of(state)
         with self._lock:
             board, elapsed = self._board, self._elapsed()
-            if not last and (not board.agrees(state, standing, elapsed) or board.refuse(self._pool, refusals, elapsed)):
+            if not last and (not board.agrees(state, standing, elapsed) or board.refuse(state, refusals, elapsed)):
                 return False
             board.commit(state, decision.plan, decision.memory, standing, refusals, elapsed)
         return True

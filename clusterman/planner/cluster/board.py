@@ -189,7 +189,8 @@ class Board:
             if pod.uid not in due and (route := self._routes.by_uid[pod.uid]).stage is not Stage.REFUSED:
                 (served if route.stage is Stage.SERVED else unserved).setdefault(route.pool, []).append(pod)
         present = [pool.sighting for pool in self._pools.values() if pool.sighting and not pool.absence(elapsed)]
-        refusals = {uid: self._standing_refusals(route, elapsed) for uid, route in due.items() if route.given}
+        kept = {name: len(served.get(name, ())) + len(unserved.get(name, ())) for name in self._pools}
+        refusals = {uid: self._standing_refusals(route, kept, elapsed) for uid, route in due.items() if route.given}
         asked = [pod for pod in pods if pod.uid in due]
         return Errand(Question(cluster, now, present, asked, served, unserved, refusals), due)
 
@@ -245,12 +246,15 @@ class Board:
         self._routes.hold(name, have_room, Stage.SERVED, elapsed + pool.hold, _sites(state))
         # The scheduler may have given their node to another pool's pods. Then that pool's node is free for them.
         reopened = self._routes.reopen(name, to_buy_for(state))
-        return self.refuse(name, refusals, elapsed) or reopened
+        return self.refuse(state, refusals, elapsed) or reopened
 
-    def refuse(self, name: str, refusals: Mapping[str, Refusal], elapsed: float) -> bool:
-        outlook = self._pools[name].outlook if name in self._pools else 0
+    def refuse(self, state: PoolState, refusals: Mapping[str, Refusal], elapsed: float) -> bool:
+        name, seen = state.policy.pool, state.snapshot.neighbours or Neighbours()
+        outlook, kept = self._pools[name].outlook if name in self._pools else 0, len(seen.pods - refusals.keys())
         given = {
-            each: Given(each, elapsed + (_LIMIT_SECONDS if each.cause in _LIMITS else _OTHER_SECONDS), outlook)
+            each: Given(each, elapsed + _LIMIT_SECONDS, outlook, kept)
+            if each.cause in _LIMITS
+            else Given(each, elapsed + _OTHER_SECONDS, outlook, 0)
             for each in set(refusals.values())
         }
         return self._routes.refuse(name, {uid: given[refusal] for uid, refusal in refusals.items()})
@@ -305,11 +309,12 @@ class Board:
             return False
         return any(pool.recalled is None or may_be_ours(pod, pool.recalled) for pool in awaited)
 
-    def _standing_refusals(self, route: Route, elapsed: float) -> dict[str, Refusal]:
+    def _standing_refusals(self, route: Route, kept: Mapping[str, int], elapsed: float) -> dict[str, Refusal]:
         return {
             name: given.refusal
             for name, given in route.given.items()
             if elapsed < given.until and name in self._pools and given.outlook == self._pools[name].outlook
+            if kept[name] >= given.kept
         }
 
     def _verdict(

@@ -30,6 +30,7 @@ class Given(Struct, frozen=True):
     refusal: Refusal
     until: float
     outlook: int  # it also lapses when the pool's outlook has changed
+    kept: int  # or when the pool has fewer pending pods than this, since one of their nodes may then be free
 
 
 class Route(Struct, frozen=True, gc=False):

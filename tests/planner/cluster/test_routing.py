@@ -251,3 +251,13 @@ def test_a_pod_that_every_limit_blocks_goes_to_the_pool_that_can_grow_again():
     group.max_size = 1
     pools.run(60)
     assert pools.sizes() == {"b": 1}
+
+
+def test_a_pool_at_its_cost_limit_takes_a_pod_again_when_the_scheduler_has_freed_one_of_its_new_nodes():
+    pools = Pools()
+    pools.add("first", group={"join_seconds": 240}, pool_priority=1, max_hourly_cost=0.4)
+    pools.add("second")
+    run(pools.world, "web", 3, 3)
+    pools.run(400)
+    assert pools.sizes() == {"first": 2, "second": 1}
+    assert len(pools.world.lives) == 3
