@@ -30,6 +30,9 @@ class Limit(Struct):
     added: Callable[[Offer], float] = lambda offer: 0
     each_first: float = 0  # for each pod that is evicted from a node that stays
 
+    def used_by(self, removed: Sequence[Candidate], added: Sequence[Offer], first: int = 0) -> float:
+        return sum(map(self.removed, removed)) + sum(map(self.added, added)) + self.each_first * first
+
 
 class Move(Struct, frozen=True, cache_hash=True):
     """`remove` and `add` are sorted positions: in the problem's candidates, and in its kinds."""
@@ -124,8 +127,7 @@ class Problem:
         bins = [offer.bin(f"planned-{number}", zone, 0) for number, (offer, zone) in enumerate(added)]
         first = self.prediction.settling(self.first(move), kept, bins, [each.bin for each in removed])
         for limit in self.limits:
-            used = sum(map(limit.removed, removed)) + sum(map(limit.added, offers)) + limit.each_first * len(first)
-            if used > limit.most + abs(limit.most) * TOLERANCE + TOLERANCE:
+            if limit.used_by(removed, offers, len(first)) > limit.most + abs(limit.most) * TOLERANCE + TOLERANCE:
                 return None
         movers = sorted([*self.pending, *(m for each in removed for m in each.movers)], key=lambda mover: mover.turn)
         with self.without(first):

@@ -27,7 +27,7 @@ class Repairs:
         problem = self._problem
         removed = [problem.candidates[position] for position in move.remove]
         offers = [problem.kinds[kind].offers[0] for kind in move.add]
-        over = [(x, sum(map(x.removed, removed)) + sum(map(x.added, offers)) - x.most) for x in problem.limits]
+        over = [(limit, limit.used_by(removed, offers) - limit.most) for limit in problem.limits]
         if all(amount <= 0 for _, amount in over):
             return None
         best, price = list[int](), math.inf

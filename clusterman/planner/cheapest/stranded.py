@@ -7,7 +7,7 @@ from typing import Final
 
 from clusterman.core.resources import CPU, MEMORY, PODS
 from clusterman.planner.cheapest.problem import Candidate, Problem
-from clusterman.planner.fit.prediction import BYTES_PER_MILLICORE, Mover
+from clusterman.planner.fit.prediction import Mover, bulk_of
 
 _MOST_FROM_A_NODE: Final = 4
 _MOST_PODS: Final = 12
@@ -17,7 +17,7 @@ _MARGIN: Final = 1.5  # the gain is a guess, so it must exceed what the eviction
 def pods_in_the_way(problem: Problem) -> tuple[Mover, ...]:
     """In the order of eviction."""
     movers = [mover for candidate in problem.candidates for mover in candidate.movers]
-    rates = [kind.price / bulk for kind in problem.kinds if (bulk := _bulk(*kind.room[:2]))]
+    rates = [kind.price / bulk for kind in problem.kinds if (bulk := bulk_of(*kind.room[:2]))]
     cpu, memory = sum(mover.kind.cpu for mover in movers), sum(mover.kind.memory for mover in movers)
     if not (rates and cpu and memory):
         return ()
@@ -33,19 +33,15 @@ def _gains(candidate: Candidate, mean: tuple[float, float], rate: float) -> list
     left, found = list(candidate.movable), list[tuple[float, Mover]]()
 
     def usable(cpu: int, memory: int) -> float:
-        return min(cpu / mean[0], memory / mean[1], pods + len(found) + 1) * _bulk(*mean)
+        return min(cpu / mean[0], memory / mean[1], pods + len(found) + 1) * bulk_of(*mean)
 
     def gain(mover: Mover) -> float:
         kind = mover.kind
         opened = usable(cpu + kind.cpu, memory + kind.memory) - usable(cpu, memory)
-        return (opened - _bulk(kind.cpu, kind.memory)) * rate - _MARGIN * candidate.movable[mover]
+        return (opened - bulk_of(kind.cpu, kind.memory)) * rate - _MARGIN * candidate.movable[mover]
 
     while left and len(found) < _MOST_FROM_A_NODE and gain(best := max(left, key=gain)) > 0:
         found.append((gain(best), best))
         left.remove(best)
         cpu, memory = cpu + best.kind.cpu, memory + best.kind.memory
     return found
-
-
-def _bulk(cpu: float, memory: float) -> float:
-    return cpu + memory / BYTES_PER_MILLICORE

@@ -24,8 +24,13 @@ ZONE: Final = ZONE_LABELS[0]
 _SPREAD_WEIGHT: Final = 200
 _SPREAD_BASE: Final = 6  # the default maxSkew is 3 for nodes and 5 for zones, and each adds one less than that
 _NOISE: Final = 3.0  # in points of score. The scheduler rounds its scores, and breaks ties at random
-BYTES_PER_MILLICORE: Final = 10 * 2**20  # about the memory that costs as much
+_BYTES_PER_MILLICORE: Final = 10 * 2**20  # about the memory that costs as much
 _WORK_PER_POD: Final = 8  # placing a pod and undoing that, in units of one node scored
+
+
+def bulk_of(cpu: float, memory: float) -> float:
+    """Millicores and bytes as one size."""
+    return cpu + memory / _BYTES_PER_MILLICORE
 
 
 class PodClass:
@@ -48,7 +53,7 @@ class PodClass:
         terms = [needs.node_selector, *(term.labels for term in needs.node_affinity or ())]
         one_zone = pod.claims or any(each.key in ZONE_LABELS for term in terms for each in term)
         anywhere = not (one_zone or rules.wide_keys or rules.keeps_replicas_apart)
-        self.order = (bool(needs.affinity), -devices, anywhere, -(self.cpu + self.memory / BYTES_PER_MILLICORE))
+        self.order = (bool(needs.affinity), -devices, anywhere, -bulk_of(self.cpu, self.memory))
 
 
 class Mover(Struct, eq=False, gc=False):
