@@ -9,8 +9,8 @@ from typing import Final
 from msgspec import Struct
 
 from clusterman.core.reasons import ReasonCode
-from clusterman.planner.pool.group_choice import Purchase
 from clusterman.planner.pool.group_state import GroupState
+from clusterman.planner.pool.purchases import Purchase
 from clusterman.planner.pool.state import PoolState
 
 

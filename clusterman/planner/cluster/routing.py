@@ -18,7 +18,7 @@ from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.pool.demand import describe, exclusion, may_be_ours
-from clusterman.planner.pool.group_choice import Obstacle, Quote
+from clusterman.planner.pool.purchases import Obstacle, Quote
 from clusterman.planner.pool.room import Room
 from clusterman.planner.pool.state import PoolState
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from clusterman.core.policy import HOURLY_COST
 from clusterman.core.resources import Resources
-from clusterman.planner.pool.group_choice import Purchase
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member
+from clusterman.planner.pool.purchases import Purchase
 from clusterman.planner.pool.state import PoolState
 
 Usage = Mapping[str, float]  # by the name of a limit

@@ -20,13 +20,13 @@ from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.fit.rules import Rules
 from clusterman.planner.pool.disruption_budgets import BudgetIndex
-from clusterman.planner.pool.group_choice import Obstacle, Purchase
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.members import Member, State
 from clusterman.planner.pool.offers import Offers
 from clusterman.planner.pool.other_pools import count_expected
 from clusterman.planner.pool.outgoing import buy_replacements, outgoing_pods
 from clusterman.planner.pool.purchase_plan import buy_cheapest, place_as_scheduled
+from clusterman.planner.pool.purchases import Obstacle, Purchase
 from clusterman.planner.pool.room import Room
 from clusterman.planner.pool.trials import Trials
 

@@ -7,10 +7,8 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from msgspec import Struct
 
-from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.memory import Template
 from clusterman.core.resources import CPU, MEMORY, Amounts, Requests, as_requests, offered
-from clusterman.core.selectors import ZONE_LABELS
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
@@ -18,7 +16,9 @@ from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.fit.rules import Refusal, Rules
 from clusterman.planner.pool.devices import gpus_in
 from clusterman.planner.pool.group_state import GroupState
+from clusterman.planner.pool.in_vain import launched_in_vain
 from clusterman.planner.pool.offers import Offers, price_band
+from clusterman.planner.pool.purchases import Obstacle, Purchase, Quote
 
 _Shape = int  # groups whose empty nodes have the same room share one
 _Tier = tuple[bool, bool, int]
@@ -26,35 +26,9 @@ _Rank = tuple[_Tier, bool, float, int, str]
 _MANY_PODS = 1000  # more than any node holds
 # A zone that is further behind probably has no capacity, and the launches would never reach the pod's zone.
 _MOST_LAUNCHES_FOR_A_ZONE = 10
-_MOST_TYPES_TRIED = 5
-
-
-class Purchase(Struct, frozen=True):
-    group: str
-    weight: int
-    nodes: int
-    worst_weight: int | None  # what reaching the pod's zone may take, if the cloud could choose others
-    follows: bool  # of use only together with the purchase before it
-    offer: Offer | None = None  # in a direct group
-    bin: Bin | None = None
-
-
-class Obstacle(Struct, frozen=True):
-    """Why a group gets no node for a class."""
-
-    message: str
-    could_hold: bool = False
-    disproved: bool = False
 
 
 _AT_MAX_CAPACITY = Obstacle("the pool is at max_capacity", could_hold=True)
-
-
-class Quote(Struct, frozen=True):
-    """The next node that a class would get."""
-
-    group: str
-    price_per_pod: int  # a price band, so that similar nodes tie
 
 
 class _Offer(Struct, frozen=True):
@@ -363,37 +337,9 @@ class GroupChooser:
         return (not already_asked_for, state.last_resort, -state.cloud.priority), state.committed + bought
 
     def _launched_in_vain(self, group: str, rules: Rules, pod_created: float) -> bool:
-        """Whether the group has launched in each zone or type since the pod appeared, and no such node suits it."""
-        state = self._groups[group]
-        if state.cloud.direct:
-            return False  # each node is chosen for its pods, and a wrong prediction is corrected by measuring it
-        chances = max(len(self._zones[group]), min(len(state.templates), _MOST_TYPES_TRIED))
-        bins = self._nodes[group]
-        if len(bins) < chances or bins[chances - 1].created <= pod_created:
-            return False
-        batch_began = max(bins[chances - 1].created - CLOCK_SLACK_SECONDS, pod_created)
-        any_empty, tried = False, set[str]()
-        for bin in bins:
-            if bin.created <= batch_began:
-                break
-            tried.add(bin.labels.get(ZONE_LABELS[0], ""))
-            if bin.empty:
-                any_empty = True
-            elif not rules.barred(bin) and all(offered(bin.allocatable, name) >= n for name, n in rules.needs.requests):
-                return False
-        return any_empty and self._groups[group].unfilled == 0 and not self._has_zone_left(group, rules, tried)
-
-    def _has_zone_left(self, group: str, rules: Rules, tried: set[str]) -> bool:
-        """Whether the launches only filled emptier zones, and a zone that suits the class is still to come."""
-        counts = self._groups[group].zone_counts
-        if not tried <= counts.keys():
-            return False
-        # If a zone that was tried is now two ahead, the cloud has skipped the other zone, and may do so again.
-        least = max(counts[zone] for zone in tried) - 1
-        return any(
-            zone not in tried and counts[zone] >= least and self._refusal(rules, bin) is None
-            for _, zone, bin in self._samples[group]
-        )
+        suitable = (zone for _, zone, bin in self._samples[group] if self._refusal(rules, bin) is None)
+        state, zones = self._groups[group], len(self._zones[group])
+        return launched_in_vain(state, self._nodes[group], zones, suitable, rules, pod_created)
 
 
 def _waste(free: Amounts, requests: Requests, waiting: int, price: float | None) -> float:

@@ -10,7 +10,7 @@ from clusterman.core.wording import count
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.fit.rules import Rules
 from clusterman.planner.ledger import Ledger
-from clusterman.planner.pool.group_choice import Purchase
+from clusterman.planner.pool.purchases import Purchase
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_up.direct import try_launch
 from clusterman.planner.scale_up.limits import GrowthLimits, Unmet

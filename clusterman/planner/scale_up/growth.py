@@ -9,7 +9,7 @@ from clusterman.core.plan import Reason
 from clusterman.core.resources import Resources
 from clusterman.core.snapshot import Reading
 from clusterman.planner.ledger import Ledger
-from clusterman.planner.pool.group_choice import Purchase
+from clusterman.planner.pool.purchases import Purchase
 from clusterman.planner.scale_up.for_pods import grow_for_pods, grow_for_stale_nodes
 from clusterman.planner.scale_up.for_setpoint import add_resources, add_weight
 from clusterman.planner.scale_up.limits import GrowthLimits, Unmet
