@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import manifests
+from benchmarks.lab_catalogue import stage_catalogue
 from benchmarks.measuring import cost_of, row
 from tests.support.lab import Lab, aws, kube
 from tests.support.lab.kubelets import node_name
@@ -104,6 +105,7 @@ def consolidating(lab):
     """An `ec2` group with every type joins the four groups. Replacements are launched, but their nodes never join."""
     for n in range(TRIALS):
         lab.kube.delete(f"{kube.PODS}/late-{n}")
+    stage_catalogue(lab.aws)
     direct = {**lab.aws.add_launch_template(), "markets": ["spot", "on-demand"]}
     lab.configure(
         resource_groups=[{"asg": {"tag": aws.TAG}}, {"ec2": direct}],
