@@ -98,7 +98,12 @@ def test_a_dead_node_is_replaced_and_its_stateful_sets_pod_runs_again(lab):
     lab.kube.patch(f"{kube.NODES}/{dead}/status", {"status": {"conditions": [condition]}})
     taint = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
     lab.kube.patch(f"{kube.NODES}/{dead}", {"spec": {"taints": [taint]}})
-    pool = lab.configure(scaling_limits={"max_tasks_to_kill": 0}, autoscale_signal={"period_minutes": 1 / 60})
+    # A cycle can come before the new db-1 exists, or before it is bound. That must not resize the pool.
+    pool = lab.configure(
+        scaling_limits={"max_tasks_to_kill": 0},
+        autoscaling={"scale_down_delay_seconds": 600},
+        autoscale_signal={"period_minutes": 1 / 60, "parameters": {"pending_pods_multiplier": 1}},
+    )
     assert "pod default/db-1 is not deleted" in lab.command("why", *pool, f"node/{dead}").stdout
 
     lab.kube.call("DELETE", f"{kube.PODS}/db-1", {"gracePeriodSeconds": 1})
