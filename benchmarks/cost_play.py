@@ -134,6 +134,20 @@ class Game:
             workload.replicas = app.replicas[phase]
         self.world.sleep(120)
 
+    def run_until_quiet(self, quiet_seconds):
+        """Returns the seconds until the last change, and the number of replacements."""
+        began = self._changed_at = self.world.now()
+        while self._waiting() or self.world.now() - self._changed_at < quiet_seconds:
+            self._run_for(_STEP_SECONDS)
+        return self._changed_at - began, len(self._replacements)
+
+    @property
+    def cost(self):
+        return sum(self._types[name].price * count for name, count in self._running_types().items())
+
+    def _running_types(self):
+        return Counter(instance.type for group in self.world.cloud.by_id.values() for instance in group.alive)
+
     def _on_change(self, pod):
         # Every node has a DaemonSet pod, so this also notices nodes that come and go.
         self._changed_at = self.world.now()
@@ -169,11 +183,10 @@ class Game:
             self._run_for(_STEP_SECONDS)
         while (self._waiting() or not self._settled()) and world.now() - began < _PHASE_LIMIT_SECONDS:
             self._run_for(1)
-        types = Counter(instance.type for group in world.cloud.by_id.values() for instance in group.alive)
         return Phase(
             name=PHASES[number],
-            cost=sum(self._types[name].price * count for name, count in types.items()),
-            types=types,
+            cost=self.cost,
+            types=self._running_types(),
             evictions=cluster.evictions + cluster.preemptions - evictions,
             launches=world.cloud.launches - launches,
             pending_seconds=self._pending_seconds + sum(world.now() - pod.created for pod in cluster.pending.values()),

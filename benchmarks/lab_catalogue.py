@@ -1,13 +1,15 @@
 """Instance types, zones and spot prices for the lab. moto needs seconds for each listing, and has one spot price."""
 
 import fnmatch
+import re
 from xml.etree import ElementTree
 
 from moto.ec2.models.instance_types import INSTANCE_TYPES
 
 from clusterman.aws.price_estimates import estimate_price
 from clusterman.core.groups import InstanceType
-from clusterman.core.resources import MEMORY, NVIDIA_GPU
+from clusterman.core.resources import CPU, MEMORY, NVIDIA_GPU, PODS
+from clusterman.simulator.instance_types import SimulatedType
 from tests.support.lab.aws import REGION
 
 SPOT_DISCOUNT = 0.55
@@ -45,6 +47,17 @@ def stage_catalogue(aws):
         "DescribeSpotPriceHistory": listing("spotPriceHistorySet", spot),
     }
     return {name: _allocatable(INSTANCE_TYPES[name]) for name in prices}
+
+
+def simulated_types():
+    """The common c, m and r types of the same catalogue, for the simulated cloud."""
+    types = {}
+    for name in filter(re.compile(r"[cmr](5a?|6[ai]|7[ai])\.(\d?|1[26])x?large").fullmatch, INSTANCE_TYPES):
+        kind, size = INSTANCE_TYPES[name], _allocatable(INSTANCE_TYPES[name])
+        allocatable = {CPU: int(size["cpu"][:-1]), MEMORY: int(size["memory"][:-2]) * 2**20, PODS: int(size["pods"])}
+        listed = {CPU: kind["VCpuInfo"]["DefaultVCpus"] * 1000, MEMORY: kind["MemoryInfo"]["SizeInMiB"] * 2**20}
+        types[name] = SimulatedType(name, allocatable=allocatable, price=price_of(name), catalogue=listed)
+    return types
 
 
 def price_of(name):
