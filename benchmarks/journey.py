@@ -13,8 +13,10 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import yaml
@@ -34,6 +36,7 @@ SHORTER_WAITS = (
     "autoscaling.scale_down_delay_seconds=20",
     "scaling_limits.min_node_age_seconds=20",
     "consolidation.after_seconds=20",
+    "draining.deregistration_seconds=5",
 )
 
 
@@ -54,6 +57,23 @@ class Journey:
             "KUBECACHEDIR": str(lab.directory / "kubectl"),
             "XDG_CACHE_HOME": str(lab.directory / "cache"),
         }
+
+    @contextlib.contextmanager
+    def starting_pods(self):
+        """A whole sync is slow, and a drain waits for each pod to start."""
+        done = threading.Event()
+
+        def start():
+            while not done.wait(0.25):
+                self.lab.kubelets.start_pods()
+
+        with ThreadPoolExecutor(1) as thread:
+            starting = thread.submit(start)
+            try:
+                yield
+            finally:
+                done.set()
+                starting.result()
 
     def run(self, start, *more, show=True):
         program, *words = documented(start)
@@ -109,9 +129,7 @@ class Journey:
             if time.monotonic() - began > self.most_seconds:
                 print(f"  not settled after {self.most_seconds} s")
                 break
-            for _ in range(2 + len(nodes) // 30):  # a whole sync is slow, and a drain waits for each pod to start
-                time.sleep(0.25)
-                self.lab.kubelets.start_pods()
+            time.sleep(0.5 + len(nodes) / 150)
         if daemon:
             daemon.terminate()
         return bill(self.lab.kube.list(kube.NODES))
@@ -191,7 +209,9 @@ def main():
     args = parser.parse_args()
     folder = contextlib.nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory()
     with folder as directory, Lab(directory) as lab:
-        met = play(Journey(lab, Estate(args.nodes, args.seed), args.quiet_seconds, args.most_seconds))
+        journey = Journey(lab, Estate(args.nodes, args.seed), args.quiet_seconds, args.most_seconds)
+        with journey.starting_pods():
+            met = play(journey)
     sys.exit(not met)
 
 

@@ -53,9 +53,8 @@ class Kubelets(threading.Thread):
                 self._sync_pods(pods)
 
     def start_pods(self):
-        """The cheap part of a sync."""
-        with self.lock:
-            self._sync_pods(self._api.list("/api/v1/pods?fieldSelector=status.phase=Pending&resourceVersion=0"))
+        """The cheap part of a sync. It may run beside one."""
+        self._sync_pods(self._api.list("/api/v1/pods?fieldSelector=status.phase=Pending&resourceVersion=0"))
 
     @cached_property
     def _ec2(self):
@@ -111,12 +110,19 @@ class Kubelets(threading.Thread):
             if "deletionTimestamp" in meta:
                 since = self._terminating_since.setdefault(meta["uid"], time.monotonic())
                 if time.monotonic() - since >= meta["deletionGracePeriodSeconds"]:
-                    self._api.delete(_path(pod))
+                    self._end(pod)
             elif pod["spec"].get("nodeName") and pod["status"]["phase"] == "Pending":
                 conditions = [{"type": kind, "status": "True"} for kind in ("PodScheduled", "Ready")]
                 self._api.patch(
                     f"{_path(pod)}/status", {"status": {"phase": "Running", "conditions": conditions}}, (404,)
                 )
+
+    def _end(self, pod):
+        """A kubelet reports the last phase first. That shows only if a finalizer, such as a Job's, keeps the pod."""
+        if pod["metadata"].get("finalizers") and pod["status"]["phase"] not in ("Succeeded", "Failed"):
+            status = {"phase": "Failed", "conditions": [{"type": "Ready", "status": "False"}]}
+            self._api.patch(f"{_path(pod)}/status", {"status": status}, (404,))
+        self._api.delete(_path(pod))
 
 
 def node_name(instance_id):
