@@ -37,7 +37,8 @@ _USUAL_BOOT_SECONDS: Final = 120
 class Proposal(Struct, frozen=True):
     replacement: Replacement | None = None
     expensive: tuple[ExpensiveNode, ...] = ()
-    next_offset: int = 0  # where the next search starts among the candidates; 0 once all have been tried
+    # Where the next search starts among the candidates, unless the replacement starts. 0 once all have been tried.
+    next_offset: int = 0
 
 
 class Context(Struct, frozen=True):
@@ -92,7 +93,8 @@ def propose(ledger: Ledger, context: Context, offset: int = 0, only: Member | No
                     instance.id, member.name, instance.price or 0, round(waste, 6), blocker.code, blocker.message
                 )
             )
-    more = offset < len(serving) and wastes[serving[offset].instance.id] > 0 and replacement is None
+    offset = next((position + 1 for position, m in enumerate(serving) if m.instance.id in leaving), offset)
+    more = offset < len(serving) and wastes[serving[offset].instance.id] > 0
     return Proposal(replacement, tuple(expensive), offset if more else 0)
 
 

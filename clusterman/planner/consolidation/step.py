@@ -84,20 +84,29 @@ def consolidate(
     if waiting := _why_wait(ledger, memory, added):
         return _settle(pool, memory, None, Reason(ReasonCode.CONSOLIDATION_WAITS, f"consolidation waits {waiting}"))
 
-    if found is None:
-        memory, proposal = _search_if_due(ledger, memory, context)
-        if memory.searched_at == pool.now:
-            proposal = handover.better_than(proposal, ledger, context, memory.demand)
-    else:
-        return _take_over(ledger, memory, found, context)
-    return _settle(pool, memory, proposal and _start(ledger, proposal, context))
+    return _search_and_start(ledger, memory, context) if found is None else _take_over(ledger, memory, found, context)
+
+
+def _search_and_start(ledger: Ledger, memory: Consolidation, context: Context) -> Progress:
+    pool = ledger.pool
+    memory, proposal = _search_if_due(ledger, memory, context)
+    if memory.searched_at == pool.now:
+        proposal = handover.better_than(proposal, ledger, context, memory.demand)
+    started = proposal and _start(ledger, proposal, context)
+    if not isinstance(started, str):
+        return _settle(pool, structs.replace(memory, offset=0) if started else memory, started)
+    # The same search would find the same move. So the next goes on behind it, or after a while if no node is left.
+    memory = structs.replace(memory, details=0, outline=0 if memory.offset else memory.outline)
+    message = f"consolidation will search again, because the replacement that it found cannot start: {started}"
+    return _settle(pool, memory, None, Reason(ReasonCode.CONSOLIDATION_WAITS, message))
 
 
 def _take_over(ledger: Ledger, memory: Consolidation, found: Consolidation, context: Context) -> Progress:
     """Use the search of a decision that was never applied. If its result no longer holds, the next cycle searches."""
     if found.searched_at <= memory.searched_at:
         return _settle(ledger.pool, memory, None)
-    started = found.replacement and _start(ledger, found.replacement, context)
+    result = found.replacement and _start(ledger, found.replacement, context)
+    started = None if isinstance(result, str) else result
     memory = structs.replace(
         memory,
         searched_at=found.searched_at,
@@ -109,17 +118,23 @@ def _take_over(ledger: Ledger, memory: Consolidation, found: Consolidation, cont
     return _settle(ledger.pool, memory, started)
 
 
-def _start(ledger: Ledger, proposal: Replacement, context: Context) -> Replacement | None:
+def _start(ledger: Ledger, proposal: Replacement, context: Context) -> Replacement | str:
+    """The replacement under way, or why it cannot start."""
     old = command.old_members(ledger.pool, proposal)
-    if len(old) < len(proposal.old) or any(m.state is not State.SERVING or why_not_replaceable(ledger, m) for m in old):
-        return None
+    if len(old) < len(proposal.old) or any(member.state is not State.SERVING for member in old):
+        return "one of the old nodes has gone or changed"
+    for member in old:
+        if blocker := why_not_replaceable(ledger, member):
+            return f"{member.name} must stay: {blocker.message}"
     if len(old) > nodes_left(ledger.pool):
-        return None
+        return "disruption.max_nodes allows too few nodes"
     if proposal.new or proposal.first:
-        return command.launch(ledger, proposal)
+        return command.launch(ledger, proposal) or "its new nodes are not on offer, or exceed a limit"
     after = handover.context_after(ledger.pool, old, context) if proposal.across_pools else context
-    if after is None or command.start_drains(ledger, proposal, old, after):
-        return None
+    if after is None:
+        return "the other pools have no room for its pods"
+    if blocker := command.start_drains(ledger, proposal, old, after):
+        return blocker.message
     return structs.replace(proposal, stage=Stage.DRAINING, draining_since=ledger.pool.now)
 
 
