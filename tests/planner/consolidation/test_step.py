@@ -6,9 +6,11 @@ import pytest
 from msgspec import structs
 
 from clusterman.core.pods import Needs, Pod
+from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import CPU, PODS, as_requests
 from clusterman.operations.inspection import PoolInspector
-from clusterman.planner.consolidation import step
+from clusterman.planner.blockers import Blocker
+from clusterman.planner.consolidation import command, step
 from clusterman.planner.decide import decide
 from clusterman.planner.inputs import Inputs
 from clusterman.simulator.instance_types import SimulatedType
@@ -75,6 +77,42 @@ def test_a_steady_cycle_does_not_search_again_until_something_changes(monkeypatc
     world.cloud.by_id["nodes"].types = (LARGE, SMALL)
     play(world, consolidating(), 10)
     assert types(world) == ["small"]
+
+
+def refuse_moves(monkeypatch, is_refused):
+    """The last check of a move fails if it removes such a node. Returns a list that grows with each search."""
+    searches, propose, start_drains = [], step.propose, command.start_drains
+
+    def check(ledger, replacement, old, *more):
+        refused = any(is_refused(member.instance) for member in old)
+        return Blocker(ReasonCode.NO_ROOM, "no room") if refused else start_drains(ledger, replacement, old, *more)
+
+    monkeypatch.setattr(command, "start_drains", check)
+    monkeypatch.setattr(step, "propose", lambda *arguments: searches.append(1) or propose(*arguments))
+    return searches
+
+
+def test_a_move_that_cannot_start_is_reported_and_does_not_hide_the_others(monkeypatch):
+    world = estate("groups", [LARGE, SMALL, SMALL, SMALL])
+    run(world, "web", 0.25, 4)
+    refuse_moves(monkeypatch, lambda instance: instance.type == "large")
+    records = play(world, consolidating(), 4)
+    assert "consolidation will search again, because the replacement that it found cannot start: no room" in {
+        reason.message for record in records for reason in record.reasons
+    }
+    assert types(world) == ["large"]
+
+
+def test_a_move_that_could_not_start_is_tried_again_but_not_in_every_cycle(monkeypatch):
+    world = estate("groups", [LARGE, LARGE])
+    run(world, "web", 0.25, 4)
+    with monkeypatch.context() as patch:
+        searches = refuse_moves(patch, lambda instance: True)
+        play(world, consolidating(), 20)
+    assert len(searches) <= 8
+    assert types(world) == ["large", "large"]
+    play(world, consolidating(), 10)
+    assert types(world) == ["large"]
 
 
 @pytest.mark.parametrize("seed", [0, 1])
