@@ -30,9 +30,9 @@ from tests.support.lab.processes import TOOLS
 
 PAGE = Path(__file__).parents[1] / "docs/getting-started.md"
 TOLERANCE = 0.1
-QUIET_CYCLES = 8  # longer than consolidation waits for steady demand
+QUIET_CYCLES = 4  # longer than consolidation waits for steady demand
 SHORTER_WAITS = (
-    "autoscale_signal.period_minutes=0.1",
+    "autoscale_signal.period_minutes=0.25",  # evictions pause while a cycle reads moto, which takes seconds
     "autoscaling.scale_down_delay_seconds=20",
     "scaling_limits.min_node_age_seconds=20",
     "consolidation.after_seconds=20",
@@ -129,7 +129,7 @@ class Journey:
             if time.monotonic() - began > self.most_seconds:
                 print(f"  not settled after {self.most_seconds} s")
                 break
-            time.sleep(0.5 + len(nodes) / 150)
+            time.sleep(0.5 + len(nodes) / 60)
         if daemon:
             daemon.terminate()
         return bill(self.lab.kube.list(kube.NODES))
