@@ -23,7 +23,7 @@ lab: .venv/installed-dev .tools/installed
 	$(BIN)/python -m tests.support.lab .lab
 
 bench: .venv/installed-dev .tools/installed
-	@status=0; for name in loaded_lab many_pools deciding_together reaction aws_calls interruptions memory claims saved_files storing planning searching simulating; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
+	@status=0; for name in loaded_lab many_pools deciding_together reaction aws_calls interruptions memory claims saved_files storing planning searching large_pool simulating; do $(BIN)/python -m benchmarks.$$name || status=1; done; exit $$status
 
 clean:
 	rm -rf .venv .tools .lab .tox dist

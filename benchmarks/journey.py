@@ -59,21 +59,16 @@ class Journey:
         }
 
     @contextlib.contextmanager
-    def starting_pods(self):
-        """A whole sync is slow, and a drain waits for each pod to start."""
+    def following_pods(self):
+        """A whole sync is slow, and a drain waits for each pod to end and to start again."""
         done = threading.Event()
-
-        def start():
-            while not done.wait(0.25):
-                self.lab.kubelets.start_pods()
-
         with ThreadPoolExecutor(1) as thread:
-            starting = thread.submit(start)
+            following = thread.submit(self.lab.kubelets.follow_pods, done)
             try:
                 yield
             finally:
                 done.set()
-                starting.result()
+                following.result()
 
     def run(self, start, *more, show=True):
         program, *words = documented(start)
@@ -210,7 +205,7 @@ def main():
     folder = contextlib.nullcontext(args.keep) if args.keep else tempfile.TemporaryDirectory()
     with folder as directory, Lab(directory) as lab:
         journey = Journey(lab, Estate(args.nodes, args.seed), args.quiet_seconds, args.most_seconds)
-        with journey.starting_pods():
+        with journey.following_pods():
             met = play(journey)
     sys.exit(not met)
 

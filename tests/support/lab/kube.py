@@ -43,6 +43,12 @@ class Kube:
     def list(self, path):
         return self.get(path)["items"]
 
+    def watch(self, path, version, seconds):
+        """Yields each event since that resource version, for so long."""
+        url = f"{self.url}{path}?watch=1&resourceVersion={version}&timeoutSeconds={seconds}"
+        headers = {"Authorization": f"Bearer {self._token}"}
+        yield from map(json.loads, self._http.request("GET", url, headers=headers, preload_content=False))
+
     def create(self, path, body):
         return self.call("POST", path, body)
 

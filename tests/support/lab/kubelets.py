@@ -52,9 +52,19 @@ class Kubelets(threading.Thread):
                 self._sync_nodes(groups, pods)
                 self._sync_pods(pods)
 
-    def start_pods(self):
-        """The cheap part of a sync. It may run beside one."""
-        self._sync_pods(self._api.list("/api/v1/pods?fieldSelector=status.phase=Pending&resourceVersion=0"))
+    def follow_pods(self, done):
+        """Starts and ends pods as a watch shows them, until `done` is set. It runs beside syncs that are too slow."""
+        version, terminating = self._api.get("/api/v1/pods?limit=1")["metadata"]["resourceVersion"], {}
+        while not done.is_set():
+            for event in self._api.watch("/api/v1/pods", version, seconds=1):
+                pod, meta = event["object"], event["object"]["metadata"]
+                version = meta["resourceVersion"]
+                terminating.pop(meta["uid"], None)
+                if event["type"] != "DELETED":
+                    self._sync_pods([pod])
+                    if meta.get("deletionGracePeriodSeconds"):
+                        terminating[meta["uid"]] = pod
+            self._sync_pods(terminating.values())
 
     @cached_property
     def _ec2(self):
@@ -122,7 +132,9 @@ class Kubelets(threading.Thread):
         if pod["metadata"].get("finalizers") and pod["status"]["phase"] not in ("Succeeded", "Failed"):
             status = {"phase": "Failed", "conditions": [{"type": "Ready", "status": "False"}]}
             self._api.patch(f"{_path(pod)}/status", {"status": status}, (404,))
-        self._api.delete(_path(pod))
+        # A StatefulSet's next pod has the same name.
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
+        self._api.call("DELETE", _path(pod), options, ignore=(404, 409))
 
 
 def node_name(instance_id):
