@@ -32,7 +32,7 @@ class Autoscaler:
         """
         self.pool, self.manager = pool, manager
         self._signals = SignalReader(pool, store, signal, default_signal or PendingPodsSignal())
-        journal = self._journal = Journal(pool, store)
+        journal = self._journal = Journal(pool, store, manager.align)
         observer = self._observer = Observer(policy, manager, journal, self._signals, seat=seat)
         self._seat = seat
         self._cycle = Cycle(observer, journal, manager, seat, self._signals.read_now)

@@ -58,6 +58,16 @@ def test_the_scale_down_delay(steps):
     assert minute_when(world, autoscaler, steps, lambda: desired(world) == [1]) == 10
 
 
+@pytest.mark.parametrize(("steps", "minute"), [({1: 3600}, 10), ({1: 3600, 3: -3600}, 10), ({1: -3600}, 14)], ids=str)
+def test_the_scale_down_delay_of_a_process_that_starts_without_its_store(steps, minute):
+    """After a step back, the stored times lie ahead, so the delay starts again when they are read."""
+    world, signal, policy = pool(4), Asks(cpus=11.2), generous(scale_down_delay_seconds=630)
+    world.cycle(world.autoscaler(policy, signal))
+    signal.request = {"cpus": 2.8}
+    world.faults.inject("store.memory", Fault.REFUSED, 3)
+    assert minute_when(world, world.autoscaler(policy, signal), steps, lambda: desired(world) == [1]) == minute
+
+
 @each_step
 def test_the_orphan_grace(steps):
     world = pool(4)

@@ -11,7 +11,7 @@ from clusterman.core.plan import Outcome, Plan, Reason
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.record import PoolId, Record
 from clusterman.core.snapshot import Offset, Pause, in_force
-from clusterman.cycle.memory_keeper import MemoryKeeper
+from clusterman.cycle.memory_keeper import Align, MemoryKeeper
 from clusterman.cycle.summaries import Summariser
 from clusterman.errors import StorageError
 from clusterman.ports import Store
@@ -22,8 +22,8 @@ _T = TypeVar("_T")
 class Journal:
     """Reads a pool's pause, offset and memory, and writes its records. A failed read returns the last known value."""
 
-    def __init__(self, pool: PoolId, store: Store) -> None:
-        self.pool, self.store = pool, store
+    def __init__(self, pool: PoolId, store: Store, align: Align) -> None:
+        self.pool, self.store, self._align = pool, store, align
         self.doubts: tuple[Reason, ...] = ()  # the first store error of this cycle, if there was one
         self.memory, self._dry_run_memory = MemoryKeeper(), MemoryKeeper()
         self._pause: Pause | None = None
@@ -67,7 +67,7 @@ class Journal:
         return in_force(self._offset, now)
 
     def load_memory(self) -> MemoryKeeper:
-        if self.attempt(self.memory.load) or self._emptied:
+        if self.attempt(lambda store: self.memory.load(store, self._align)) or self._emptied:
             self._emptied = True
             self._note("the store was deleted or emptied; the pool's last known pause, offset and memory are restored")
             self.attempt(self._restore)
@@ -76,7 +76,7 @@ class Journal:
     def load_dry_run_memory(self) -> MemoryKeeper:
         """Dry runs start from the stored memory, and then keep their own."""
         if not self._dry_run_memory.was_read:
-            self.attempt(self._dry_run_memory.load)
+            self.attempt(lambda store: self._dry_run_memory.load(store, self._align))
         return self._dry_run_memory
 
     def save_memory(self, memory: Memory) -> None:

@@ -1,6 +1,7 @@
 """Keeps a pool's memory between cycles, whether or not the store works."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Final
 
 from msgspec import structs
@@ -15,6 +16,8 @@ from clusterman.planner.pool.state import PoolState
 from clusterman.ports import Store
 
 _MAX_REPLAYED_RECORDS: Final = 200
+
+Align = Callable[[Memory], tuple[Memory, float]]  # `PoolManager.align`
 
 
 class MemoryKeeper:
@@ -33,7 +36,7 @@ class MemoryKeeper:
     def was_read(self) -> bool:
         return self._stored is not None
 
-    def load(self, store: Store) -> bool:
+    def load(self, store: Store, align: Align) -> bool:
         """Returns whether the store has lost a memory that it had. Raises StorageError."""
         self._may_save = False
         try:
@@ -52,7 +55,8 @@ class MemoryKeeper:
             if self.current.observed_at is None:
                 self._known_size = sum(max(group.target or 0, group.fulfilled) for group in stored.groups.values())
         if self.unsaved or (stored.observed_at or 0) < (self.current.observed_at or 0):
-            self.hold(merged(stored, self.current))
+            # The clock may have stepped between the two, and their times can be told apart only before the merge.
+            self.hold(merged(align(stored)[0], align(self.current)[0]))
         else:
             self.current = stored
         return before is not None and stored == Memory()

@@ -41,7 +41,7 @@ class PoolInspector:
         default_signal: Signals | None = None,
     ) -> None:
         self._signals = SignalReader(pool, store, signal, default_signal or PendingPodsSignal())
-        self._journal = Journal(pool, store)
+        self._journal = Journal(pool, store, manager.align)
         self._observer = Observer(policy, manager, self._journal, self._signals)
 
     def pool_state(self) -> PoolState:

@@ -48,7 +48,7 @@ class ManualScaler:
                 f"the pool is {self._pause}; wait for that to finish, or stop it with `clusterman enable`"
             )
         self._acting = False
-        journal = Journal(pool, store)
+        journal = Journal(pool, store, manager.align)
         self._observer = Observer(policy, manager, journal, _FixedTarget(target), ignores_pause=self._is_ours)
         self._cycle = Cycle(self._observer, journal, manager)
         manager.lease_drains()
