@@ -129,9 +129,9 @@ def test_sending_an_unconfirmed_termination_again_is_caught(monkeypatch):
 
 
 def test_treating_an_unreachable_store_as_empty_is_caught(monkeypatch):
-    def load(self, store, real=MemoryKeeper.load):
+    def load(self, store, align, real=MemoryKeeper.load):
         try:
-            return real(self, store)
+            return real(self, store, align)
         except StorageError:
             self.current, self._may_save = Memory(), True
             raise
