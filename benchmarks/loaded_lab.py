@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks import manifests
 from benchmarks.lab_catalogue import stage_catalogue
 from benchmarks.measuring import cost_of, row
+from clusterman.aws.direct import tags
 from tests.support.lab import Lab, aws, kube
 from tests.support.lab.kubelets import node_name
 from tests.support.lab.lab import CLUSTERMAN
@@ -106,11 +107,11 @@ def consolidating(lab):
     for n in range(TRIALS):
         lab.kube.delete(f"{kube.PODS}/late-{n}")
     stage_catalogue(lab.aws)
+    lab.aws.door.spoil["DescribeInstances"] = no_direct_instances
     direct = {**lab.aws.add_launch_template(), "markets": ["spot", "on-demand"]}
     lab.configure(
         resource_groups=[{"asg": {"tag": aws.TAG}}, {"ec2": direct}],
         scaling_limits={"max_capacity": 2 * NODES, "max_tasks_to_kill": 1000},
-        autoscale_signal={"period_minutes": 5 / 60},
         consolidation={"enabled": True, "after_seconds": 0},
         on_demand_prices={lab.aws.group("g0")["Instances"][0]["InstanceType"]: 1.536},
     )
@@ -120,6 +121,11 @@ def consolidating(lab):
     megabytes = daemon.gauge("process_resident_memory_bytes") / 1e6
     daemon.terminate()
     return row("with every type: memory after a search", f"{megabytes:.0f} MB", "300 MB", megabytes < 300) and met
+
+
+def no_direct_instances(call):
+    """moto needs 2 s to filter 1,000 instances by a tag. EC2 too may leave new instances out of a listing."""
+    return (200, "<Response><reservationSet/></Response>") if f"tag:{tags.POOL}" in call.values() else None
 
 
 def time_to_launch(lab, daemon, title, name, cpus, **more):
