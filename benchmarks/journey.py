@@ -20,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import yaml
+from botocore.parsers import ResponseParserError
 
 from benchmarks.estate_lab import EstateLab
 from benchmarks.lab_catalogue import SPOT_DISCOUNT, price_of
@@ -113,7 +114,8 @@ class Journey:
         while time.monotonic() - changed < quiet_seconds or (daemon and not self.is_done(daemon, changed)):
             if daemon and daemon.process.poll() is not None:
                 sys.exit(f"the daemon has exited:\n{daemon.log()[-4000:]}")
-            self.lab.kubelets.sync()
+            with contextlib.suppress(ResponseParserError):  # moto fails a listing if a launch changes tags meanwhile
+                self.lab.kubelets.sync()
             nodes, waiting = self.lab.kube.list(kube.NODES), self.waiting()
             state = {node["metadata"]["name"]: node["spec"].get("taints") for node in nodes}
             if state != before or waiting:
