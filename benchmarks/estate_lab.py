@@ -132,6 +132,8 @@ def _controller(workload):
     """Returns its path and its manifest. A ReplicaSet stands for a Deployment, which would not adopt the pods."""
     template, kind, name = workload.template(), workload.kind, workload.name
     template["spec"] = _in_lab(template["spec"], kind)
+    if kind == "DaemonSet":  # as for EKS's add-ons. Otherwise pending pods can fill a new node first, for good
+        template["spec"]["priorityClassName"] = "system-node-critical"
     spec = {"selector": {"matchLabels": workload.match_labels}, "template": template}
     if kind == "Job":
         spec |= {"parallelism": len(workload.hosts), "manualSelector": True, "backoffLimit": 10**6}
