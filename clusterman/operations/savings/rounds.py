@@ -31,7 +31,7 @@ _BYTES_PER_MILLICORE: Final = 2 * 2**20  # of a pod that is not hard to place
 _OVERLAP: Final = 0.05  # three minutes of both sets of nodes, against an hour of the saving
 # In the search's units, of which a core does about a million in a second.
 _WORK_TO_SET_UP: Final = 150  # for each pod
-_FULL_SEARCH: Final = 500_000
+_FULL_SEARCH: Final = 1_000_000
 _LEAST_FULL_SEARCH: Final = 1500  # for each pod
 
 
