@@ -14,18 +14,20 @@ from benchmarks.cost_play import Game, policy_for
 from benchmarks.cost_workloads import PHASES, App
 from benchmarks.lab_catalogue import simulated_types
 from benchmarks.measuring import row
+from clusterman.core.policy import Policy
 from clusterman.core.selectors import selector_of
 from clusterman.operations.savings.converge import Terms
 from clusterman.operations.savings.estimate import estimate_savings
 from clusterman.operations.savings.prices import Prices
 from clusterman.operations.savings.source import Source
+from clusterman.planner.pool.inference import STARTER_TASKS_TO_KILL
 from clusterman.simulator.cluster import Budget
 from tests.support.eks_dump import Estate
 
 _SETTINGS = (
     f"consolidation.min_saving_per_eviction={Terms().min_saving_per_eviction}",
-    "max_weight_to_remove=10",
-    "max_tasks_to_kill=100",
+    f"max_weight_to_remove={Policy().max_weight_to_remove}",
+    f"max_tasks_to_kill={STARTER_TASKS_TO_KILL}",
 )
 _QUIET_SECONDS = 120
 
