@@ -20,7 +20,7 @@ _LEVEL: Final = 10**7
 _HIGHEST_LEVEL: Final = 99
 _LEVELS_PER_DOUBLING: Final = 4
 _DRIFT: Final = 2  # in levels. Pods are annotated again only when their node has changed by more
-_PRICE_POWER: Final = 0.5  # below 1, because a large node loses less to DaemonSets and to gaps between pods
+_PRICE_POWER: Final = 0.8  # below 1, because a large node loses less to DaemonSets and to gaps between pods
 # A ReplicaSet normally keeps its pods apart as it shrinks. These pods, each on its own node, are deleted last.
 _KEPT_APART: Final = 2
 _LAST: Final = 10**9
@@ -61,7 +61,7 @@ def _node_costs(members: Sequence[tuple[Node, float]]) -> Iterator[tuple[str, in
         for owner in owners[position]:
             earlier = here.get(owner) or kept.get(owner, 0)
             here[owner] = earlier + 1
-            survivors += (1 - earlier / replicas[owner]) ** 2
+            survivors += (1 - earlier / replicas[owner]) ** 3
         node, price = members[position]
         level = round(_LEVELS_PER_DOUBLING * math.log2(100 * survivors / price**_PRICE_POWER + 2))
         return min(level, _HIGHEST_LEVEL) * _LEVEL + zlib.crc32(node.name.encode()) % _LEVEL
