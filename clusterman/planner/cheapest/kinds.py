@@ -14,7 +14,10 @@ from clusterman.planner.fit.rules import Rules
 Vector = tuple[int, ...]
 _PLENTY = 20
 _SAMPLING_LOSS = 0.3  # the share of a node that is lost, times the square root of the number of pods that it holds
+_LOSS_PER_POD = 0.003  # as a share of a node's price, for each pod that replacing the node would evict
 _SAME_SHAPE = 1.4  # as a ratio of memory for each cpu
+_NEXT_SHAPE = 3.0
+_MANY_PODS = 20
 
 
 class NodeKind(Struct, eq=False):
@@ -77,23 +80,33 @@ def for_any_order(
     """The kinds that suit pending pods in whatever order the scheduler takes them.
 
     Each new node fills up with a random sample of them. A mix of cpu-heavy and memory-heavy nodes would look cheap,
-    and then strand cpu on one and memory on the other. So only the shape that best suits the mean pod is used, and
-    a small node counts for more, since its sample is further from the mean.
+    and then strand cpu on one and memory on the other. So only the shape that best suits the mean pod is used. Where
+    the pods are small, the shapes next to it are used too, because small pods later fill what is stranded.
+
+    A small node counts for more, since its sample is further from the mean. So does one that would hold very many
+    pods, since it takes too many evictions to replace when demand changes.
     """
     number = sum(pods.values())
     if len(pods) < 2 or not kinds:
         return kinds
     mean = [sum(sizes[kind][n] * count for kind, count in pods.items()) / number for n in range(3)]
 
+    def capacity(kind: NodeKind) -> float:
+        return min(room / size for room, size in zip(kind.room, mean, strict=False) if size)
+
     def held(kind: NodeKind) -> float:
-        return max(min(number, *(room / size for room, size in zip(kind.room, mean, strict=False) if size)), 0.01)
+        return max(min(number, capacity(kind)), 0.01)
+
+    def loss(kind: NodeKind) -> float:
+        return _SAMPLING_LOSS / math.sqrt(held(kind)) + _LOSS_PER_POD * held(kind)
 
     def shape(kind: NodeKind) -> float:
         return (kind.room[1] + 1) / (kind.room[0] + 1)
 
-    kinds = [structs.replace(kind, price=kind.price * (1 + _SAMPLING_LOSS / math.sqrt(held(kind)))) for kind in kinds]
+    kinds = [structs.replace(kind, price=kind.price * (1 + loss(kind))) for kind in kinds]
     best = shape(min(kinds, key=lambda kind: kind.price / held(kind)))
-    alike = [kind for kind in kinds if 1 / _SAME_SHAPE < shape(kind) / best < _SAME_SHAPE]
+    ratio = _NEXT_SHAPE if max(map(capacity, kinds)) >= _MANY_PODS else _SAME_SHAPE
+    alike = [kind for kind in kinds if 1 / ratio < shape(kind) / best < ratio]
     if others := [pod for pod in pods if not any(kind.holds(pod, sizes[pod]) for kind in alike)]:
         alike = [kind for kind in kinds if kind in alike or any(kind.holds(pod, sizes[pod]) for pod in others)]
     return sorted(alike, key=lambda kind: kind.price)

@@ -118,3 +118,14 @@ def test_a_surplus_gpu_node_goes_before_cheaper_nodes_that_its_cpus_would_make_s
     world = estate(kind, [gpu] * 2 + [CHEAP] * 8)
     play(world, tight(), 3, Asks(cpus=16, gpus=1))
     assert types(world) == ["gpu"] + ["thrifty"] * 2
+
+
+@each_kind
+@pytest.mark.parametrize(("cpus", "chosen"), [(0.15, "half"), (3.8, "whole")], ids=["small_pods", "large_pods"])
+def test_a_node_that_would_hold_very_many_pods_must_be_clearly_cheaper(kind, cpus, chosen):
+    whole, half = SimulatedType("whole", size(16, 64_000), 0.79), SimulatedType("half", size(8, 32_000), 0.40)
+    world = estate(kind, offered=[whole, half])
+    for name in ("web", "api"):
+        run(world, name, cpus, round(7.6 / cpus), mem=cpus * 1000)
+    play(world, tight(), 3)
+    assert set(types(world)) == {chosen}
