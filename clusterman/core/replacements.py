@@ -47,6 +47,7 @@ class MovedPod(Struct, frozen=True):
     uid: str
     key: str
     node: str
+    round: int = 0  # it needs the room that the pods of earlier rounds leave
 
 
 class Replacement(Struct, frozen=True, kw_only=True):

@@ -10,7 +10,8 @@ from clusterman.core.resources import CPU, MEMORY, PODS, TOLERANCE
 from clusterman.planner.cheapest.kinds import NodeKind, Vector, for_any_order, node_kinds
 from clusterman.planner.cheapest.offers import Offer
 from clusterman.planner.fit.bins import Bin
-from clusterman.planner.fit.prediction import ZONE, Forecast, Mover, PodClass, Prediction
+from clusterman.planner.fit.making_room import RoomMaker
+from clusterman.planner.fit.prediction import ZONE, Forecast, Mover, PodClass, Prediction, Rounds
 
 
 class Candidate(Struct, eq=False):
@@ -57,7 +58,11 @@ class Trial(Struct):
     offers: list[Offer]
     bins: list[Bin]  # one for each of the move's new nodes
     forecast: Forecast
-    first: Sequence[Mover] = ()  # those of the move's whose nodes stay
+    rounds: Rounds = ()  # those of the move's `first` pods that can be moved
+
+    @property
+    def first(self) -> list[Mover]:
+        return sorted((mover for pods in self.rounds for mover in pods), key=lambda mover: mover.turn)
 
 
 class Problem:
@@ -117,22 +122,25 @@ class Problem:
         for bin, requests in rooms:
             bin.charge(requests, None, -1)
 
-    def try_out(self, move: Move, variant: int = 0) -> Trial | None:
-        """None if the move exceeds a limit."""
+    def try_out(self, move: Move, variant: int = 0, rounds: Rounds | None = None) -> Trial | None:
+        """None if the move exceeds a limit. `rounds` are those of an earlier trial of the same move."""
         removed, added = [self.candidates[position] for position in move.remove], self.resolve(move)
         if added is None or not self._allows(removed, added) or self._narrows_a_spread(removed, added):
             return None
         offers = [offer for offer, _ in added]
         kept = [*self.staying, *(each.bin for n, each in enumerate(self.candidates) if n not in move.remove)]
         bins = [offer.bin(f"planned-{number}", zone, 0) for number, (offer, zone) in enumerate(added)]
-        first = self.prediction.settling(self.first(move), kept, bins, [each.bin for each in removed])
+        if rounds is None:
+            maker = RoomMaker(self.prediction, kept, bins, [each.bin for each in removed], variants=1)
+            rounds = maker.rounds([self.first(move)])
         for limit in self.limits:
-            if limit.used_by(removed, offers, len(first)) > limit.most + abs(limit.most) * TOLERANCE + TOLERANCE:
+            if (
+                limit.used_by(removed, offers, sum(map(len, rounds)))
+                > limit.most + abs(limit.most) * TOLERANCE + TOLERANCE
+            ):
                 return None
         movers = sorted([*self.pending, *(m for each in removed for m in each.movers)], key=lambda mover: mover.turn)
-        with self.without(first):
-            forecast = self.prediction.run([*first, *movers], kept, bins, variant)
-        return Trial(move, offers, bins, forecast, first)
+        return Trial(move, offers, bins, self.prediction.run(movers, kept, bins, variant, rounds), rounds)
 
     def _narrows_a_spread(self, removed: list[Candidate], added: list[tuple[Offer, str]]) -> bool:
         """The scheduler spreads pods only over zones that have nodes, so a zone's last node upholds their spread."""

@@ -69,6 +69,9 @@ class Repairs:
         untried = [option for option in options if option[1] not in tried]
         return min(untried or options[:1], key=lambda option: option[0])[1]
 
+    def node_for(self, mover: Mover) -> int | None:
+        return self.cheapest(self.size([mover]), self._totals.mask(mover.kind))
+
     def fewer_removals(self, trial: Trial) -> Move | None:
         """The move without the nodes whose pods found no place."""
         origins = {mover.origin.name for mover, _ in trial.forecast.left if mover.origin}

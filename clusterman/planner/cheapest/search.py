@@ -17,7 +17,9 @@ _FILLS: Final = (0.99, 0.95, 0.89)
 _MOST_REPAIRS: Final = 4
 _MOST_SAVINGS_TRIED: Final = 8
 _WORK_PER_TRIAL: Final = 60
-_PATIENCE: Final = 150  # changes in a row that gain nothing
+_SHARE_MOVED: Final = 0.6  # of the pods in the way, in one change
+_SHARE_WITH_NODE: Final = 0.4  # of those changes
+_PATIENCE: Final = 400  # changes in a row that gain nothing
 _LEAST_GAIN: Final = 1e-6
 
 
@@ -72,13 +74,22 @@ class Search:
             move, floor = (best.move, problem.value(best.move)) if best else (Move(), 0.0)
             proposal = self._with_removals_changed(best, move, changed)
             if self._in_the_way and self._draw() < 0.5:
-                proposal = structs.replace(proposal, first=self._in_the_way)
+                proposal = self._making_room(proposal)
             misses += 1
             if trial := self._repaired(proposal, floor - self._slack(proposal)):
                 trial = self._tightened(trial, floor)
                 if problem.value(trial.move) > floor + _LEAST_GAIN:
                     best, misses = trial, 0
         return best
+
+    def _making_room(self, move: Move) -> Move:
+        """Full nodes cannot exchange pods until one has left, so it may add a small node for that one."""
+        first = tuple(mover for mover in self._in_the_way if mover in move.first or self._draw() < _SHARE_MOVED)
+        move = structs.replace(move, first=first)
+        if not first or self._draw() >= _SHARE_WITH_NODE:
+            return move
+        kind = self._repairs.node_for(first[int(len(first) * self._draw())])
+        return move if kind is None else move.changed(add=[kind])
 
     def _changes(self) -> Iterator[set[int]]:
         """Candidates come most wasteful first, and those are drawn more often."""
@@ -170,7 +181,7 @@ class Search:
             self._problem.prediction.work += _WORK_PER_TRIAL
             trial = self._problem.try_out(move)
             if trial and not trial.forecast.left and move.remove:
-                variants = (self._problem.try_out(move, variant) for variant in self._variants)
+                variants = (self._problem.try_out(move, variant, trial.rounds) for variant in self._variants)
                 trial = next((each for each in variants if each and each.forecast.left), trial)
             self._trials[move] = trial
         return self._trials[move]

@@ -9,9 +9,9 @@ from clusterman.core.resources import CPU, MEMORY, PODS
 from clusterman.planner.cheapest.problem import Candidate, Problem
 from clusterman.planner.fit.prediction import Mover, bulk_of
 
-_MOST_FROM_A_NODE: Final = 4
-_MOST_PODS: Final = 12
-_MARGIN: Final = 1.5  # the gain is a guess, so it must exceed what the eviction counts for by this factor
+_MOST_FROM_A_NODE: Final = 8
+_MOST_PODS: Final = 24
+_MARGIN: Final = 1.0  # the gain is a guess, so it must exceed what the eviction counts for by this factor
 
 
 def pods_in_the_way(problem: Problem) -> tuple[Mover, ...]:

@@ -8,13 +8,12 @@ from msgspec import structs
 
 from clusterman.core.matching import CLOCK_SLACK_SECONDS
 from clusterman.core.plan import Reason
-from clusterman.core.pods import Pod
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.replacements import NewNode, Replacement, Stage
 from clusterman.core.resources import Resources
 from clusterman.core.wording import count, duration, per_hour
 from clusterman.planner.blockers import Blocker, Scope
-from clusterman.planner.consolidation.layout import Layout
+from clusterman.planner.consolidation.layout import FirstPod, Layout
 from clusterman.planner.consolidation.limits import keeps_zones_balanced, lasting_supply, supplied_by
 from clusterman.planner.consolidation.proposal import Context, top_up
 from clusterman.planner.fit.prediction import Mover
@@ -29,7 +28,6 @@ from clusterman.planner.scale_up.cluster_limits import within_cluster_limits
 _ECHO_SECONDS: Final = 30
 
 Turns = Mapping[str, Mapping[str, int]]  # by instance id, and then by pod uid
-_Pods = Sequence[tuple[Member, Pod]]
 
 
 def launch(ledger: Ledger, replacement: Replacement) -> Replacement | None:
@@ -85,34 +83,46 @@ def wait_or_drain(ledger: Ledger, replacement: Replacement, context: Context) ->
         if larger and _launch_nodes(ledger, larger.new[len(replacement.new) :]):
             return structs.replace(larger, topped_up_at=pool.now, note=blocker.message)
     may_clear = blocker.scope is not Scope.NODE or blocker.code is ReasonCode.DISRUPTION_BUDGET or any(coming.values())
-    if may_clear and waited < pool.policy.boot_deadline + _ECHO_SECONDS:
+    if may_clear and waited < _time_allowed(pool, replacement):
         return structs.replace(replacement, note=blocker.message)
+    ledger.single_evictions = ()
     return abandon(replacement, f"after {duration(waited)}, {blocker.message}" if may_clear else blocker.message)
+
+
+def _time_allowed(pool: PoolState, replacement: Replacement) -> float:
+    """Each round of `first` pods takes a cycle, which can be long. So each later round gets the same time again."""
+    last = max((pod.round for pod in replacement.first), default=0)
+    reached = min((each.round for each in _still_to_move(pool, replacement)), default=last)
+    return (pool.policy.boot_deadline + _ECHO_SECONDS) * (1 + reached)
 
 
 def _make_room_or_drain(
     ledger: Ledger, replacement: Replacement, old: Sequence[Member], context: Context
 ) -> Blocker | None:
     """The `first` pods are evicted only while the drains cannot start without that, and could after it."""
-    wanted = {pod.uid: pod for pod in replacement.first}
-    hosts = {pod.node for pod in replacement.first}
-    members = (m for group in ledger.pool.groups.values() for m in group.serving if m.name in hosts and not m.stale)
-    there = [(m, pod) for m in members if m.node for pod in m.node.load.tasks if pod.uid in wanted]
-    blocker = start_drains(ledger, replacement, old, context)
+    there, blocker = _still_to_move(ledger.pool, replacement), start_drains(ledger, replacement, old, context)
     if blocker is None or blocker.code is not ReasonCode.NO_ROOM or not there:
         return blocker
-    first = [(m, pod) for m, pod in there if not pod.terminating and not unremovable_now(ledger, m)]
-    leaving = any(pod.terminating for _, pod in there)
-    if not leaving:
+    if not any(each.pod.terminating for each in there):
+        first = [each for each in there if not unremovable_now(ledger, each.host)]
         if blocker := start_drains(ledger.fork(), replacement, old, context, first):
             return blocker
-        ledger.single_evictions = tuple(wanted[pod.uid] for _, pod in first)
+        due = {mover.pod.uid for movers in Layout(ledger.pool).rounds(old, first)[:1] for mover in movers}
+        ledger.single_evictions = tuple(pod for pod in replacement.first if pod.uid in due)
     message = f"moving {count(len(there), 'pod')} to make room on the nodes that stay"
     return Blocker(ReasonCode.STILL_NEEDED, message, Scope.MOMENT)
 
 
+def _still_to_move(pool: PoolState, replacement: Replacement) -> list[FirstPod]:
+    rounds, hosts = {pod.uid: pod.round for pod in replacement.first}, {pod.node for pod in replacement.first}
+    members = (m for group in pool.groups.values() for m in group.serving if m.name in hosts and not m.stale)
+    return [
+        FirstPod(m, pod, rounds[pod.uid]) for m in members if m.node for pod in m.node.load.tasks if pod.uid in rounds
+    ]
+
+
 def start_drains(
-    ledger: Ledger, replacement: Replacement, old: Sequence[Member], context: Context, first: _Pods = ()
+    ledger: Ledger, replacement: Replacement, old: Sequence[Member], context: Context, first: Sequence[FirstPod] = ()
 ) -> Blocker | None:
     """Check the replacement against the pool as it is now, and remove all of its old nodes or none.
 
@@ -214,7 +224,7 @@ def _remove(ledger: Ledger, replacement: Replacement, member: Member, turns: Tur
     return unremovable_now(ledger, member) or try_remove(ledger, member, reason, turns=turns[member.instance.id])
 
 
-def _predict(layout: Layout, old: Sequence[Member], first: _Pods = ()) -> tuple[Turns, list[Mover]]:
+def _predict(layout: Layout, old: Sequence[Member], first: Sequence[FirstPod] = ()) -> tuple[Turns, list[Mover]]:
     """When each pod is to be evicted, and the pods that the scheduler would find no place for."""
     movers, forecast = layout.evictions(old, first)
     classes = {kind: turn for turn, kind in enumerate(dict.fromkeys(mover.kind for mover in movers))}

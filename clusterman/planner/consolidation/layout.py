@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 from clusterman.core.pods import Pod
 from clusterman.core.resources import CPU, MEMORY
 from clusterman.planner.cluster.lent_room import LentRoom
 from clusterman.planner.fit.bins import Bin
+from clusterman.planner.fit.making_room import RoomMaker
 from clusterman.planner.fit.packing import PackingState
-from clusterman.planner.fit.prediction import ZONE, Forecast, Mover, Prediction
+from clusterman.planner.fit.prediction import ZONE, Forecast, Mover, Prediction, Rounds
 from clusterman.planner.pool.members import Member
 from clusterman.planner.pool.state import PoolState
 from clusterman.planner.scale_down.safety import pods_to_move
@@ -19,6 +20,14 @@ _MOST_DESTINATIONS: Final = 36
 MOST_CANDIDATES: Final = 36  # of one search. Those that stay are destinations too
 _MOST_ORDERS: Final = 12
 _VARIANTS: Final = 3
+
+
+class FirstPod(NamedTuple):
+    """A pod that is still to be evicted from a node that stays."""
+
+    host: Member
+    pod: Pod
+    round: int
 
 
 class Layout:
@@ -45,28 +54,18 @@ class Layout:
         moving = [(pod, m.node) for m in members if m.node for pod in pods_to_move(self._pool.policy, m)]
         return self.prediction.movers([pod for pod, _ in moving], {pod.uid: node for pod, node in moving})
 
-    def evictions(
-        self, members: Sequence[Member], first: Sequence[tuple[Member, Pod]] = ()
-    ) -> tuple[list[Mover], Forecast]:
+    def evictions(self, members: Sequence[Member], first: Sequence[FirstPod] = ()) -> tuple[list[Mover], Forecast]:
         """An order in which to evict the members' pods, and where the scheduler would then put them.
 
         The order is all that we control. A workload that finds no place goes earlier in the next try.
         The `first` pods leave nodes that stay, before any other.
         """
-        movers = self.movers(members)
-        bins = self.destinations({member.instance.id for member in members}, _MOST_DESTINATIONS + MOST_CANDIDATES)
-        early = self.prediction.movers([pod for _, pod in first], {pod.uid: m.node for m, pod in first if m.node})
-        hosts = {pod.uid: self.bins[member.instance.id] for member, pod in first}
-        bins = list(dict.fromkeys([*bins, *hosts.values()]))
-        if early:
-            leaving = [self.bins[member.instance.id] for member in members]
-            early = self.prediction.settling(early, bins, (), leaving)
-        for mover in early:
-            hosts[mover.pod.uid].charge(mover.kind.rules.needs.requests, None, 1)
+        movers, bins = self.movers(members), self._staying(members, first)
+        rounds = self.rounds(members, first)
         ranks = {kind: float(rank) for rank, kind in enumerate(dict.fromkeys(mover.kind for mover in movers))}
         tries = []
         for _ in range(_MOST_ORDERS):
-            runs = (self.prediction.run([*early, *movers], bins, variant=variant) for variant in range(_VARIANTS))
+            runs = (self.prediction.run(movers, bins, (), variant, rounds) for variant in range(_VARIANTS))
             plain = next(runs)
             failures = [run for run in (plain, *(() if plain.left else runs)) if run.left]
             tries.append(((len(plain.left), len(failures)), movers, plain))
@@ -76,6 +75,21 @@ class Layout:
                 ranks[kind] = ranks[kind] / 2 - 1
             movers = sorted(movers, key=lambda mover: (ranks[mover.kind], mover.turn))
         return min(tries, key=lambda each: each[0])[1:]
+
+    def rounds(self, members: Sequence[Member], first: Sequence[FirstPod]) -> Rounds:
+        """Those of the `first` pods that can be moved while the members still take pods."""
+        if not first:
+            return ()
+        origins = {each.pod.uid: each.host.node for each in first if each.host.node}
+        movers = self.prediction.movers([each.pod for each in first], origins)
+        numbers = {each.pod.uid: each.round for each in first}
+        wanted = [[m for m in movers if numbers[m.pod.uid] == number] for number in sorted(set(numbers.values()))]
+        leaving = [self.bins[member.instance.id] for member in members]
+        return RoomMaker(self.prediction, self._staying(members, first), (), leaving, variants=0).rounds(wanted)
+
+    def _staying(self, members: Sequence[Member], first: Sequence[FirstPod]) -> list[Bin]:
+        bins = self.destinations({member.instance.id for member in members}, _MOST_DESTINATIONS + MOST_CANDIDATES)
+        return list(dict.fromkeys([*bins, *(self.bins[each.host.instance.id] for each in first)]))
 
     def destinations(self, without: Collection[str], most: int = _MOST_DESTINATIONS) -> list[Bin]:
         """The emptiest nodes, taken in turn from each group and zone, since some pods can use only one."""

@@ -174,7 +174,12 @@ def _replacement(pool: PoolState, trial: Trial, old: Sequence[Member]) -> Replac
         new=tuple(new),
         saving=round(saving, 6),
         evictions=sum(len(pods_to_evict(pool.policy, member)) for member in old) + len(trial.first),
-        first=tuple(MovedPod(each.pod.uid, each.pod.key, each.origin.name) for each in trial.first if each.origin),
+        first=tuple(
+            MovedPod(mover.pod.uid, mover.pod.key, mover.origin.name, number)
+            for number, movers in enumerate(trial.rounds)
+            for mover in movers
+            if mover.origin
+        ),
         cost_before=pool.running_cost[0] or 0,
     )
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from clusterman.core.nodes import Node
 from clusterman.core.pods import Needs, Pod, Role
-from clusterman.core.resources import CPU, MEMORY, PODS, is_extended
+from clusterman.core.resources import CPU, MEMORY, PODS, Requests, is_extended
 from clusterman.core.selectors import ZONE_LABELS, Labels
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import PackingState
@@ -71,6 +71,20 @@ class Forecast(Struct):
     left: list[tuple[Mover, frozenset[str]]]
 
 
+Rounds = Sequence[Sequence[Mover]]
+
+
+class _Run(Struct):
+    bins: list[Bin]
+    variant: int
+    forecast: Forecast
+    # For each controller: its pods by zone, and how their number has changed on each node.
+    moved: dict[tuple[str, str] | None, tuple[dict[str, int], dict[str, int]]] = {}
+    # What must be undone at the end.
+    taken: list[tuple[Bin, Needs, dict[str, int] | None]] = []
+    lifted: list[Mover] = []
+
+
 class Prediction:
     """Each run leaves the packing state and the bins as it found them."""
 
@@ -87,52 +101,41 @@ class Prediction:
         turns = itertools.count()
         return [Mover(next(turns), pod, kind, origins.get(pod.uid)) for kind, equals in kinds for pod in equals]
 
-    def run(self, movers: Iterable[Mover], old: Sequence[Bin], new: Sequence[Bin] = (), variant: int = 0) -> Forecast:
-        """`new` bins are not yet part of the cluster. A `variant` above 0 adds the chance that a real run has."""
-        topology, bins, forecast = self._state.topology, [*old, *new], Forecast({}, [])
+    def run(
+        self, movers: Iterable[Mover], old: Sequence[Bin], new: Sequence[Bin] = (), variant: int = 0, first: Rounds = ()
+    ) -> Forecast:
+        """`new` bins are not yet part of the cluster. A `variant` above 0 adds the chance that a real run has.
+
+        The `first` pods leave `old` bins, a round at a time, before any other pod moves.
+        """
+        topology, run = self._state.topology, _Run([*old, *new], variant, Forecast({}, []))
+        named, vacated = {bin.name: bin for bin in old} if first else {}, list[tuple[Bin, Requests]]()
         for bin in new:
             topology.add_site(bin)
-        undo: list[tuple[Bin, Needs, dict[str, int] | None]] = []
-        lifted: list[Mover] = []
-        for kind, equals in itertools.groupby(movers, lambda mover: mover.kind):
-            self._place_class(kind, list(equals), bins, variant, forecast, undo, lifted)
-        for bin, needs, numa_zone in reversed(undo):
+        for pods in first:
+            rooms = [(named[mover.origin.name], mover.kind.rules.needs.requests) for mover in pods if mover.origin]
+            for bin, requests in rooms:
+                bin.charge(requests, None, 1)
+            vacated += rooms
+            self._place(pods, run)
+        self._place(movers, run)
+        for bin, needs, numa_zone in reversed(run.taken):
             bin.give_back(needs, numa_zone)
             topology.unplace(bin)
-        for mover in lifted:
+        for bin, requests in vacated:
+            bin.charge(requests, None, -1)
+        for mover in run.lifted:
             topology.count_as_gone(mover.pod, mover.origin, gone=False)
         for bin in new:
             topology.drop_site(bin.name)
-        return forecast
+        return run.forecast
 
-    def settling(
-        self, movers: Sequence[Mover], old: Sequence[Bin], new: Sequence[Bin], leaving: Sequence[Bin]
-    ) -> list[Mover]:
-        """Those of the pods that would move at once to a node that stays, while the `leaving` ones still take pods."""
-        while movers:
-            placed = self.run(movers, [*old, *leaving], new).placed
-            settled = {
-                m
-                for bin, there in placed.items()
-                if bin not in leaving
-                for m in there
-                if m.origin is None or m.origin.name != bin.name
-            }
-            if len(settled) == len(movers):
-                break
-            movers = [mover for mover in movers if mover in settled]
-        return list(movers)
+    def _place(self, movers: Iterable[Mover], run: _Run) -> None:
+        for kind, equals in itertools.groupby(movers, lambda mover: mover.kind):
+            self._place_class(kind, list(equals), run)
 
-    def _place_class(
-        self,
-        kind: PodClass,
-        movers: list[Mover],
-        bins: list[Bin],
-        variant: int,
-        forecast: Forecast,
-        undo: list[tuple[Bin, Needs, dict[str, int] | None]],
-        lifted: list[Mover],
-    ) -> None:
+    def _place_class(self, kind: PodClass, movers: list[Mover], run: _Run) -> None:
+        bins, variant, forecast = run.bins, run.variant, run.forecast
         topology, rules, cpu, memory = self._state.topology, kind.rules, kind.cpu, kind.memory
         scores = {
             bin: _score(bin, cpu, memory)
@@ -143,15 +146,18 @@ class Prediction:
             and not ((kind.picky or bin.taints) and rules.barred(bin))
         }
         hosts, zones = self._siblings.get(kind.siblings, ({}, {})) if kind.siblings else ({}, {})
-        zones, added = dict(zones), dict[str, int]()
+        zones, added = run.moved.get(kind.siblings) or (dict(zones), {})
+        if kind.siblings:
+            run.moved[kind.siblings] = zones, added
         self.work += len(bins) // 3 + len(movers) * (len(scores) + _WORK_PER_POD)
 
         def lift(mover: Mover) -> None:
             if mover.origin:
                 topology.count_as_gone(mover.pod, mover.origin, gone=True)
-                lifted.append(mover)
+                run.lifted.append(mover)
                 zone = mover.origin.labels.get(ZONE, "")
                 zones[zone] = zones.get(zone, 1) - 1
+                added[mover.origin.name] = added.get(mover.origin.name, 0) - 1
 
         # Replicas are evicted one by one, but a slow scheduler sees several leave before it places any.
         together = variant % 2 == 1
@@ -173,7 +179,7 @@ class Prediction:
             if variant:
                 feasible = {b: s + _noise(variant, mover.turn, n) for n, (b, s) in enumerate(feasible.items())}
             bin = max(feasible, key=feasible.__getitem__)
-            undo.append((bin, rules.needs, bin.take(mover.pod, rules.needs)))
+            run.taken.append((bin, rules.needs, bin.take(mover.pod, rules.needs)))
             topology.place(mover.pod, bin)
             forecast.placed.setdefault(bin, []).append(mover)
             zone = bin.labels.get(ZONE, "")

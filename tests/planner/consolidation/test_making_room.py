@@ -6,7 +6,7 @@ from msgspec import structs
 
 from clusterman.core.memory import Memory
 from clusterman.core.replacements import Stage
-from clusterman.core.selectors import selector_of
+from clusterman.core.selectors import Taint, selector_of
 from clusterman.simulator.cluster import Budget
 from clusterman.simulator.instance_types import SimulatedType
 from tests.support.builders import size
@@ -14,6 +14,9 @@ from tests.support.priced import KINDS, PODS_ONLY, consolidating, estate, finish
 
 GENERAL = SimulatedType("general", size(8, 16_000), 0.40)
 MEMORY = SimulatedType("memory", size(1.5, 12_000), 0.10)
+RICH = SimulatedType("rich", size(8, 64_000), 0.55)
+TALL = SimulatedType("tall", size(3, 50_000), 0.45)
+THRIFTY = consolidating(min_saving_per_eviction=0.01)
 pytestmark = pytest.mark.parametrize("kind", KINDS)
 
 
@@ -32,8 +35,8 @@ def policy(**settings):
     return consolidating(min_saving_per_eviction=0.02, **settings)
 
 
-def launching(world):
-    autoscaler = world.autoscaler(policy(), PODS_ONLY)
+def launching(world, chosen=None):
+    autoscaler = world.autoscaler(chosen or policy(), PODS_ONLY)
     return autoscaler, play_until(world, autoscaler, Stage.LAUNCHING).replacement
 
 
@@ -111,3 +114,57 @@ def test_a_budget_that_allows_nothing_keeps_the_pod(kind):
     world.cluster.budgets.append(Budget("cache", selector_of({"app": "cache"}), 0))
     assert finished(play(world, policy(), 30))[0].stage is Stage.ABANDONED
     assert world.cluster.evictions == 0
+
+
+def run_on(world, node, *workloads):
+    others = [name for name in world.cluster.nodes if name != node]
+    for name in others:
+        world.cluster.change(name, taints=(Taint("full", "", "NoSchedule"),))
+    for name, cpus, replicas, mem in workloads:
+        run(world, name, cpus, replicas, mem=mem, owner=f"ReplicaSet/{name}")
+    for name in others:
+        world.cluster.change(name, taints=())
+
+
+def crossed(kind):
+    """One node is out of memory and another out of cpus. The third runs one pod, which needs a lot of both."""
+    world = estate(kind, [GENERAL, RICH, TALL], [MEMORY])
+    first, second, third = sorted(world.cluster.nodes)
+    run_on(world, first, ("cache", 0.5, 2, 7000), ("web", 0.01, 50, 40))
+    run_on(world, second, ("encoder", 3, 2, 1500), ("api", 0.04, 50, 100))
+    run_on(world, third, ("index", 3, 1, 50_000))
+    return world
+
+
+def moved_in_each_cycle(records):
+    moved = ([pod.key.split("/")[1].split("-")[0] for pod in record.single_evictions] for record in records)
+    return list(filter(None, moved))
+
+
+def test_a_pod_moves_into_the_room_that_another_has_left(kind):
+    world = crossed(kind)
+    records = play(world, THRIFTY)
+    assert moved_in_each_cycle(records) == [["cache"], ["encoder"]]
+    assert types(world) == ["general", "memory", "rich"]
+    assert finished(records)[0].evictions == world.cluster.evictions == 3
+    assert not world.cluster.pending
+
+
+def test_the_later_rounds_have_time_even_if_cycles_are_far_apart(kind):
+    world = crossed(kind)
+    autoscaler, _ = launching(world, THRIFTY)
+    records = []
+    for _ in range(5):
+        autoscaler.manager.wait(20)
+        world.sleep(THRIFTY.boot_deadline * 0.6)
+        records.append(autoscaler.run())
+    assert [each.stage for each in finished(records)] == [Stage.DONE]
+
+
+def test_a_replacement_evicts_no_pod_in_the_cycle_that_abandons_it(kind):
+    world = crossed(kind)
+    autoscaler, _ = launching(world, THRIFTY)
+    autoscaler.manager.wait(20)
+    world.sleep(THRIFTY.boot_deadline + 60)
+    record = autoscaler.run()
+    assert (record.replacement.stage, record.single_evictions) == (Stage.ABANDONED, ())
