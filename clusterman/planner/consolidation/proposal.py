@@ -54,7 +54,7 @@ def propose(ledger: Ledger, context: Context, offset: int = 0, only: Member | No
     wastes = {m.instance.id: appraisal.waste(m) for group in pool.groups.values() for m in group.serving}
     serving = [only] if only else [m for group in pool.groups.values() for m in group.serving if not m.stale]
     serving.sort(key=lambda member: (-wastes[member.instance.id], member.instance.id))
-    members, blockers, pods, offset = list[Member](), dict[str, Blocker](), 0, offset % (len(serving) or 1)
+    members, blockers, pods, offset = list[Member](), dict[str, Blocker](), 0, offset if offset < len(serving) else 0
     for member in serving[offset:]:
         if len(members) >= MOST_CANDIDATES or pods >= _MOST_PODS:
             break

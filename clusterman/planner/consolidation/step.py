@@ -168,6 +168,8 @@ def _search_if_due(ledger: Ledger, memory: Consolidation, context: Context) -> t
     if outline == memory.outline and pool.now - memory.searched_at < _LOOK_AGAIN_SECONDS:
         return memory, None
     details = _digest((_details(pool), context.need))
+    if (memory.demand.steady_since or 0) > memory.searched_at:
+        memory = structs.replace(memory, offset=0)  # other nodes are the most wasteful now
     memory = structs.replace(memory, searched_at=pool.now)
     if (outline, details, 0) == (memory.outline, memory.details, memory.offset):
         return memory, None

@@ -10,7 +10,7 @@ from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import CPU, PODS, as_requests
 from clusterman.operations.inspection import PoolInspector
 from clusterman.planner.blockers import Blocker
-from clusterman.planner.consolidation import command, step
+from clusterman.planner.consolidation import command, proposal, step
 from clusterman.planner.decide import decide
 from clusterman.planner.inputs import Inputs
 from clusterman.simulator.instance_types import SimulatedType
@@ -126,3 +126,17 @@ def test_a_snapshot_replays_to_the_decision_that_the_daemon_makes(seed):
         assert structs.asdict(replayed) == {name: getattr(record, name) for name in replayed.__struct_fields__}
         stages.add(record.replacement and record.replacement.stage)
     assert len(stages) >= 3
+
+
+def test_after_demand_falls_the_search_starts_again_with_the_most_wasteful_nodes(monkeypatch):
+    monkeypatch.setattr(proposal, "MOST_CANDIDATES", 2)
+    world = estate("direct", [LARGE] * 3, [SMALL])
+    run(world, "web", 7, 2)
+    emptied = next(node.name for node in world.cluster.nodes.values() if not node.load.tasks)
+    run(world, "log", 0.5, 3)
+    batch = run(world, "batch", 6, 1)
+    play(world, consolidating(), 3)
+    assert world.store.memory().consolidation.offset == 2
+    batch.replicas = 0
+    first = next(record.replacement for record in play(world, consolidating(), 4) if record.replacement)
+    assert [old.node for old in first.old] == [emptied]
