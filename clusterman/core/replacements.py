@@ -88,6 +88,7 @@ class DemandHistory(Struct, frozen=True, omit_defaults=True):
     steady_since: float | None = None
     waiting_since: float | None = None  # when demand began to change
     peaks: tuple[tuple[float, Resources], ...] = ()
+    usual: Resources = Resources()  # a moving average, which starts at the first steady level
 
 
 class Consolidation(Struct, frozen=True, omit_defaults=True):

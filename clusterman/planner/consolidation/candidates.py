@@ -10,6 +10,7 @@ from clusterman.core.pods import Pod, Role
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import Resources
 from clusterman.planner.blockers import Blocker, Scope
+from clusterman.planner.consolidation.demand import bulk, times_usual
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member
 from clusterman.planner.pool.offers import decision_price
@@ -63,9 +64,15 @@ class Appraisal:
         if not pods or member.node is None:
             return []
         each = self._min_saving
-        sizes = [_bulk(Resources.of(dict(pod.needs.requests))) for pod in pods]
+        sizes = [bulk(Resources.of(dict(pod.needs.requests))) for pod in pods]
         rate = _SHARE_OF_POD * self._least_cost(member.node) / (sum(sizes) or 1)
         return [self._weight(pod) * (each + rate * size) for pod, size in zip(pods, sizes, strict=True)]
+
+    @property
+    def peak_factor(self) -> float:
+        """A saving at a peak lasts only as long as the peak, so the default minimum rises with it."""
+        chosen = self._pool.policy.consolidation.min_saving_per_eviction
+        return times_usual(self._pool.memory.consolidation.demand) if chosen is None else 1
 
     def may_move_alone(self, pod: Pod) -> bool:
         """Whether it may be evicted from a node that stays. Only one of several plain replicas may."""
@@ -95,7 +102,7 @@ class Appraisal:
             return chosen
         nodes = [member.node for member in self._pool.members() if member.node]
         mean = sum(map(self._least_cost, nodes)) / (sum(len(node.load.tasks) for node in nodes) or 1)
-        return min(_SHARE_OF_MEAN_POD * mean, _HIGHEST_MIN_SAVING)
+        return min(_SHARE_OF_MEAN_POD * mean, _HIGHEST_MIN_SAVING) * self.peak_factor
 
     @cached_property
     def _best_value(self) -> list[Resources]:
@@ -114,8 +121,3 @@ class Appraisal:
     def _replicas(self) -> Counter[tuple[str, str]]:
         nodes = self._pool.snapshot.cluster.nodes
         return Counter((pod.namespace, pod.owner) for node in nodes for pod in node.load.tasks if not pod.terminating)
-
-
-def _bulk(size: Resources) -> float:
-    """Resources in proportion to their usual prices."""
-    return size.cpus + size.mem / 10_000 + 20 * size.gpus

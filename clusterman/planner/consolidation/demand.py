@@ -1,5 +1,6 @@
 """The demand that a replacement must leave room for, and whether it has been steady for long enough."""
 
+import math
 from typing import Final
 
 from msgspec import structs
@@ -15,6 +16,9 @@ _STEADY: Final = 0.03
 _LEAST_WAIT_SECONDS: Final = 20
 _LEAST_LONGEST_WAIT_SECONDS: Final = 120
 _MOST_PEAKS: Final = 30
+_AVERAGE_SECONDS: Final = 6 * 3600
+_RATIO_STEP: Final = 0.25
+_HIGHEST_RATIO: Final = 3.0
 
 
 def track_demand(pool: PoolState, reading: Reading) -> DemandHistory:
@@ -23,7 +27,7 @@ def track_demand(pool: PoolState, reading: Reading) -> DemandHistory:
     peaks = [(time, peak) for time, peak in before.peaks if now - time < window and _exceeds(peak, need)]
     if len(peaks) >= _MOST_PEAKS:  # merging the two oldest holds their peak a little longer
         peaks[:2] = [(peaks[1][0], _highest([peaks[0][1], peaks[1][1]]))]
-    history = structs.replace(before, peaks=(*peaks, (now, need)))
+    history = structs.replace(before, peaks=(*peaks, (now, need)), usual=_usual(pool, before))
     changed = any(
         abs(need[name] - before.level[name]) > _STEADY * max(need[name], before.level[name]) for name in RESOURCES
     )
@@ -40,6 +44,24 @@ def seconds_to_wait(pool: PoolState, history: DemandHistory) -> float:
         return wait
     longest = max(3 * wait, _LEAST_LONGEST_WAIT_SECONDS)
     return max(min(history.steady_since + wait, history.waiting_since + longest) - pool.now, 0)
+
+
+def times_usual(history: DemandHistory) -> float:
+    """How far demand is above its average. It moves in steps, so that a drifting average starts few searches."""
+    ratio = bulk(history.level) / usual if (usual := bulk(history.usual)) else 1
+    return min(max(ratio // _RATIO_STEP * _RATIO_STEP, 1), _HIGHEST_RATIO)
+
+
+def bulk(size: Resources) -> float:
+    """Resources in proportion to their usual prices."""
+    return size.cpus + size.mem / 10_000 + 20 * size.gpus
+
+
+def _usual(pool: PoolState, history: DemandHistory) -> Resources:
+    if not (bulk(history.usual) and history.peaks):
+        return Resources() if seconds_to_wait(pool, history) else history.level
+    kept = math.exp(min(history.peaks[-1][0] - pool.now, 0) / _AVERAGE_SECONDS)
+    return history.usual * kept + history.level * (1 - kept)
 
 
 def need_to_keep(pool: PoolState, reading: Reading, history: DemandHistory) -> Resources:

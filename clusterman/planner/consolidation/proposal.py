@@ -186,14 +186,16 @@ def _replacement(pool: PoolState, trial: Trial, old: Sequence[Member]) -> Replac
 
 def _not_worth_it(pool: PoolState, appraisal: Appraisal, member: Member) -> Blocker:
     pods, waste = pods_to_evict(pool.policy, member), max(appraisal.waste(member), 0)
+    factor = appraisal.peak_factor
+    peak = f"; evictions count for more while demand is {factor:g} times its average" if pods and factor > 1 else ""
     if pods and waste <= (least := appraisal.disruption(member, pods)):
         message = (
             f"replacing it would save at most {money(waste)} an hour, "
             f"and its {count(len(pods), 'eviction')} must save {money(least)}"
         )
-        return Blocker(ReasonCode.SAVING_TOO_SMALL, message)
+        return Blocker(ReasonCode.SAVING_TOO_SMALL, message + peak)
     message = "no cheaper nodes were found that hold its pods, keep the headroom and limits, and repay the change"
-    return Blocker(ReasonCode.NO_CHEAPER_NODES, message)
+    return Blocker(ReasonCode.NO_CHEAPER_NODES, message + peak)
 
 
 def _boot_seconds(pool: PoolState) -> float:

@@ -16,7 +16,7 @@ from clusterman.core.wording import duration
 from clusterman.planner.cluster.lent_room import arriving
 from clusterman.planner.consolidation import command, handover
 from clusterman.planner.consolidation.candidates import why_not_replaceable
-from clusterman.planner.consolidation.demand import need_to_keep, seconds_to_wait, track_demand
+from clusterman.planner.consolidation.demand import need_to_keep, seconds_to_wait, times_usual, track_demand
 from clusterman.planner.consolidation.notes import naming_limits, replacement_note
 from clusterman.planner.consolidation.proposal import Context, Proposal, propose
 from clusterman.planner.ledger import Ledger
@@ -164,7 +164,8 @@ def _search_if_due(ledger: Ledger, memory: Consolidation, context: Context) -> t
     nodes = [(m.instance.id, pool.age(m) >= after) for group in pool.groups.values() for m in group.serving]
     # Room that was kept for a past or expected peak may have been released.
     held_for_peak = (memory.demand.level * 1.05).short_of(context.need)
-    outline = _digest((sorted(nodes), memory.demand.level, held_for_peak, ledger.goal.coming_minimum, pool.policy))
+    demand = (memory.demand.level, times_usual(pool.memory.consolidation.demand), held_for_peak)
+    outline = _digest((sorted(nodes), demand, ledger.goal.coming_minimum, pool.policy))
     if outline == memory.outline and pool.now - memory.searched_at < _LOOK_AGAIN_SECONDS:
         return memory, None
     details = _digest((_details(pool), context.need))
