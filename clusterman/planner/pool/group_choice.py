@@ -2,7 +2,6 @@
 
 import heapq
 import math
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping
 
 from msgspec import Struct
@@ -14,6 +13,7 @@ from clusterman.planner.fit.bin_list import BinList
 from clusterman.planner.fit.bins import Bin
 from clusterman.planner.fit.packing import Packing, PackingState
 from clusterman.planner.fit.rules import Refusal, Rules
+from clusterman.planner.pool.bought import Bought
 from clusterman.planner.pool.devices import gpus_in
 from clusterman.planner.pool.group_state import GroupState
 from clusterman.planner.pool.in_vain import launched_in_vain
@@ -54,8 +54,6 @@ class GroupChooser:
     ) -> None:
         """`nodes` are the nodes that exist or are booting, newest first. `room` is the weight that may be added."""
         self.room, self._offers = room, offers
-        self._limits_left = {name: dict(group.limits_left) for name, group in groups.items()}
-        self._used: Counter[Offer] = Counter()
         self._fitting: dict[Hashable, list[Offer]] = {}
         self.over_limit: dict[str, float] = {}  # at max_capacity: about how many more nodes each group needs
         self._admitting: dict[Hashable, list[str]] = {}
@@ -69,13 +67,12 @@ class GroupChooser:
         self.bin_list = BinList()
         # Nodes in failing groups may never come, so they are offered only to pods that no other group can hold.
         self._last_resort_bins = BinList()
-        self._bought: Counter[str] = Counter()
-        self._zones = {group: Counter(group_state.zone_counts or {"": 0}) for group, group_state in groups.items()}
+        self._bought = Bought(groups)
         self._samples = {
             group: [
                 (template, zone, Bin.of_template(template, f"new-{group}", group, zone, now))
                 for template in group_state.templates
-                for zone in sorted(self._zones[group])
+                for zone in sorted(self._bought.zones[group])
                 if not group_state.cloud.direct
             ]
             for group, group_state in groups.items()
@@ -143,7 +140,7 @@ class GroupChooser:
         if (best := self._best_offer(packing, offer_of)) is None:
             return {group: found for group in self._groups if isinstance(found := offer_of(group), Obstacle)}
         group, rules = best.group_state.id, packing.rules
-        if self.room <= 0 and not self._covered(best.group_state):
+        if self.room <= 0 and not self._bought.covered(best.group_state):
             return {group: _AT_MAX_CAPACITY}
         price, pods = (
             (best.offer or self._offers.of(group)[0]).price,
@@ -161,10 +158,6 @@ class GroupChooser:
 
         return offer_of
 
-    def _covered(self, group: GroupState) -> int:
-        """What the group already desires, and has not launched, is within the pool's target."""
-        return max(group.cloud.desired - group.committed - self._bought[group.id], 0)
-
     def buy_for(self, packing: Packing, *, last_resort: bool = True) -> dict[str, Obstacle]:
         """Buy nodes until the class is placed; if it is not, say what prevents that in each group."""
         earlier, in_vain = len(self.purchases), dict[str, bool]()
@@ -181,12 +174,12 @@ class GroupChooser:
             if best is None:
                 return {group: found for group in self._groups if isinstance(found := offer_of(group), Obstacle)}
             group = best.group_state.id
-            covered = self._covered(best.group_state)
+            covered = self._bought.covered(best.group_state)
             if self.room <= 0 and not covered:
                 self.over_limit[group] = self.over_limit.get(group, 0) + _nodes_needed(best.bin, packing)
                 return {group: _AT_MAX_CAPACITY}
             waiting, weight = len(packing.left), best.template.weight
-            rule, counts = best.group_state.cloud.zone_rule, self._zones[best.group_state.id]
+            rule, counts = best.group_state.cloud.zone_rule, self._bought.zones[best.group_state.id]
             zones = [best.zone] if best.offer else rule.launches_to_reach(counts, best.zone)
             follows = packing.rules.involves_neighbours and len(self.purchases) > earlier
             worst = None if best.certain else weight * (len(zones) + rule.rivals(counts, best.zone))
@@ -206,7 +199,7 @@ class GroupChooser:
     def _offer(self, group_state: GroupState, rules: Rules, in_vain: bool, waiting: int = 1) -> _Offer | Obstacle:
         if group_state.cloud.direct:
             return self._direct_offer(group_state, rules, in_vain, waiting)
-        zones = self._zones[group_state.id]
+        zones = self._bought.zones[group_state.id]
         refusals = [
             (self._refusal(rules, bin), template, zone, bin) for template, zone, bin in self._samples[group_state.id]
         ]
@@ -224,10 +217,7 @@ class GroupChooser:
         launches = len(group_state.cloud.zone_rule.launches_to_reach(zones, zone))
         if launches > max(len(zones), _MOST_LAUNCHES_FOR_A_ZONE):
             return Obstacle(f"it needs {zone}, and the group would launch in its emptier zones first")
-        if (
-            group_state.committed + self._bought[group_state.id] + launches * template.weight
-            > group_state.cloud.max_size
-        ):
+        if self._bought.size_of(group_state) + launches * template.weight > group_state.cloud.max_size:
             return Obstacle(f"the group is at its maximum size of {group_state.cloud.max_size}", could_hold=True)
         return _Offer(group_state, template, zone, bin, certain=len(smallest) == len(zones))
 
@@ -243,11 +233,11 @@ class GroupChooser:
     def buy(self, offer: Offer) -> Bin | None:
         """One node that was chosen for several classes together. None if a limit forbids it."""
         state, weight = self._groups[offer.group], offer.template.weight
-        covered = self._covered(state)
-        if (self.room <= 0 and not covered) or not self._within_limits(offer):
+        covered = self._bought.covered(state)
+        if (self.room <= 0 and not covered) or not self._bought.allows(offer):
             return None
         self.room -= max(weight - covered, 0)
-        bin = self._launch(state.id, offer.template, offer.zone_of_launch(self._used[offer]), offer)
+        bin = self._launch(state.id, offer.template, self._bought.next_zone(offer), offer)
         self.purchases.append(Purchase(state.id, weight, 1, None, False, offer if offer.offering else None, bin))
         return bin
 
@@ -255,18 +245,9 @@ class GroupChooser:
         created, rules = packing.left[0].created, packing.rules
         return any(self._launched_in_vain(group, rules, created) for group in self._admitting_groups(rules))
 
-    def _within_limits(self, offer: Offer) -> bool:
-        state = self._groups[offer.group]
-        size, left = state.counted_in_limits(offer.template.instance_type), self._limits_left[state.id]
-        return (
-            self._used[offer] < offer.most
-            and state.committed + self._bought[state.id] + offer.template.weight <= state.cloud.max_size
-            and all(size.get(name, 0) <= max(amount, 0) for name, amount in left.items())
-        )
-
     def _direct_offer(self, state: GroupState, rules: Rules, in_vain: bool, waiting: int) -> _Offer | Obstacle:
         """The offering with the lowest price for each pod that it would take, in the emptiest zone."""
-        requests, offers, zones = rules.needs.requests, self._offers.of(state.id), self._zones[state.id]
+        requests, offers, zones = rules.needs.requests, self._offers.of(state.id), self._bought.zones[state.id]
         if (fitting := self._fitting.get((state.id, rules.kind))) is None:
             fitting = [o for o in offers if not (o.samples[0].lacks(requests) or rules.barred(o.samples[0]))]
             self._fitting[state.id, rules.kind] = fitting
@@ -278,7 +259,7 @@ class GroupChooser:
         for offer in sorted(fitting, key=rank):
             if self._refusal(rules, offer.samples[0]) is None:
                 held = held or offer
-                if self._within_limits(offer) and not (in_vain or state.cannot_grow):
+                if self._bought.allows(offer) and not (in_vain or state.cannot_grow):
                     return _Offer(state, offer.template, offer.zone or "", offer.samples[0], True, offer)
         if held is None:
             bins = [offer.samples[0] for offer in fitting or offers]
@@ -295,14 +276,7 @@ class GroupChooser:
     def _launch(self, group: str, template: Template, zone: str, offer: Offer | None) -> Bin:
         name = f"new-{group}-{len(self.bin_list.bins) + len(self._last_resort_bins.bins)}"
         bin = offer.bin(name, zone, self._now) if offer else Bin.of_template(template, name, group, zone, self._now)
-        if offer:
-            self._used[offer] += 1
-        for resource in self._limits_left[group]:
-            self._limits_left[group][resource] -= (
-                self._groups[group].counted_in_limits(template.instance_type).get(resource, 0)
-            )
-        self._bought[group] += template.weight
-        self._zones[group][zone] += 1
+        self._bought.add(group, template, zone, offer)
         self._ranks[group] = self._group_rank(group)
         self._packing_state.topology.add_site(bin)
         (self._last_resort_bins if self._groups[group].last_resort else self.bin_list).bins.append(bin)
@@ -332,13 +306,12 @@ class GroupChooser:
         return best[1] if best else None
 
     def _group_rank(self, group: str) -> tuple[_Tier, int]:
-        state, bought = self._groups[group], self._bought[group]
-        already_asked_for = bought < state.unfilled - state.stuck
-        return (not already_asked_for, state.last_resort, -state.cloud.priority), state.committed + bought
+        state, bought = self._groups[group], self._bought
+        return (not bought.is_next_asked_for(state), state.last_resort, -state.cloud.priority), bought.size_of(state)
 
     def _launched_in_vain(self, group: str, rules: Rules, pod_created: float) -> bool:
         suitable = (zone for _, zone, bin in self._samples[group] if self._refusal(rules, bin) is None)
-        state, zones = self._groups[group], len(self._zones[group])
+        state, zones = self._groups[group], len(self._bought.zones[group])
         return launched_in_vain(state, self._nodes[group], zones, suitable, rules, pod_created)
 
 
