@@ -22,6 +22,7 @@ _GROUP_TYPES = [f"{family}.{size}" for family in ("c6a", "m6a", "r6a") for size 
 _BOOT = {"join_seconds": 3, "join_stdev": 0.3, "terminate_seconds": 1}
 _CREATE_SECONDS = 0.04  # between two new pods
 _STEP_SECONDS, _QUIET_SECONDS, _PHASE_LIMIT_SECONDS = 10, 75, 900
+_SETTLE_LIMIT_SECONDS = 86_400
 
 
 class Phase(NamedTuple):
@@ -138,6 +139,8 @@ class Game:
         """Returns the seconds until the last change, and the number of replacements."""
         began = self._changed_at = self.world.now()
         while self._waiting() or self.world.now() - self._changed_at < quiet_seconds:
+            if self.world.now() - began > _SETTLE_LIMIT_SECONDS:
+                raise TimeoutError(f"the pool has not settled in a simulated day; {self._waiting()} pods are waiting")
             self._run_for(_STEP_SECONDS)
         return self._changed_at - began, len(self._replacements)
 
