@@ -177,7 +177,11 @@ class Prediction:
             if len(feasible) > 1 and kind.siblings and any(zones.values()):
                 feasible = _with_spread(feasible, hosts, added, zones)
             if variant:
-                feasible = {b: s + _noise(variant, mover.turn, n) for n, (b, s) in enumerate(feasible.items())}
+                home = mover.origin and mover.origin.name  # the worst luck is to be put back there
+                feasible = {
+                    bin: score + (_NOISE if bin.name == home else _noise(variant, mover.turn, n))
+                    for n, (bin, score) in enumerate(feasible.items())
+                }
             bin = max(feasible, key=feasible.__getitem__)
             run.taken.append((bin, rules.needs, bin.take(mover.pod, rules.needs)))
             topology.place(mover.pod, bin)
