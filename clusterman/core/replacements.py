@@ -105,6 +105,7 @@ class Consolidation(Struct, frozen=True, omit_defaults=True):
     failures: int = 0  # replacements in a row that saved nothing
     retry_at: float = 0.0
     failed_at_level: Resources = Resources()  # the demand at the latest of them
+    failed_at_cost: float = 0.0  # the pool's hourly cost before them
 
     @property
     def draining(self) -> frozenset[str]:

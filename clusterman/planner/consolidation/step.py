@@ -1,5 +1,6 @@
 """Consolidation's part in a cycle: go on with the replacement under way, or decide whether to search for one."""
 
+import math
 import zlib
 from typing import Final
 
@@ -231,11 +232,25 @@ def _settle(
     grew = memory.demand.steady_since is not None and memory.demand.steady_since > replacement.since
     free = any(new.price < 0.02 * min(old.price for old in replacement.old) for new in replacement.new)
     saved = round(cost, 6) < replacement.cost_before or (replacement.stage is Stage.DONE and (grew or free))
-    failures = 0 if saved else memory.failures + 1
-    wait = min(_FIRST_BACKOFF_SECONDS * 4 ** min(failures - 1, 10), _LONGEST_BACKOFF_SECONDS) if failures else 0
-    memory = structs.replace(memory, replacement=None, failures=failures, retry_at=pool.now + wait, outline=0)
-    memory = structs.replace(memory, failed_at_level=memory.demand.level if failures else Resources())
+    memory = structs.replace(memory, replacement=None, outline=0, retry_at=pool.now)
+    if not saved:
+        memory = _after_failure(memory, replacement, pool.now)
+    elif memory.failed_at_level != memory.demand.level or round(cost, 6) < memory.failed_at_cost:
+        # Otherwise it has only removed what a failure launched, and the same move would follow.
+        memory = structs.replace(memory, failures=0, failed_at_level=Resources(), failed_at_cost=0.0)
     return Progress(memory, replacement, reasons)
+
+
+def _after_failure(memory: Consolidation, replacement: Replacement, now: float) -> Consolidation:
+    wait = min(_FIRST_BACKOFF_SECONDS * 4 ** min(memory.failures, 10), _LONGEST_BACKOFF_SECONDS)
+    earlier = memory.failed_at_cost if memory.failed_at_level == memory.demand.level else math.inf
+    return structs.replace(
+        memory,
+        failures=memory.failures + 1,
+        retry_at=now + wait,
+        failed_at_level=memory.demand.level,
+        failed_at_cost=min(earlier, replacement.cost_before),
+    )
 
 
 def _why_inactive(pool: PoolState) -> Reason | None:

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from clusterman.core.pods import Needs, Pod
 from clusterman.core.reasons import ReasonCode
+from clusterman.core.replacements import Stage
 from clusterman.core.resources import CPU, PODS, as_requests
 from clusterman.operations.inspection import PoolInspector
 from clusterman.planner.blockers import Blocker
@@ -23,7 +24,9 @@ from tests.support.priced import (
     SMALL,
     consolidating,
     estate,
+    finished,
     instances,
+    leftover,
     play,
     run,
     types,
@@ -140,3 +143,18 @@ def test_after_demand_falls_the_search_starts_again_with_the_most_wasteful_nodes
     batch.replicas = 0
     first = next(record.replacement for record in play(world, consolidating(), 4) if record.replacement)
     assert [old.node for old in first.old] == [emptied]
+
+
+def test_removing_the_nodes_of_a_failed_replacement_does_not_end_the_backoff(monkeypatch):
+    world, start_drains = leftover(), command.start_drains
+
+    def check(ledger, replacement, old, *more):
+        if all(member.instance.type == "small" for member in old):
+            return start_drains(ledger, replacement, old, *more)
+        world.cluster.evict(world.cluster.nodes["node-001"].load.tasks[0])  # it lands on the new node
+        return Blocker(ReasonCode.PROTECTED, "it must stay")
+
+    monkeypatch.setattr(command, "start_drains", check)
+    stages = [each.stage for each in finished(play(world, consolidating(), 120))]
+    assert stages[:4] == [Stage.ABANDONED, Stage.DONE] * 2
+    assert stages.count(Stage.ABANDONED) <= 6
