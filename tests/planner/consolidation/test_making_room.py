@@ -168,3 +168,10 @@ def test_a_replacement_evicts_no_pod_in_the_cycle_that_abandons_it(kind):
     world.sleep(THRIFTY.boot_deadline + 60)
     record = autoscaler.run()
     assert (record.replacement.stage, record.single_evictions) == (Stage.ABANDONED, ())
+
+
+def test_the_rounds_go_on_after_a_restart_in_every_cycle(kind):
+    world = crossed(kind)
+    records = [record for _ in range(12) for record in play(world, THRIFTY, 1)]
+    assert moved_in_each_cycle(records) == [["cache"], ["encoder"]]
+    assert types(world) == ["general", "memory", "rich"]
