@@ -21,6 +21,14 @@ class Candidate(Struct, eq=False):
     worth: float  # its price, minus what its evictions count for
     movers: list[Mover]
     movable: dict[Mover, float] = {}  # those that may be evicted while the node stays, with what that counts for
+    price: float = 0.0
+
+
+class Enough(Struct, frozen=True):
+    """Whatever a move saves above `saving` counts only for this share."""
+
+    saving: float
+    share: float
 
 
 class Limit(Struct):
@@ -77,6 +85,7 @@ class Problem:
         limits: Sequence[Limit] = (),
         zone_counts: Counter[str] | None = None,
         overlap: float = 0.0,
+        enough: Enough | None = None,
         allows: Callable[[list[Candidate], list[tuple[Offer, str]]], bool] = lambda removed, added: True,
     ) -> None:
         """`staying` are the other nodes that can take pods. `zone_counts` has the pool's nodes, to break ties.
@@ -84,7 +93,7 @@ class Problem:
         A new node counts for `overlap` more than its price, as a share, for the time in which it runs beside the old.
         """
         self.prediction, self.pending, self.candidates, self.staying = prediction, pending, candidates, staying
-        self.limits, self.overlap = limits, overlap
+        self.limits, self.overlap, self.enough = limits, overlap, enough
         self._homes = {mover: position for position, each in enumerate(candidates) for mover in each.movable}
         self._zone_counts, self._allows = zone_counts or Counter(), allows
         movers = [*pending, *(mover for candidate in candidates for mover in candidate.movers)]
@@ -103,7 +112,11 @@ class Problem:
         """What the move gains, for an hour, if every pod finds a place."""
         new = sum(self.kinds[kind].price for kind in move.add) * (1 + self.overlap)
         first = sum(map(self.eviction_cost, self.first(move)))
-        return sum(self.candidates[position].worth for position in move.remove) - new - first
+        removed = [self.candidates[position] for position in move.remove]
+        value = sum(each.worth for each in removed) - new - first
+        if enough := self.enough:
+            value -= max(sum(each.price for each in removed) - new - enough.saving, 0) * (1 - enough.share)
+        return value
 
     def first(self, move: Move) -> list[Mover]:
         """The move's `first` pods, except those whose node it removes."""

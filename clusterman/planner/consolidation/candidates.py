@@ -1,5 +1,6 @@
 """Which nodes a replacement may remove, what each wastes, and what evicting its pods counts for."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Final
@@ -10,6 +11,8 @@ from clusterman.core.pods import Pod, Role
 from clusterman.core.reasons import ReasonCode
 from clusterman.core.resources import Resources
 from clusterman.planner.blockers import Blocker, Scope
+from clusterman.planner.cheapest.problem import Enough
+from clusterman.planner.cheapest.solver import minimise
 from clusterman.planner.consolidation.demand import bulk, times_usual
 from clusterman.planner.ledger import Ledger
 from clusterman.planner.pool.members import Member
@@ -20,8 +23,10 @@ from clusterman.planner.scale_down.safety import over_budget, unremovable
 
 # An eviction must also save this share of what the pod's own resources cost, so a large pod is worth more.
 _SHARE_OF_POD: Final = 0.05
-_SHARE_OF_MEAN_POD: Final = 0.27
+_SHARE_OF_MEAN_POD: Final = 0.21
 _HIGHEST_MIN_SAVING: Final = 0.015
+TOLERATED_WASTE: Final = 0.08  # of the whole pool, as a share of its least cost
+_SHARE_BELOW_THAT: Final = 1 / 3
 _ONLY_REPLICA: Final = 2.0
 # A job loses its progress, so it counts once more for each half hour that it has run.
 _JOB_SECONDS: Final = 1800
@@ -74,6 +79,14 @@ class Appraisal:
         chosen = self._pool.policy.consolidation.min_saving_per_eviction
         return times_usual(self._pool.memory.consolidation.demand) if chosen is None else 1
 
+    def enough(self, need: Resources) -> Enough | None:
+        """The last few percent of a pool's waste take the most evictions, and come back with the next change."""
+        pool = self._pool
+        if pool.policy.consolidation.min_saving_per_eviction is not None:
+            return None
+        cost = sum(decision_price(m.instance) or 0 for group in pool.groups.values() for m in group.serving)
+        return Enough(max(cost - self._least_cost_of_pool(need) * (1 + TOLERATED_WASTE), 0), _SHARE_BELOW_THAT)
+
     def may_move_alone(self, pod: Pod) -> bool:
         """Whether it may be evicted from a node that stays. Only one of several plain replicas may."""
         plain = (
@@ -85,6 +98,15 @@ class Appraisal:
         if pod.role is Role.BATCH:
             return min(2 + max(self._pool.now - pod.created, 0) / _JOB_SECONDS, _MOST_FOR_A_JOB)
         return _ONLY_REPLICA if self._replicas[pod.namespace, pod.owner] <= 1 else 1.0
+
+    def _least_cost_of_pool(self, need: Resources) -> float:
+        """What the resources cost in the best mix of shapes. 0 if no mix has them."""
+        shapes = self._best_value
+        step = bulk(need) / max(map(bulk, shapes), default=math.inf) / 1000  # the solver spends in whole steps
+        names = ("cpus", "mem", "gpus")
+        rows = [({n: -per[name] * step for n, per in enumerate(shapes)}, -need[name]) for name in names]
+        found = minimise([1] * len(shapes), [math.inf] * len(shapes), rows) if step else None
+        return sum(found or ()) * step
 
     def _least_cost(self, node: Node) -> float:
         load = node.load.allocated - Resources.of(node.load.daemons)

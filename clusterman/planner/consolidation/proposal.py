@@ -14,7 +14,7 @@ from clusterman.core.wording import count, money
 from clusterman.planner.blockers import Blocker
 from clusterman.planner.cheapest.problem import Candidate, Move, Problem, Trial
 from clusterman.planner.cheapest.search import Search
-from clusterman.planner.consolidation.candidates import Appraisal, why_not_replaceable
+from clusterman.planner.consolidation.candidates import TOLERATED_WASTE, Appraisal, why_not_replaceable
 from clusterman.planner.consolidation.layout import MOST_CANDIDATES, Layout
 from clusterman.planner.consolidation.limits import keeps_zones_balanced, move_limits
 from clusterman.planner.fit.prediction import ZONE, Mover
@@ -84,9 +84,8 @@ def propose(ledger: Ledger, context: Context, offset: int = 0, only: Member | No
             break
         if instance.id in leaving or not (only or waste >= _EXPENSIVE_SHARE * (instance.price or 0)):
             continue
-        blocker = (
-            blockers.get(instance.id) or why_not_replaceable(ledger, member) or _not_worth_it(pool, appraisal, member)
-        )
+        blocker = blockers.get(instance.id) or why_not_replaceable(ledger, member)
+        blocker = blocker or _not_worth_it(pool, appraisal, member, context.need)
         if not (replacement and blocker.code is ReasonCode.NO_CHEAPER_NODES):
             expensive.append(
                 ExpensiveNode(
@@ -140,6 +139,7 @@ def _problem(
         ),
         zone_counts=pool.zone_counts,
         overlap=(_boot_seconds(pool) + _DRAIN_SECONDS) / pool.policy.consolidation.payback_seconds,
+        enough=appraisal.enough(context.need),
         allows=lambda removed, added: keeps_zones_balanced(pool, [candidates[each] for each in removed], added),
     )
 
@@ -148,8 +148,8 @@ def _candidate(pool: PoolState, layout: Layout, appraisal: Appraisal, member: Me
     pods = pods_to_evict(pool.policy, member)
     costs = dict(zip((pod.uid for pod in pods), appraisal.disruptions(member, pods), strict=True))
     movable = {m: costs[m.pod.uid] for m in movers if m.pod.uid in costs and appraisal.may_move_alone(m.pod)}
-    worth = (decision_price(member.instance) or 0) - sum(costs.values())
-    return Candidate(layout.bins[member.instance.id], worth, movers, movable)
+    price = decision_price(member.instance) or 0
+    return Candidate(layout.bins[member.instance.id], price - sum(costs.values()), movers, movable, price)
 
 
 def _replacement(pool: PoolState, trial: Trial, old: Sequence[Member]) -> Replacement:
@@ -184,18 +184,26 @@ def _replacement(pool: PoolState, trial: Trial, old: Sequence[Member]) -> Replac
     )
 
 
-def _not_worth_it(pool: PoolState, appraisal: Appraisal, member: Member) -> Blocker:
+def _not_worth_it(pool: PoolState, appraisal: Appraisal, member: Member, need: Resources) -> Blocker:
     pods, waste = pods_to_evict(pool.policy, member), max(appraisal.waste(member), 0)
-    factor = appraisal.peak_factor
-    peak = f"; evictions count for more while demand is {factor:g} times its average" if pods and factor > 1 else ""
+    more = _why_evictions_count_more(appraisal, need, waste) if pods else ""
     if pods and waste <= (least := appraisal.disruption(member, pods)):
         message = (
             f"replacing it would save at most {money(waste)} an hour, "
             f"and its {count(len(pods), 'eviction')} must save {money(least)}"
         )
-        return Blocker(ReasonCode.SAVING_TOO_SMALL, message + peak)
+        return Blocker(ReasonCode.SAVING_TOO_SMALL, message + more)
     message = "no cheaper nodes were found that hold its pods, keep the headroom and limits, and repay the change"
-    return Blocker(ReasonCode.NO_CHEAPER_NODES, message + peak)
+    return Blocker(ReasonCode.NO_CHEAPER_NODES, message + more)
+
+
+def _why_evictions_count_more(appraisal: Appraisal, need: Resources, waste: float) -> str:
+    causes = []
+    if (factor := appraisal.peak_factor) > 1:
+        causes.append(f"demand is {factor:g} times its average")
+    if (enough := appraisal.enough(need)) and enough.saving < waste / 2:
+        causes.append(f"the pool wastes only about {TOLERATED_WASTE:.0%} or less")
+    return f"; evictions count for more while {' and '.join(causes)}" if causes else ""
 
 
 def _boot_seconds(pool: PoolState) -> float:

@@ -1,13 +1,14 @@
-"""A saving at a peak ends with the peak, so each eviction must save more then."""
+"""Unless the user sets a minimum, each eviction must save more at a peak, and in a pool that wastes little."""
 
 import pytest
 
+from clusterman.core.selectors import Taint
 from clusterman.planner.consolidation.demand import times_usual
 from clusterman.simulator.instance_types import SimulatedType
 from tests.support.builders import size
-from tests.support.priced import LARGE, PODS_ONLY, consolidating, estate, run, types
+from tests.support.priced import LARGE, PODS_ONLY, consolidating, estate, play, run, types
 
-# Replacing the large node saves 0.07 for 14 evictions. They must save 0.057 at the usual demand.
+# Replacing the large node saves 0.07 for 14 evictions. They must save 0.046 at the usual demand.
 SMALLER = SimulatedType("smaller", size(4, 16_000), 0.33)
 HOUR = 3600
 
@@ -60,3 +61,25 @@ def test_the_steps_in_which_a_pool_first_fills_are_no_peak():
     demand = world.store.memory().consolidation.demand
     assert demand.usual.cpus == pytest.approx(3.75)
     assert times_usual(demand) == 1
+
+
+def beside_full_nodes(**settings):
+    """The same large node, in a pool whose other nodes waste nothing."""
+    world = estate("direct", [LARGE, *[SimulatedType("best", size(8, 32_000), 0.39)] * 8], [SMALLER])
+    world.cluster.change("node-001", taints=(Taint("full", "", "NoSchedule"),))
+    run(world, "api", 0.25, 8 * 32)
+    world.sleep(30)
+    world.cluster.change("node-001", taints=())
+    run(world, "web", 0.25, 14)
+    return world, play(world, consolidating(**settings), 8)
+
+
+def test_a_small_saving_is_left_in_a_pool_that_wastes_little():
+    world, records = beside_full_nodes()
+    assert world.cluster.evictions == 0
+    assert records[-1].expensive[0].message.endswith("while the pool wastes only about 8% or less")
+
+
+def test_a_minimum_that_the_user_has_set_holds_in_such_a_pool_too():
+    world, _ = beside_full_nodes(min_saving_per_eviction=0.0035)
+    assert types(world) == ["best"] * 8 + ["smaller"]
