@@ -55,6 +55,7 @@ class Appraisal:
 
     def __init__(self, pool: PoolState) -> None:
         self._pool = pool
+        self._enough: dict[Resources, Enough] = {}
 
     def waste(self, member: Member) -> float:
         """Its price, minus what its tasks would cost on a perfectly filled node of the best shape."""
@@ -84,8 +85,11 @@ class Appraisal:
         pool = self._pool
         if pool.policy.consolidation.min_saving_per_eviction is not None:
             return None
-        cost = sum(decision_price(m.instance) or 0 for group in pool.groups.values() for m in group.serving)
-        return Enough(max(cost - self._least_cost_of_pool(need) * (1 + TOLERATED_WASTE), 0), _SHARE_BELOW_THAT)
+        if need not in self._enough:
+            cost = sum(decision_price(m.instance) or 0 for group in pool.groups.values() for m in group.serving)
+            tolerated = self._least_cost_of_pool(need) * (1 + TOLERATED_WASTE)
+            self._enough[need] = Enough(max(cost - tolerated, 0), _SHARE_BELOW_THAT)
+        return self._enough[need]
 
     def may_move_alone(self, pod: Pod) -> bool:
         """Whether it may be evicted from a node that stays. Only one of several plain replicas may."""
