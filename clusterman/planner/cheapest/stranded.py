@@ -11,7 +11,6 @@ from clusterman.planner.fit.prediction import Mover, bulk_of
 
 _MOST_FROM_A_NODE: Final = 8
 _MOST_PODS: Final = 24
-_MARGIN: Final = 1.0  # the gain is a guess, so it must exceed what the eviction counts for by this factor
 
 
 def pods_in_the_way(problem: Problem) -> tuple[Mover, ...]:
@@ -38,7 +37,7 @@ def _gains(candidate: Candidate, mean: tuple[float, float], rate: float) -> list
     def gain(mover: Mover) -> float:
         kind = mover.kind
         opened = usable(cpu + kind.cpu, memory + kind.memory) - usable(cpu, memory)
-        return (opened - bulk_of(kind.cpu, kind.memory)) * rate - _MARGIN * candidate.movable[mover]
+        return (opened - bulk_of(kind.cpu, kind.memory)) * rate - candidate.movable[mover]
 
     while left and len(found) < _MOST_FROM_A_NODE and gain(best := max(left, key=gain)) > 0:
         found.append((gain(best), best))
